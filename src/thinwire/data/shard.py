@@ -1,0 +1,21 @@
+"""One node's rows, ready for arithmetic."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Finite float64 rows, in the columns that all nodes agreed on. The arrays may be the user's: never write to them.
+
+    `X` is C-contiguous, or CSR with int32 indices that are in range and not repeated within a row.
+    `y` holds numbers, or positions in the agreed list of classes.
+    """
+
+    X: np.ndarray | csr_array
+    y: np.ndarray
+    weights: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    name: str = ""

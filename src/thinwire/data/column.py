@@ -1,0 +1,151 @@
+"""One column of cells, each a number, a word or missing, and how text becomes such cells."""
+
+import math
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+Label = int | float | str
+
+MISSING_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
+NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Column:
+    """`numbers` is NaN where a cell is no number; `codes` is its position in `words`, or -1 where it is no word."""
+
+    numbers: np.ndarray
+    codes: np.ndarray | None = None
+    words: Sequence[str] = ()
+    categorical: bool = False  # declared so by its type, as in a DataFrame
+
+    def is_number(self) -> np.ndarray:
+        return ~np.isnan(self.numbers)
+
+    def is_word(self) -> np.ndarray:
+        return np.zeros(len(self.numbers), bool) if self.codes is None else self.codes >= 0
+
+    def is_missing(self) -> np.ndarray:
+        return np.isnan(self.numbers) if self.codes is None else np.isnan(self.numbers) & (self.codes < 0)
+
+    def has_words(self) -> bool:
+        return self.codes is not None and bool(self.is_word().any())
+
+    def cell(self, row: int) -> Label:
+        if self.codes is not None and self.codes[row] >= 0:
+            return self.words[self.codes[row]]
+        return as_label(float(self.numbers[row]))
+
+    def take(self, rows: np.ndarray) -> "Column":
+        return replace(self, numbers=self.numbers[rows], codes=None if self.codes is None else self.codes[rows])
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers that occur, sorted, and the codes of the words that occur."""
+        codes = np.empty(0, np.int32) if self.codes is None else np.flatnonzero(np.bincount(self.codes + 1)[1:])
+        return np.unique(self.numbers[self.is_number()]), codes
+
+    def labels(self, limit: int) -> list[Label] | None:
+        """The values that occur, in sorted order, or None if there are more than `limit`."""
+        numbers, codes = self.distinct()
+        if len(numbers) + len(codes) > limit:
+            return None
+        return [*map(as_label, numbers.tolist()), *sorted(self.words[code] for code in codes)]
+
+    def positions(self, labels: Sequence[Label]) -> np.ndarray:
+        """Each cell's position in `labels`, or -1."""
+        numeric = sorted((float(label), at) for at, label in enumerate(labels) if not isinstance(label, str))
+        values, places = np.array([*numeric, (np.inf, -1)]).T
+        nearest = np.searchsorted(values[:-1], self.numbers)
+        found = np.where(values[nearest] == self.numbers, places[nearest], -1).astype(np.int32)
+        if self.codes is None:
+            return found
+        place = {label: at for at, label in enumerate(labels)}
+        of_word = np.array([*(place.get(word, -1) for word in self.words), -1], np.int32)
+        return np.maximum(found, of_word[self.codes])
+
+
+def as_label(number: float) -> Label:
+    return int(number) if number.is_integer() and abs(number) <= 2**53 else number
+
+
+def sorted_labels(labels: Iterable[Label]) -> list[Label]:
+    """Distinct labels: numbers by value, then words."""
+    return sorted(set(labels), key=lambda label: (isinstance(label, str), label))
+
+
+def shown(value: Any) -> str:
+    """A user's text as it may stand in a message: short, quoted and without control characters."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def listed(values: Iterable[Any], most: int = 12) -> str:
+    items = list(values)
+    return ", ".join(map(shown, items[:most])) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one column name share: letter case, and spaces for underscores, make no difference."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
+    """For each wanted name that is present, its spelling there. An exact match goes before a loose one."""
+    wanted, present = set(wanted), set(present)
+    spellings = defaultdict(list)
+    for name in present - wanted:
+        spellings[name_key(name)].append(name)
+    claims = Counter(map(name_key, wanted - present))
+    loose = {name: spellings[name_key(name)] for name in wanted - present if claims[name_key(name)] == 1}
+    return {name: name for name in wanted & present} | {name: to[0] for name, to in loose.items() if len(to) == 1}
+
+
+def parse_cell(cell: Any, decimal_mark: str = ".") -> float | str:
+    """A number, NaN for a missing cell, or a word without the space around it."""
+    if cell is None:
+        return math.nan
+    word = " ".join(unicodedata.normalize("NFC", str(cell)).split())
+    if word.casefold() in MISSING_WORDS:
+        return math.nan
+    digits = word.replace("\N{MINUS SIGN}", "-")
+    if decimal_mark == ",":
+        digits = digits.replace(".", "?").replace(",", ".")
+    return float(digits) if NUMBER.fullmatch(digits) and math.isfinite(float(digits)) else word
+
+
+def dictionary_encode(cells: Sequence[Any] | np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """The distinct cells in order of appearance, and each cell's position among them."""
+    seen: dict[Any, int] = defaultdict(count().__next__)
+    return np.fromiter(map(seen.__getitem__, cells), np.int32, len(cells)), list(seen)
+
+
+def from_values(positions: np.ndarray, values: Sequence[float | str]) -> Column:
+    """The column whose cells are `values[position]`."""
+    numbers = np.array([math.nan if isinstance(value, str) else value for value in values], np.float64)[positions]
+    words = {word: code for code, word in enumerate(dict.fromkeys(v for v in values if isinstance(v, str)))}
+    if not words:
+        return Column(numbers)
+    codes = np.array([words[value] if isinstance(value, str) else -1 for value in values], np.int32)
+    return Column(numbers, codes[positions], list(words))
+
+
+def from_text(cells: Sequence[Any] | np.ndarray, decimal_mark: str = ".") -> Column:
+    positions, distinct = dictionary_encode(cells)
+    return from_values(positions, [parse_cell(cell, decimal_mark) for cell in distinct])
+
+
+def concatenate(columns: Sequence[Column]) -> Column:
+    if len(columns) == 1:
+        return columns[0]
+    numbers = np.concatenate([column.numbers for column in columns])
+    categorical = any(column.categorical for column in columns)
+    words = sorted({word for column in columns for word in column.words})
+    codes = np.concatenate([column.positions(words) for column in columns]) if words else None
+    return Column(numbers, codes, words, categorical)

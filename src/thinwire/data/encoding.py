@@ -1,0 +1,175 @@
+"""A table's columns: what each node says of them, the encoding that all nodes share, and the encoded matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from thinwire.data import limits
+from thinwire.data.alignment import common_columns
+from thinwire.data.cleaning import numbers_of, refuse_missing
+from thinwire.data.column import Column, Label, shown, sorted_labels
+from thinwire.data.labels import rarest, refuse_case_twins
+from thinwire.data.options import DataOptions
+from thinwire.data.rows import Matrix, Rows, sparse_rows
+from thinwire.data.structure import LABEL, expect
+from thinwire.errors import InputError
+
+# A name, levels (none for numbers) and figures: sums in a node's report, means in the agreed encoding.
+COLUMNS = [(str, [LABEL], [float])]
+IDENTIFIER_LEVELS = 100  # a text column with this many levels, nearly one for each row, is taken for an ID
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """One column of a table. `means` fill a missing cell: the column's mean, or each level's share of the rows."""
+
+    name: str
+    levels: Sequence[Label]
+    means: Sequence[float]
+    skipped: int  # leading levels without a feature: 1 against a reference level, otherwise 0
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) - self.skipped if self.levels else 1
+
+    def features(self) -> list[str]:
+        return [f"{self.name}={level}" for level in self.levels[self.skipped :]] if self.levels else [self.name]
+
+
+def load_encodings(columns: Sequence[Any], options: DataOptions, what: str) -> tuple[Encoding, ...]:
+    """Encodings from their JSON form, which has matched `COLUMNS`."""
+    for _, levels, means in columns:
+        expect(len(means) in (0, len(levels) or 1) and len(set(levels)) == len(levels) <= limits.LEVELS, what)
+    expect(len({name for name, _, _ in columns}) == len(columns), what)
+    return tuple(Encoding(name, levels, means, int(options.reference_levels)) for name, levels, means in columns)
+
+
+def _too_many_levels(name: str) -> str:
+    return f"column {shown(name)} has more than {limits.LEVELS:,} levels, the limit; leave it out with --drop"
+
+
+def report_columns(rows: Rows, options: DataOptions, min_rows: int) -> list[Any]:
+    """Sums are sent only if cells may be missing: the weight of each level, or the total weight and weighted sum."""
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    report = []
+    for name, column in rows.columns.items():
+        levels = column.labels(limits.LEVELS) if column.categorical or column.has_words() else []
+        if levels is None:
+            raise rows.error(_too_many_levels(name))
+        if levels and min_rows and rarest(column, levels) < min_rows:
+            raise rows.error(
+                f"fewer than {min_rows} rows have one of the values of column {shown(name)}, "
+                "so it stays private; leave the column out with --drop"
+            )
+        known = ~column.is_missing()
+        if not known.any():
+            report.append([name, [], [0, 0]])
+        else:
+            report.append([name, levels, [] if options.missing == "error" else _sums(column, levels, weights, known)])
+    return report
+
+
+def _sums(column: Column, levels: Sequence[Label], weights: np.ndarray, known: np.ndarray) -> list[float]:
+    if levels:
+        return np.bincount(column.positions(levels)[known], weights[known], len(levels)).tolist()
+    return [float(weights[known].sum()), float((weights[known] * column.numbers[known]).sum())]
+
+
+def agree_columns(names: Sequence[str], reports: Sequence[Any], rows: int, options: DataOptions) -> list[Any]:
+    """The JSON form of the encodings, in the first node's column order."""
+    for node, report in zip(names, reports, strict=True):
+        sizes = all(
+            len(sums) == (len(levels) or 2) or (not sums and options.missing == "error") for _, levels, sums in report
+        )
+        expect(sizes, f"the description of {node}'s columns")
+    spellings = common_columns(names, [[column[0] for column in report] for report in reports])
+    by_name = [{column[0]: column[1:] for column in report} for report in reports]
+    agreed = []
+    for spelled in zip(*spellings, strict=True):
+        parts = [(node, *report[name]) for node, report, name in zip(names, by_name, spelled, strict=True)]
+        agreed.append(
+            _agree_column(spelled[0], [part for part in parts if part[1] or part[2] != [0, 0]], rows, options)
+        )
+    return agreed
+
+
+def _agree_column(name: str, parts: Sequence[Any], rows: int, options: DataOptions) -> list[Any]:
+    """`parts` has the name, levels and sums of each node at which the column has any value."""
+    levels = sorted_labels(level for part in parts for level in part[1])
+    if levels and (numeric := [part[0] for part in parts if not part[1]]):
+        node, words, _ = next(part for part in parts if part[1])
+        raise InputError(
+            f"{node}: {shown(words[-1])} in column {shown(name)} is not a number, but {numeric[0]} has numbers there; "
+            "correct it, or name the column in --categorical or --drop"
+        )
+    if len(levels) > limits.LEVELS:
+        raise InputError(_too_many_levels(name))
+    if len(levels) >= max(IDENTIFIER_LEVELS, 0.9 * rows) and not options.is_categorical(name):
+        raise InputError(
+            f"column {shown(name)} has {len(levels):,} different values in {rows:,} rows, as an ID has; "
+            "name it in --drop, or in --categorical to keep it"
+        )
+    refuse_case_twins(name, levels, options)
+    if options.missing == "error":
+        return [name, levels, []]
+    totals = dict.fromkeys(levels or (0, 1), 0.0)
+    for _, own, sums in parts:
+        for key, value in zip(own or (0, 1), sums, strict=True):
+            totals[key] += value
+    weight = sum(totals.values()) if levels else totals.pop(0)
+    if not weight > 0:
+        raise InputError(f"column {shown(name)} has no value at any node; leave it out with --drop")
+    return [name, levels, [total / weight for total in totals.values()]]
+
+
+def encode(rows: Rows, encodings: Sequence[Encoding]) -> Matrix:
+    """One-hot encode text columns; an unseen level sets no feature. Sparse if most features are levels."""
+    width = sum(encoding.width for encoding in encodings)
+    if len(rows) == 0:
+        columns = [Column(np.empty(0))] * len(encodings)
+    else:
+        columns = [rows.columns[name] for name in rows.find([encoding.name for encoding in encodings])]
+    pairs = list(zip(encodings, columns, strict=True))
+    unfilled = {f"column {e.name!r}": mask for e, c in pairs if not e.means and (mask := c.is_missing()).any()}
+    refuse_missing(rows, unfilled, "fill them in, or fit with --missing mean so that the model holds the means")
+    starts = np.cumsum([0, *(encoding.width for encoding in encodings)])[:-1]
+    numeric = {start: _filled(rows, e, c) for start, (e, c) in zip(starts, pairs, strict=True) if not e.levels}
+    entries = (_level_entries(e, c, start) for start, (e, c) in zip(starts, pairs, strict=True) if e.levels)
+    if width > 4 * len(encodings) + 32:
+        every = np.arange(len(rows), dtype=np.int32)
+        blocks = [*entries, *((every, np.full_like(every, start), values) for start, values in numeric.items())]
+        row, feature, value = map(np.concatenate, zip(*blocks, strict=True))
+        sparse = coo_array((value, (row, feature)), shape=(len(rows), width)).tocsr()
+        return sparse_rows(sparse.data, sparse.indices, sparse.indptr, width)
+    matrix = np.zeros((len(rows), width))
+    for first in range(0, len(rows), 4096):  # a band of rows stays in cache while its columns are written
+        for start, values in numeric.items():
+            matrix[first : first + 4096, start] = values[first : first + 4096]
+    for row, feature, value in entries:
+        matrix[row, feature] = value
+    return matrix
+
+
+def _filled(rows: Rows, encoding: Encoding, column: Column) -> np.ndarray:
+    numbers = numbers_of(rows, f"column {shown(encoding.name)}", column)
+    missing = np.isnan(numbers)
+    return np.where(missing, encoding.means[0], numbers) if missing.any() else numbers
+
+
+def _level_entries(encoding: Encoding, column: Column, start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows, features and values: a one for each known level, and every level's share for a missing cell."""
+    positions = column.positions(encoding.levels[encoding.skipped :])
+    known, missing = np.flatnonzero(positions >= 0), np.flatnonzero(column.is_missing())
+    if len(missing) * encoding.width > max(limits.FILLED_CELLS, 32 * len(positions)):
+        raise InputError(
+            f"column {shown(encoding.name)} has too many levels to fill {len(missing):,} missing cells with their "
+            "shares; write a word such as 'unknown' in those cells"
+        )
+    return (
+        np.concatenate([known, np.repeat(missing, encoding.width)], dtype=np.int32),
+        start + np.concatenate([positions[known], np.tile(np.arange(encoding.width), len(missing))], dtype=np.int32),
+        np.concatenate([np.ones(len(known)), np.tile(encoding.means[encoding.skipped :], len(missing))]),
+    )

@@ -1,0 +1,84 @@
+"""Find data files, tell their formats apart and hand each to its reader."""
+
+import lzma
+import re
+import zlib
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+
+from thinwire.data.cleaning import clean
+from thinwire.data.options import DataOptions
+from thinwire.data.rows import Rows
+from thinwire.data.streams import opener
+from thinwire.errors import InputError
+
+COMPRESSED = {".gz", ".bz2", ".xz"}
+DELIMITED = {".csv", ".tsv", ".tab"}
+LIBSVM = {".svm", ".libsvm", ".svmlight"}
+DATA = DELIMITED | LIBSVM | {".parquet", ".pq", ".txt", ".dat", ".data", ""}
+NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.|$)", re.IGNORECASE)  # such as Spark's _SUCCESS
+LIBSVM_LINE = re.compile(rb"^[ \t]*[-+.\deE]+([ \t]+qid:\d+)?[ \t]+\d+:[-+.\deE]+(\s|$)", re.MULTILINE)
+
+
+def _suffix(path: Path) -> str:
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+
+
+def list_files(paths: Iterable[str | PathLike[str]]) -> list[Path]:
+    """The paths in the order given, with each folder replaced by the data files in and below it, sorted."""
+    files = []
+    for path in map(Path, paths):
+        if not path.is_dir():
+            files.append(path)
+            continue
+        found = [
+            file
+            for file in sorted(path.rglob("*"))
+            if file.is_file()
+            and (_suffix(file) in DATA or _suffix(file)[1:].isdigit())
+            and not any(map(NOT_DATA.match, file.relative_to(path).parts))
+        ]
+        if not found:
+            raise InputError(f"{path}: this folder has no CSV, TSV, Parquet or LIBSVM file")
+        files += found
+    return files
+
+
+def read_file(path: str | PathLike[str], options: DataOptions) -> Rows:
+    """One node's rows, named after the path."""
+    return clean(read_raw(path, [] if options.target is None else [options.target]), options)
+
+
+def read_raw(path: str | PathLike[str], names: Sequence[str], only_named: bool = False) -> Rows:
+    """A file's cells. A table's header is the line that has `names`; `only_named` skips its other columns."""
+    try:
+        return _read(Path(path), names, only_named)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8')") from error
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _read(path: Path, names: Sequence[str], only_named: bool) -> Rows:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: this is a folder or a pipe, not a file")
+    with opener(path)(path, "rb") as file:
+        start = file.read(1 << 16)
+    if not start:
+        raise InputError(f"{path}: the file is empty")
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path}: this is a spreadsheet or a zip archive; save it as CSV, or unpack it")
+    suffix = _suffix(path)
+    if start.startswith(b"PAR1") and suffix not in DELIMITED:
+        from thinwire.data.tables import read_parquet
+
+        return read_parquet(path, names if only_named else None)
+    looks_delimited = not LIBSVM_LINE.search(start) and (names or re.match(rb"[^#:\n]*[,;\t][^:\n]*\n", start))
+    if suffix in DELIMITED or (suffix not in LIBSVM and looks_delimited):
+        from thinwire.data.tables import read_delimited
+
+        return read_delimited(path, names, only_named)
+    from thinwire.data.libsvm import read_libsvm
+
+    return read_libsvm(path)

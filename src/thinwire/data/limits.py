@@ -1,0 +1,8 @@
+"""The largest input that is accepted. Anything past a limit is refused before memory is spent on it."""
+
+COLUMNS = 50_000_000  # of a matrix or a LIBSVM file, and of a table once its text columns are encoded
+TABLE_COLUMNS = 50_000  # named columns of a CSV file, a Parquet file or a DataFrame
+CLASSES = 1_000
+LEVELS = 100_000  # of one text column
+ENTRIES = 2**31 - 1  # stored values of one node's sparse rows
+FILLED_CELLS = 50_000_000  # missing cells times levels in one text column, if that is over 32 for each row

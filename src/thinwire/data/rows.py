@@ -1,0 +1,144 @@
+"""One node's rows before the nodes have agreed on columns, and where each row came from."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from thinwire.data import limits
+from thinwire.data.column import Column, listed, match_names
+from thinwire.data.options import DataOptions
+from thinwire.errors import InputError
+
+Matrix = np.ndarray | csr_array
+
+
+class Layout(IntEnum):
+    """The form of a node's features. Nodes send these numbers to each other."""
+
+    NONE = 0
+    DENSE = 1
+    SPARSE = 2
+    LIBSVM_FROM_1 = 3
+    LIBSVM_FROM_0 = 4
+    TABLE = 5
+
+    @property
+    def family(self) -> str:
+        """Only layouts of one family can be fitted together."""
+        return ("nothing", "an array", "an array", "LIBSVM rows", "LIBSVM rows", "a table")[self]
+
+    @property
+    def is_libsvm(self) -> bool:
+        return self in (Layout.LIBSVM_FROM_1, Layout.LIBSVM_FROM_0)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or an array. `line_of` finds a row's line in a text file."""
+
+    name: str
+    rows: int
+    line_of: Callable[[int], int] | None = None
+    first_row: int = 0  # the number by which users know the first row, where there are no lines
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`positions` are the rows' places in `sources` laid end to end; None means all of them, in order."""
+
+    sources: tuple[Source, ...]
+    positions: np.ndarray | None = None
+
+    def places(self) -> np.ndarray:
+        return np.arange(sum(source.rows for source in self.sources)) if self.positions is None else self.positions
+
+    def where(self, row: int) -> str:
+        place = int(self.places()[row])
+        for source in self.sources:
+            if place < source.rows:
+                break
+            place -= source.rows
+        position = f"line {source.line_of(place)}" if source.line_of else f"row {place + source.first_row}"
+        return f"{source.name}, {position}" if source.name else position
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Features are in `columns` for a table and in `matrix` otherwise. The arrays may be the user's own."""
+
+    name: str
+    layout: Layout
+    count: int
+    origin: Origin
+    matrix: Matrix = field(default_factory=lambda: np.empty((0, 0)))
+    columns: dict[str, Column] = field(default_factory=dict)
+    target: Column | None = None
+    weights: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    dropped: int = 0  # rows left out for missing cells
+    absent_drops: tuple[int, ...] = ()  # positions in the option `drop` of names that these rows never had
+    cleaned_for: DataOptions | None = None
+
+    def __len__(self) -> int:
+        return self.count
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) if self.layout is Layout.TABLE else self.matrix.shape[1]
+
+    def error(self, problem: str, at: np.ndarray | None = None) -> InputError:
+        """An error that names these rows or, given a mask, the file and line of the first marked row."""
+        place = self.name if at is None else self.origin.where(int(np.argmax(at)))
+        return InputError(f"{place}: {problem}" if place else problem)
+
+    def find(self, names: Sequence[str]) -> list[str]:
+        """The spellings of these column names here."""
+        found = match_names(names, self.columns)
+        if absent := [name for name in names if name not in found]:
+            raise self.error(f"there is no column {listed(absent)}; the columns are {listed(self.columns, 30)}")
+        return [found[name] for name in names]
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        return replace(
+            self,
+            count=len(rows),
+            origin=Origin(self.origin.sources, self.origin.places()[rows]),
+            matrix=self.matrix if self.layout is Layout.TABLE else self.matrix[rows],
+            columns={name: column.take(rows) for name, column in self.columns.items()},
+            target=self.target and self.target.take(rows),
+            weights=None if self.weights is None else self.weights[rows],
+            offset=None if self.offset is None else self.offset[rows],
+        )
+
+
+def no_rows(name: str = "") -> Rows:
+    """A node without data. It takes whatever columns the others agree on."""
+    return Rows(name, Layout.NONE, 0, Origin(()), target=Column(np.empty(0)))
+
+
+def table_rows(source: Source, names: Sequence[str], columns: Sequence[Column]) -> Rows:
+    rows = Rows(
+        source.name, Layout.TABLE, source.rows, Origin((source,)), columns=dict(zip(names, columns, strict=True))
+    )
+    if len(rows.columns) < len(names):
+        raise rows.error(f"more than one column is named {listed({n for n in names if names.count(n) > 1})}")
+    return rows
+
+
+def check_table_width(name: str, width: int) -> None:
+    if width > limits.TABLE_COLUMNS:
+        raise InputError(f"{name or 'X'} has {width:,} columns; the limit for a table is {limits.TABLE_COLUMNS:,}")
+
+
+def sparse_rows(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, width: int) -> csr_array:
+    """A CSR matrix on these very arrays where their types allow. SciPy's constructor would copy slices."""
+    if indptr[-1] > limits.ENTRIES:
+        raise InputError(f"one node has {indptr[-1]:,} entries; the limit is {limits.ENTRIES:,}, so use more nodes")
+    matrix = csr_array((len(indptr) - 1, width))
+    matrix.data = np.ascontiguousarray(data, np.float64)
+    matrix.indices = np.ascontiguousarray(indices, np.int32)
+    matrix.indptr = np.ascontiguousarray(indptr, np.int32)
+    return matrix

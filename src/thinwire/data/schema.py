@@ -1,0 +1,194 @@
+"""The columns and classes that the nodes agreed on, and all that is needed to treat new rows alike."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from thinwire.data import limits
+from thinwire.data.alignment import aligned_matrix
+from thinwire.data.cleaning import as_table, check_finite, check_matrix, numbers_of, target_numbers
+from thinwire.data.column import Label, listed, match_names, shown
+from thinwire.data.encoding import COLUMNS, Encoding, encode, load_encodings
+from thinwire.data.files import read_raw
+from thinwire.data.labels import class_positions
+from thinwire.data.options import DataOptions
+from thinwire.data.rows import Layout, Matrix, Rows, sparse_rows
+from thinwire.data.shard import Shard
+from thinwire.data.structure import LABEL, expect, matches
+
+FORMAT = 1
+STORED = {
+    "format": int,
+    "options": dict,
+    "layout": str,
+    "inputs": range(limits.COLUMNS + 1),
+    "labels": [LABEL],
+    "columns": COLUMNS,
+    "sites": [str],
+    "dropped_rows": int,
+}
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Features are the encoded input columns, then one indicator for each of `sites` but the first."""
+
+    options: DataOptions
+    layout: Layout
+    inputs: int  # columns before encoding
+    labels: Sequence[Label] = ()
+    columns: Sequence[Encoding] = ()
+    sites: Sequence[str] = ()
+    dropped_rows: int = 0  # over all nodes, for missing cells
+
+    @property
+    def classes(self) -> list[Label] | None:
+        return list(self.labels) if self.options.target_kind == "class" else None
+
+    @cached_property
+    def width(self) -> int:
+        encoded = sum(column.width for column in self.columns) if self.layout is Layout.TABLE else self.inputs
+        return encoded + len(self.sites[1:])
+
+    @property
+    def free_columns(self) -> list[int]:
+        """The site indicators, which no penalty should touch."""
+        return list(range(self.width - len(self.sites[1:]), self.width))
+
+    @cached_property
+    def features(self) -> list[str]:
+        """Names. Without a header, `x7` is an array's column 7 or a LIBSVM file's index 7."""
+        if self.layout is Layout.TABLE:
+            names = [feature for column in self.columns for feature in column.features()]
+        else:
+            first = int(self.layout is Layout.LIBSVM_FROM_1)
+            names = [f"x{index}" for index in range(first, first + self.inputs)]
+        return names + [f"site={site}" for site in self.sites[1:]]
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """A group number for each feature, counting from 0; the levels of one text column share theirs."""
+        if self.layout is not Layout.TABLE:
+            return np.arange(self.width)
+        sizes = [column.width for column in self.columns if column.width] + [1] * len(self.free_columns)
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "options": {key: list(v) if isinstance(v, tuple) else v for key, v in asdict(self.options).items()},
+            "layout": self.layout.name.lower(),
+            "inputs": self.inputs,
+            "labels": list(self.labels),
+            "columns": [[column.name, list(column.levels), list(column.means)] for column in self.columns],
+            "sites": list(self.sites),
+            "dropped_rows": self.dropped_rows,
+        }
+
+    @classmethod
+    def from_json(cls, stored: Any, what: str = "the model's description of its columns") -> "Schema":
+        expect(matches(stored, STORED) and stored.keys() == STORED.keys() and stored["format"] == FORMAT, what)
+        expect(stored["options"].keys() == {field.name for field in fields(DataOptions)}, what)
+        expect(stored["layout"].upper() in Layout.__members__, what)
+        options, layout, labels = DataOptions(**stored["options"]), Layout[stored["layout"].upper()], stored["labels"]
+        expect(len(stored["columns"]) == (stored["inputs"] if layout is Layout.TABLE else 0), what)
+        expect(options.target_kind != "class" or 2 <= len(set(labels)) == len(labels) <= limits.CLASSES, what)
+        columns = load_encodings(stored["columns"], options, what)
+        return cls(options, layout, stored["inputs"], labels, columns, stored["sites"], stored["dropped_rows"])
+
+    def read(self, path: str | PathLike[str]) -> Rows:
+        """Read a new file as the training files were read. It need not have the target; other columns are ignored."""
+        names = [column.name for column in self.columns]
+        roles = [name for name in (self.options.target, self.options.weights, self.options.offset) if name is not None]
+        return read_raw(path, names + roles, only_named=True)
+
+    def transform(self, rows: Rows, site: str | None = None) -> Shard:
+        """New rows in the model's columns, one for each row given; `y` is NaN where the target is absent or unknown.
+
+        A missing cell takes the training mean if the fit had `missing="mean"` or `"drop"`, and is an error otherwise.
+        A model with site intercepts needs `site`, unless the rows bear the name of one of its sites.
+        """
+        rows = self._with_roles(rows)
+        if self.layout is Layout.TABLE and rows.layout is not Layout.TABLE:
+            rows = self._named(rows)
+        elif self.layout is not Layout.TABLE and rows.layout is Layout.TABLE:
+            rows = self._unnamed(rows)
+        if rows.layout is not Layout.TABLE:
+            check_matrix(rows)
+        check_finite(rows, rows.offset, "the offset")
+        return self.shard(rows, self._site_number(rows, site) if len(self.sites) > 1 else 0)
+
+    def shard(self, rows: Rows, site: int) -> Shard:
+        """Encode rows that have been checked, as those of `sites[site]`."""
+        X = (
+            encode(rows, self.columns)
+            if self.layout is Layout.TABLE
+            else aligned_matrix(rows, self.layout, self.inputs)
+        )
+        if rows.target is None:
+            y = np.full(len(rows), np.nan)
+        elif self.options.target_kind == "class":
+            y = class_positions(rows, rows.target, self.labels, self.options)
+        else:
+            y = target_numbers(rows, rows.target, self.options)
+        return Shard(_with_indicators(X, site, len(self.sites)), y, rows.weights, rows.offset, rows.name)
+
+    def _with_roles(self, rows: Rows) -> Rows:
+        if rows.layout is not Layout.TABLE:
+            return rows
+        options = self.options
+        if options.offset is not None and rows.offset is None:
+            column = rows.columns[rows.find([options.offset])[0]]
+            rows = replace(rows, offset=numbers_of(rows, f"column {shown(options.offset)}", column))
+        found = match_names([name for name in (options.target, options.weights) if name is not None], rows.columns)
+        if options.target in found:
+            target = rows.columns[found[options.target]]
+            rows = replace(rows, target=target if options.target_kind == "class" else replace(target, codes=None))
+        if options.weights in found and (weights := rows.columns[found[options.weights]].numbers).min(initial=0) >= 0:
+            rows = replace(rows, weights=weights)
+        return rows
+
+    def _named(self, rows: Rows) -> Rows:
+        """An array's columns are the table's, in order, or those of the array that the table was made from."""
+        if rows.layout.is_libsvm:
+            raise rows.error("this is a LIBSVM file, but the model was fitted to a table")
+        names = [column.name for column in self.columns]
+        numbered = [f"x{at}" for at in range(rows.width)]
+        if set(numbered) == {*names, *self.options.drop}:
+            return as_table(rows, numbered)
+        if rows.width != len(names):
+            raise rows.error(f"X has {rows.width} features, but the model expects {len(names)}")
+        return as_table(rows, names)
+
+    def _unnamed(self, rows: Rows) -> Rows:
+        if self.layout.is_libsvm:
+            raise rows.error("this is a table, but the model was fitted to LIBSVM files")
+        matrix = encode(rows, [Encoding(name, (), (), 0) for name in rows.columns])
+        return replace(rows, layout=Layout.DENSE, matrix=matrix)
+
+    def _site_number(self, rows: Rows, site: str | None) -> int:
+        """A site that was a file also answers to the file's name, with or without its suffixes."""
+        wanted = rows.name if site is None else site
+        if wanted in self.sites:
+            return self.sites.index(wanted)
+        files = [PurePath(name).name for name in self.sites]
+        found = [at for at, file in enumerate(files) if PurePath(wanted).name in (file, file.partition(".")[0])]
+        if len(found) != 1:
+            raise rows.error(f"the model has an intercept for each site; say which this is, of {listed(self.sites)}")
+        return found[0]
+
+
+def _with_indicators(X: Matrix, site: int, sites: int) -> Matrix:
+    if sites < 2:
+        return X
+    indicator = np.arange(1, sites) == site
+    if isinstance(X, np.ndarray):
+        return np.hstack([X, np.broadcast_to(indicator, (len(X), sites - 1))])
+    wide = hstack([X, csr_array(indicator[None, :])[np.zeros(X.shape[0], np.int32)]], format="csr")
+    return sparse_rows(wide.data, wide.indices, wide.indptr, wide.shape[1])

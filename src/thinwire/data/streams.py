@@ -1,0 +1,17 @@
+"""Open a data file whether or not it is compressed."""
+
+import bz2
+import gzip
+import lzma
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\x00": lzma.open}
+
+
+def opener(path: Path) -> Callable[..., IO[Any]]:
+    """`open` or its like for a compressed file, told by the first bytes rather than the name."""
+    with open(path, "rb") as file:
+        start = file.read(6)
+    return next((opens for magic, opens in OPENERS.items() if start.startswith(magic)), open)

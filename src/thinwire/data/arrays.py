@@ -94,7 +94,9 @@ def _cells(values: Any) -> np.ndarray:
     """An array in which pandas' several kinds of missing value are None."""
     cells = _dense(values)
     return (
-        np.where(np.asarray(values.isna()), None, cells) if cells.dtype == object and hasattr(values, "isna") else cells
+        np.where(np.asarray(values.isna()), np.array(None), cells)
+        if cells.dtype == object and hasattr(values, "isna")
+        else cells
     )
 
 

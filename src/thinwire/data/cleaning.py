@@ -13,6 +13,7 @@ from thinwire.data.rows import Layout, Rows
 TRUTH = {"false": 0.0, "true": 1.0}
 # 1,234.50, $12, 12%, (12), 1 200: numbers to a person, so never to be taken for levels unasked.
 DRESSED_NUMBER = re.compile(r"['=\"(+\-$€£¥ ]*[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+)?[%$€£¥)\" -]*")
+DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T]\d\d?:.*)?")
 
 
 def clean(rows: Rows, options: DataOptions) -> Rows:
@@ -31,8 +32,8 @@ def clean(rows: Rows, options: DataOptions) -> Rows:
         if rows.layout is Layout.TABLE:
             raise rows.error(f"say which column to predict with --target; the columns are {listed(rows.columns, 30)}")
         raise rows.error("y is needed for fitting")
-    rows = _without_missing(rows, options)
     rows = replace(rows, columns={name: _feature(rows, name, column) for name, column in rows.columns.items()})
+    rows = _without_missing(rows, options)
     if rows.layout is not Layout.TABLE:
         check_matrix(rows)
     if rows.weights is not None and (rows.weights < 0).any():
@@ -83,7 +84,7 @@ def refuse_missing(rows: Rows, masks: dict[str, np.ndarray], advice: str) -> Non
     if counts:
         more = f" and some in {len(counts) - 12} more columns" if len(counts) > 12 else ""
         first = np.logical_or.reduce(list(masks.values()))
-        raise rows.error(f"missing (NaN) cells start here: {', '.join(counts[:12])}{more}; {advice}", first)
+        raise rows.error(f"first of the missing (NaN) cells: {', '.join(counts[:12])}{more}; {advice}", first)
 
 
 def _assign_roles(rows: Rows, options: DataOptions) -> Rows:
@@ -150,11 +151,10 @@ def _feature(rows: Rows, name: str, column: Column) -> Column:
     if not column.has_words():
         return Column(numbers_of(rows, what, column))
     _refuse_mixture(rows, what, column, advice)
-    if dressed := [word for word in column.words if DRESSED_NUMBER.fullmatch(word)]:
-        marked = column.positions(dressed) >= 0
-        if marked.any():
-            cell = shown(column.cell(int(marked.argmax())))
-            raise rows.error(f"{cell} in {what} is not a plain number such as 1234.5{advice}", marked)
+    for pattern, fault in (DATE, "is a date, not a number"), (DRESSED_NUMBER, "is not a plain number such as 1234.5"):
+        suspects = list(filter(pattern.fullmatch, column.words))
+        if suspects and (marked := column.positions(suspects) >= 0).any():
+            raise rows.error(f"{shown(column.cell(int(marked.argmax())))} in {what} {fault}{advice}", marked)
     return column
 
 

@@ -14,6 +14,7 @@ import numpy as np
 Label = int | float | str
 
 MISSING_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
+TYPESET_SIGNS = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH FULL STOP}", "--.")
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -114,7 +115,7 @@ def parse_cell(cell: Any, decimal_mark: str = ".") -> float | str:
     word = " ".join(unicodedata.normalize("NFC", str(cell)).split())
     if word.casefold() in MISSING_WORDS:
         return math.nan
-    digits = word.replace("\N{MINUS SIGN}", "-")
+    digits = word.translate(TYPESET_SIGNS)
     if decimal_mark == ",":
         digits = digits.replace(".", "?").replace(",", ".")
     return float(digits) if NUMBER.fullmatch(digits) and math.isfinite(float(digits)) else word

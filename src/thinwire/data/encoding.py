@@ -1,5 +1,6 @@
 """A table's columns: what each node says of them, the encoding that all nodes share, and the encoded matrix."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,8 @@ from thinwire.errors import InputError
 
 # A name, levels (none for numbers) and figures: sums in a node's report, means in the agreed encoding.
 COLUMNS = [(str, [LABEL], [float])]
+MEASUREMENT = re.compile(r"[+-]?\d[\d.,]*\s*(\D+)")
+MEASUREMENT_LEVELS = 10  # this many levels like '12 kg', all with one unit, are taken for mistyped numbers
 IDENTIFIER_LEVELS = 100  # a text column with this many levels, nearly one for each row, is taken for an ID
 
 
@@ -107,11 +110,8 @@ def _agree_column(name: str, parts: Sequence[Any], rows: int, options: DataOptio
         )
     if len(levels) > limits.LEVELS:
         raise InputError(_too_many_levels(name))
-    if len(levels) >= max(IDENTIFIER_LEVELS, 0.9 * rows) and not options.is_categorical(name):
-        raise InputError(
-            f"column {shown(name)} has {len(levels):,} different values in {rows:,} rows, as an ID has; "
-            "name it in --drop, or in --categorical to keep it"
-        )
+    if levels and not options.is_categorical(name):
+        _refuse_false_levels(name, levels, rows)
     refuse_case_twins(name, levels, options)
     if options.missing == "error":
         return [name, levels, []]
@@ -123,6 +123,17 @@ def _agree_column(name: str, parts: Sequence[Any], rows: int, options: DataOptio
     if not weight > 0:
         raise InputError(f"column {shown(name)} has no value at any node; leave it out with --drop")
     return [name, levels, [total / weight for total in totals.values()]]
+
+
+def _refuse_false_levels(name: str, levels: Sequence[Label], rows: int) -> None:
+    advice = "name the column in --drop, or in --categorical to keep it"
+    units = {match and match[1] for match in map(MEASUREMENT.fullmatch, map(str, levels))}
+    if len(levels) >= MEASUREMENT_LEVELS and len(units) == 1 and None not in units:
+        raise InputError(
+            f"column {shown(name)} has numbers with a unit, as in {shown(levels[0])}; remove it, or {advice}"
+        )
+    if len(levels) >= max(IDENTIFIER_LEVELS, 0.9 * rows):
+        raise InputError(f"column {shown(name)} has {len(levels):,} values in {rows:,} rows, like an ID; {advice}")
 
 
 def encode(rows: Rows, encodings: Sequence[Encoding]) -> Matrix:

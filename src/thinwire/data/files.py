@@ -8,15 +8,17 @@ from os import PathLike
 from pathlib import Path
 
 from thinwire.data.cleaning import clean
+from thinwire.data.column import match_names
 from thinwire.data.options import DataOptions
-from thinwire.data.rows import Rows
+from thinwire.data.rows import Rows, Unused
 from thinwire.data.streams import opener
 from thinwire.errors import InputError
 
 COMPRESSED = {".gz", ".bz2", ".xz"}
 DELIMITED = {".csv", ".tsv", ".tab"}
 LIBSVM = {".svm", ".libsvm", ".svmlight"}
-DATA = DELIMITED | LIBSVM | {".parquet", ".pq", ".txt", ".dat", ".data", ""}
+PARQUET = {".parquet", ".pq"}
+DATA = DELIMITED | LIBSVM | PARQUET | {".txt", ".dat", ".data", ""}
 NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.|$)", re.IGNORECASE)  # such as Spark's _SUCCESS
 LIBSVM_LINE = re.compile(rb"^[ \t]*[-+.\deE]+([ \t]+qid:\d+)?[ \t]+\d+:[-+.\deE]+(\s|$)", re.MULTILINE)
 
@@ -47,20 +49,25 @@ def list_files(paths: Iterable[str | PathLike[str]]) -> list[Path]:
 
 def read_file(path: str | PathLike[str], options: DataOptions) -> Rows:
     """One node's rows, named after the path."""
-    return clean(read_raw(path, [] if options.target is None else [options.target]), options)
+    roles = options.role_columns
+
+    def dropped(header: Sequence[str]) -> set[str]:
+        return set(match_names(options.drop, header).values()) - set(match_names(roles, header).values())
+
+    return clean(read_raw(path, roles, dropped), options)
 
 
-def read_raw(path: str | PathLike[str], names: Sequence[str], only_named: bool = False) -> Rows:
-    """A file's cells. A table's header is the line that has `names`; `only_named` skips its other columns."""
+def read_raw(path: str | PathLike[str], names: Sequence[str], unused: Unused) -> Rows:
+    """A file's cells. A table's header is the line that has `names`; `unused` picks columns to skip."""
     try:
-        return _read(Path(path), names, only_named)
+        return _read(Path(path), names, unused)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8')") from error
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _read(path: Path, names: Sequence[str], only_named: bool) -> Rows:
+def _read(path: Path, names: Sequence[str], unused: Unused) -> Rows:
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: this is a folder or a pipe, not a file")
     with opener(path)(path, "rb") as file:
@@ -70,15 +77,17 @@ def _read(path: Path, names: Sequence[str], only_named: bool) -> Rows:
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path}: this is a spreadsheet or a zip archive; save it as CSV, or unpack it")
     suffix = _suffix(path)
+    if suffix in PARQUET and not start.startswith(b"PAR1"):
+        raise InputError(f"{path}: this is not a Parquet file")
     if start.startswith(b"PAR1") and suffix not in DELIMITED:
         from thinwire.data.tables import read_parquet
 
-        return read_parquet(path, names if only_named else None)
+        return read_parquet(path, unused)
     looks_delimited = not LIBSVM_LINE.search(start) and (names or re.match(rb"[^#:\n]*[,;\t][^:\n]*\n", start))
     if suffix in DELIMITED or (suffix not in LIBSVM and looks_delimited):
         from thinwire.data.tables import read_delimited
 
-        return read_delimited(path, names, only_named)
+        return read_delimited(path, names, unused)
     from thinwire.data.libsvm import read_libsvm
 
     return read_libsvm(path)

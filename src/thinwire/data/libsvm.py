@@ -80,7 +80,7 @@ def _parse(
     indices: np.ndarray,
     values: np.ndarray,
     hard: np.ndarray,
-) -> tuple[int, int, int, int, int, int]:
+) -> tuple[int, np.int64, int, int, int, int]:
     """Parse lines that end in a newline. `rows` gets each row's line and its label's place in `values`.
 
     Labels are stored as entries with index -1, and the text of numbers left as NaN goes to `hard`.
@@ -143,7 +143,7 @@ def _parse_block(path: Path, block: bytes, line: int) -> tuple[int, tuple[np.nda
     text, hard = np.frombuffer(block, np.uint8), np.empty(len(block), np.uint8)
     status, at, line, count, entries, spilled = _parse(text, line, limits.COLUMNS, rows, indices, values, hard)
     if status != OK:
-        token = block[at : at + 200].split(maxsplit=1)[0].decode()
+        token = block[at : at + 200].split(maxsplit=1)[0].decode(errors="replace")
         raise InputError(f"{path}, line {line}: {PROBLEMS[status].format(shown(token))} (read as a LIBSVM file)")
     (lines, starts), indices, values = rows[:count].T, indices[:entries], values[:entries]
     if spilled:
@@ -156,7 +156,7 @@ def _parse_block(path: Path, block: bytes, line: int) -> tuple[int, tuple[np.nda
 
 def read_libsvm(path: Path) -> Rows:
     """The file's rows, taken as one-based unless it uses index 0."""
-    lines, labels, lengths, indices, values = arrays = [np.empty(0, kind) for kind in "i8 f8 i8 i4 f8".split()]
+    lines, labels, lengths, indices, values = arrays = [np.empty(0, kind) for kind in ("i8", "f8", "i8", "i4", "f8")]
     line = 1
     with opener(path)(path, "rb") as file:
         while block := file.read(BLOCK_BYTES):

@@ -36,5 +36,9 @@ class DataOptions:
         if self.positive and self.target_kind != "class":
             raise InputError("--positive is for classification; choose a loss such as logistic")
 
+    @property
+    def role_columns(self) -> list[str]:
+        return [name for name in (self.target, self.weights, self.offset) if name is not None]
+
     def is_categorical(self, column: str) -> bool:
         return name_key(column) in map(name_key, self.categorical)

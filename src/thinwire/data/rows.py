@@ -1,8 +1,9 @@
 """One node's rows before the nodes have agreed on columns, and where each row came from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,7 +13,8 @@ from thinwire.data.column import Column, listed, match_names
 from thinwire.data.options import DataOptions
 from thinwire.errors import InputError
 
-Matrix = np.ndarray | csr_array
+Matrix: TypeAlias = np.ndarray | csr_array
+Unused = Callable[[Sequence[str]], Collection[str]]  # picks the names in a header that need not be read
 
 
 class Layout(IntEnum):

@@ -104,9 +104,10 @@ class Schema:
 
     def read(self, path: str | PathLike[str]) -> Rows:
         """Read a new file as the training files were read. It need not have the target; other columns are ignored."""
-        names = [column.name for column in self.columns]
-        roles = [name for name in (self.options.target, self.options.weights, self.options.offset) if name is not None]
-        return read_raw(path, names + roles, only_named=True)
+        names = [column.name for column in self.columns] + self.options.role_columns
+        if self.layout is not Layout.TABLE:
+            return read_raw(path, names, lambda header: ())
+        return read_raw(path, names, lambda header: set(header) - set(match_names(names, header).values()))
 
     def transform(self, rows: Rows, site: str | None = None) -> Shard:
         """New rows in the model's columns, one for each row given; `y` is NaN where the target is absent or unknown.

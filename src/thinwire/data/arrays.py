@@ -15,9 +15,11 @@ from thinwire.errors import InputError
 def from_arrays(X: Any, y: Any, weights: Any = None, offset: Any = None, name: str = "") -> Rows:
     """One node's rows. Inputs are never changed, and are not copied if they already have a shard's form."""
     try:
-        rows = _frame(X, name) if _has_named_columns(X) else _matrix(X, name)
+        rows = _frame(X) if _has_named_columns(X) else _matrix(X)
         return replace(
             rows,
+            name=name,
+            origin=Origin((Source(name, len(rows)),)),
             target=None if y is None else _target(y, len(rows)),
             weights=None if weights is None else _floats(_vector(weights, len(rows), "weights"), "weights"),
             offset=None if offset is None else _floats(_vector(offset, len(rows), "offset"), "offset"),
@@ -48,14 +50,14 @@ def _dense(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def _matrix(X: Any, name: str) -> Rows:
+def _matrix(X: Any) -> Rows:
     X = X if issparse(X) else _dense(X)
     if X.ndim != 2:
         raise ValueError(f"X must have two dimensions, rows and columns, but its shape is {X.shape}")
     if X.shape[1] > limits.COLUMNS:
         raise ValueError(f"X has {X.shape[1]:,} columns; the limit is {limits.COLUMNS:,}")
     layout, matrix = (Layout.SPARSE, _csr(X)) if issparse(X) else (Layout.DENSE, _floats(X, "X"))
-    return Rows(name, layout, X.shape[0], Origin((Source(name, X.shape[0]),)), matrix)
+    return Rows("", layout, X.shape[0], Origin(()), matrix)
 
 
 def _csr(X: Any) -> csr_array:
@@ -110,13 +112,10 @@ def _target(y: Any, rows: int) -> Column:
     return from_values(positions, values)
 
 
-def _frame(frame: Any, name: str) -> Rows:
-    names = [str(label) for label in frame.columns]
-    check_table_width("X", len(names))
+def _frame(frame: Any) -> Rows:
+    check_table_width("X", len(frame.columns))
     columns = [_frame_column(frame[label], str(label)) for label in frame.columns]
-    return replace(
-        table_rows(Source("", len(frame)), names, columns), name=name, origin=Origin((Source(name, len(frame)),))
-    )
+    return table_rows(Source("", len(frame)), dict(enumerate(map(str, frame.columns))), dict(enumerate(columns)))
 
 
 def _frame_column(series: Any, name: str) -> Column:

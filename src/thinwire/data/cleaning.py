@@ -129,7 +129,7 @@ def _without_missing(rows: Rows, options: DataOptions) -> Rows:
         refuse_missing(rows, masks, "use --missing drop or --missing mean")
         return rows
     if rows.layout is Layout.DENSE:
-        masks["X"] = np.isnan(rows.matrix).any(axis=1)
+        masks["X"] = np.asarray(np.isnan(rows.matrix).any(axis=1))
     keep = np.flatnonzero(~np.logical_or.reduce(list(masks.values())))
     return rows if len(keep) == len(rows) else replace(rows.take(keep), dropped=rows.dropped + len(rows) - len(keep))
 

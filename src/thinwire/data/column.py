@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -13,7 +14,8 @@ import numpy as np
 
 Label = int | float | str
 
-MISSING_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
+MISSING_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "+nan", "-nan", "null", "\\n"})
+USUAL_MISSING = {spelling: "nan" for word in MISSING_WORDS for spelling in (word, word.upper())}
 TYPESET_SIGNS = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH FULL STOP}", "--.")
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
@@ -108,22 +110,28 @@ def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]
     return {name: name for name in wanted & present} | {name: to[0] for name, to in loose.items() if len(to) == 1}
 
 
+def _with_point(text: str, decimal_mark: str) -> str:
+    """Beside decimal commas a point may mark thousands, so it spoils the number."""
+    return text if decimal_mark == "." else text.replace(".", "?").replace(",", ".")
+
+
 def parse_cell(cell: Any, decimal_mark: str = ".") -> float | str:
     """A number, NaN for a missing cell, or a word without the space around it."""
-    if cell is None:
-        return math.nan
     word = " ".join(unicodedata.normalize("NFC", str(cell)).split())
     if word.casefold() in MISSING_WORDS:
         return math.nan
-    digits = word.translate(TYPESET_SIGNS)
-    if decimal_mark == ",":
-        digits = digits.replace(".", "?").replace(",", ".")
+    digits = _with_point(word.translate(TYPESET_SIGNS), decimal_mark)
     return float(digits) if NUMBER.fullmatch(digits) and math.isfinite(float(digits)) else word
 
 
-def dictionary_encode(cells: Sequence[Any] | np.ndarray) -> tuple[np.ndarray, list[Any]]:
+def numbering() -> dict[Any, int]:
+    """A dict that gives each new key the next number."""
+    return defaultdict(count().__next__)
+
+
+def dictionary_encode(cells: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
     """The distinct cells in order of appearance, and each cell's position among them."""
-    seen: dict[Any, int] = defaultdict(count().__next__)
+    seen = numbering()
     return np.fromiter(map(seen.__getitem__, cells), np.int32, len(cells)), list(seen)
 
 
@@ -137,9 +145,20 @@ def from_values(positions: np.ndarray, values: Sequence[float | str]) -> Column:
     return Column(numbers, codes[positions], list(words))
 
 
-def from_text(cells: Sequence[Any] | np.ndarray, decimal_mark: str = ".") -> Column:
-    positions, distinct = dictionary_encode(cells)
-    return from_values(positions, [parse_cell(cell, decimal_mark) for cell in distinct])
+def from_distinct(cells: Sequence[str], decimal_mark: str = ".") -> Column:
+    """What `parse_cell` makes of each cell, in one call where all are plain numbers or usual marks of a missing one."""
+    joined = "\n".join(map(USUAL_MISSING.get, cells, cells))  # type: ignore[arg-type]
+    if "_" not in joined:  # Python would read the level 18_24 as 1824
+        with suppress(ValueError):
+            numbers = np.array(_with_point(joined, decimal_mark).split("\n"), np.float64)
+            if len(numbers) == len(cells) and not np.isinf(numbers).any():
+                return Column(numbers)
+    return from_values(np.arange(len(cells)), [parse_cell(cell, decimal_mark) for cell in cells])
+
+
+def from_text(cells: np.ndarray) -> Column:
+    positions, distinct = dictionary_encode(cells.tolist())
+    return from_distinct(["" if cell is None else str(cell) for cell in distinct]).take(positions)
 
 
 def concatenate(columns: Sequence[Column]) -> Column:

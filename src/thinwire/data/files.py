@@ -9,6 +9,7 @@ from pathlib import Path
 
 from thinwire.data.cleaning import clean
 from thinwire.data.column import match_names
+from thinwire.data.delimited import read_delimited
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Rows, Unused
 from thinwire.data.streams import opener
@@ -20,6 +21,7 @@ LIBSVM = {".svm", ".libsvm", ".svmlight"}
 PARQUET = {".parquet", ".pq"}
 DATA = DELIMITED | LIBSVM | PARQUET | {".txt", ".dat", ".data", ""}
 NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.|$)", re.IGNORECASE)  # such as Spark's _SUCCESS
+HEADER_LINE = re.compile(rb"[^#:\r\n,;\t|]*[,;\t|] *[^#:\s][^#:\r\n]*[\r\n]")
 LIBSVM_LINE = re.compile(rb"^[ \t]*[-+.\deE]+([ \t]+qid:\d+)?[ \t]+\d+:[-+.\deE]+(\s|$)", re.MULTILINE)
 
 
@@ -80,13 +82,11 @@ def _read(path: Path, names: Sequence[str], unused: Unused) -> Rows:
     if suffix in PARQUET and not start.startswith(b"PAR1"):
         raise InputError(f"{path}: this is not a Parquet file")
     if start.startswith(b"PAR1") and suffix not in DELIMITED:
-        from thinwire.data.tables import read_parquet
+        from thinwire.data.parquet import read_parquet
 
         return read_parquet(path, unused)
-    looks_delimited = not LIBSVM_LINE.search(start) and (names or re.match(rb"[^#:\n]*[,;\t][^:\n]*\n", start))
+    looks_delimited = HEADER_LINE.match(start) or (names and not LIBSVM_LINE.search(start))
     if suffix in DELIMITED or (suffix not in LIBSVM and looks_delimited):
-        from thinwire.data.tables import read_delimited
-
         return read_delimited(path, names, unused)
     from thinwire.data.libsvm import read_libsvm
 

@@ -1,5 +1,7 @@
 """One node's rows before the nodes have agreed on columns, and where each row came from."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -15,6 +17,7 @@ from thinwire.errors import InputError
 
 Matrix: TypeAlias = np.ndarray | csr_array
 Unused = Callable[[Sequence[str]], Collection[str]]  # picks the names in a header that need not be read
+PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")  # row numbers, saved as a column
 
 
 class Layout(IntEnum):
@@ -121,12 +124,13 @@ def no_rows(name: str = "") -> Rows:
     return Rows(name, Layout.NONE, 0, Origin(()), target=Column(np.empty(0)))
 
 
-def table_rows(source: Source, names: Sequence[str], columns: Sequence[Column]) -> Rows:
-    rows = Rows(
-        source.name, Layout.TABLE, source.rows, Origin((source,)), columns=dict(zip(names, columns, strict=True))
-    )
-    if len(rows.columns) < len(names):
-        raise rows.error(f"more than one column is named {listed({n for n in names if names.count(n) > 1})}")
+def table_rows(source: Source, names: dict[int, str], columns: dict[int, Column]) -> Rows:
+    """Both are keyed by position. A column that was not read is kept with every cell missing, for its name."""
+    unread = Column(np.broadcast_to(np.nan, source.rows))
+    named = {name: columns.get(at, unread) for at, name in names.items()}
+    rows = Rows(source.name, Layout.TABLE, source.rows, Origin((source,)), columns=named)
+    if repeated := [name for name, times in Counter(names.values()).items() if times > 1]:
+        raise rows.error(f"more than one column is named {listed(repeated)}")
     return rows
 
 

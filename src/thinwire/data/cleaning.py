@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from thinwire.data.column import Column, from_values, listed, match_names, parse_cell, shown
+from thinwire.data.column import Column, from_distinct, listed, match_names, shown
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Rows
 
+COLUMN_ADVICE = "; correct it, or name the column in --categorical or --drop"
 TRUTH = {"false": 0.0, "true": 1.0}
 # 1,234.50, $12, 12%, (12), 1 200: numbers to a person, so never to be taken for levels unasked.
 DRESSED_NUMBER = re.compile(r"['=\"(+\-$€£¥ ]*[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+)?[%$€£¥)\" -]*")
@@ -137,24 +138,26 @@ def _without_missing(rows: Rows, options: DataOptions) -> Rows:
 def _truth_as_numbers(column: Column) -> Column:
     if column.codes is None or not all(word.casefold() in TRUTH for word in column.words):
         return column
+    if not np.isin(column.numbers[column.is_number()], (0, 1)).all():
+        return column
     truth = np.array([*(TRUTH[word.casefold()] for word in column.words), np.nan])
     return Column(np.where(column.codes < 0, column.numbers, truth[column.codes]))
 
 
 def _feature(rows: Rows, name: str, column: Column) -> Column:
     """A column holds numbers or words. A mixture is refused, which gives one outcome however the rows are split."""
-    what, advice = f"column {shown(name)}", "; correct it, or name the column in --categorical or --drop"
+    what = f"column {shown(name)}"
     if column.categorical:
         numbers_of(rows, what, Column(column.numbers))
         return column
     column = _truth_as_numbers(column)
     if not column.has_words():
         return Column(numbers_of(rows, what, column))
-    _refuse_mixture(rows, what, column, advice)
+    _refuse_mixture(rows, what, column, COLUMN_ADVICE)
     for pattern, fault in (DATE, "is a date, not a number"), (DRESSED_NUMBER, "is not a plain number such as 1234.5"):
         suspects = list(filter(pattern.fullmatch, column.words))
         if suspects and (marked := column.positions(suspects) >= 0).any():
-            raise rows.error(f"{shown(column.cell(int(marked.argmax())))} in {what} {fault}{advice}", marked)
+            raise rows.error(f"{shown(column.cell(int(marked.argmax())))} in {what} {fault}{COLUMN_ADVICE}", marked)
     return column
 
 
@@ -166,11 +169,18 @@ def _refuse_mixture(rows: Rows, what: str, column: Column, advice: str) -> None:
         raise rows.error(f"{shown(column.cell(int(words.argmax())))} in {what} is not a number{advice}", words)
 
 
+def refuse_words_beside_numbers(tables: Sequence[Rows]) -> None:
+    """Before clean tables with the same columns are pooled: a column may not be numeric in one and text in another."""
+    for name in tables[0].columns if len(tables) > 1 else ():
+        plain = [(rows, rows.columns[name]) for rows in tables if not rows.columns[name].categorical]
+        if any(column.is_number().any() for _, column in plain):
+            for rows, column in plain:
+                numbers_of(rows, f"column {shown(name)}", column, COLUMN_ADVICE)
+
+
 def target_numbers(rows: Rows, target: Column, options: DataOptions) -> np.ndarray:
-    if target.codes is not None:  # an array's text is still as given
-        target = (
-            from_values(target.codes, [*map(parse_cell, target.words), np.nan]) if target.is_word().all() else target
-        )
+    if target.codes is not None and target.is_word().all():  # an array's text is still as given
+        target = from_distinct(target.words).take(target.codes)
     return numbers_of(rows, _target_name(options), target, "; to predict labels, use a loss such as logistic")
 
 

@@ -10,7 +10,7 @@ from scipy.sparse import coo_array
 
 from thinwire.data import limits
 from thinwire.data.alignment import common_columns
-from thinwire.data.cleaning import numbers_of, refuse_missing
+from thinwire.data.cleaning import COLUMN_ADVICE, numbers_of, refuse_missing
 from thinwire.data.column import Column, Label, shown, sorted_labels
 from thinwire.data.labels import rarest, refuse_case_twins
 from thinwire.data.options import DataOptions
@@ -105,8 +105,8 @@ def _agree_column(name: str, parts: Sequence[Any], rows: int, options: DataOptio
     if levels and (numeric := [part[0] for part in parts if not part[1]]):
         node, words, _ = next(part for part in parts if part[1])
         raise InputError(
-            f"{node}: {shown(words[-1])} in column {shown(name)} is not a number, but {numeric[0]} has numbers there; "
-            "correct it, or name the column in --categorical or --drop"
+            f"{node}: {shown(words[-1])} in column {shown(name)} is not a number, but {numeric[0]} has numbers there"
+            + COLUMN_ADVICE
         )
     if len(levels) > limits.LEVELS:
         raise InputError(_too_many_levels(name))

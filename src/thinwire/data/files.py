@@ -19,7 +19,9 @@ COMPRESSED = {".gz", ".bz2", ".xz"}
 DELIMITED = {".csv", ".tsv", ".tab"}
 LIBSVM = {".svm", ".libsvm", ".svmlight"}
 PARQUET = {".parquet", ".pq"}
-DATA = DELIMITED | LIBSVM | PARQUET | {".txt", ".dat", ".data", ""}
+UNREAD = {".xlsx", ".xls", ".ods", ".zip", ".zst"}  # listed all the same, so that no data is left out unnoticed
+UNREAD_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd")
+DATA = DELIMITED | LIBSVM | PARQUET | UNREAD | {".txt", ".dat", ".data", ""}
 NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.|$)", re.IGNORECASE)  # such as Spark's _SUCCESS
 HEADER_LINE = re.compile(rb"[^#:\r\n,;\t|]*[,;\t|] *[^#:\s][^#:\r\n]*[\r\n]")
 LIBSVM_LINE = re.compile(rb"^[ \t]*[-+.\deE]+([ \t]+qid:\d+)?[ \t]+\d+:[-+.\deE]+(\s|$)", re.MULTILINE)
@@ -76,8 +78,8 @@ def _read(path: Path, names: Sequence[str], unused: Unused) -> Rows:
         start = file.read(1 << 16)
     if not start:
         raise InputError(f"{path}: the file is empty")
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{path}: this is a spreadsheet or a zip archive; save it as CSV, or unpack it")
+    if start.startswith(UNREAD_MAGIC):
+        raise InputError(f"{path}: this is a spreadsheet, zip or zstd file; save it as CSV, or unpack it")
     suffix = _suffix(path)
     if suffix in PARQUET and not start.startswith(b"PAR1"):
         raise InputError(f"{path}: this is not a Parquet file")

@@ -40,7 +40,7 @@ def _positive_among(labels: Sequence[Label], options: DataOptions) -> list[Label
 
 
 def report_labels(rows: Rows, options: DataOptions, min_rows: int) -> list[Label]:
-    """The node's labels. With --positive, only which sides occur, then the other side's label if it may be named."""
+    """The node's labels. With --positive, only which sides occur, then a side's only label unless it is rare."""
     target = rows.target
     if options.target_kind != "class" or target is None or len(rows) == 0:
         return []
@@ -48,8 +48,9 @@ def report_labels(rows: Rows, options: DataOptions, min_rows: int) -> list[Label
     if options.positive:
         positive = _positive_among(labels, options)
         others = [label for label in labels if label not in positive]
-        nameable = len(options.positive) == len(others) == 1 and rarest(target, others) >= min_rows
-        return [POSITIVE * bool(positive) + OTHER * bool(others), *(others if nameable else [])]
+        sides = (others, positive) if len(options.positive) == 1 else ()
+        named = [side[0] for side in sides if len(side) == 1 and rarest(target, side) >= min_rows]
+        return [POSITIVE * bool(positive) + OTHER * bool(others), *named]
     if min_rows and rarest(target, labels) < min_rows:
         raise rows.error(
             f"fewer than {min_rows} rows have one of the labels of {shown(options.target or 'the target')}, "
@@ -79,13 +80,14 @@ def _two_sides(reports: Sequence[Sequence[Label]], options: DataOptions) -> list
     """One label against one other keeps their names. Groups of labels become 0 and 1."""
     if not any(report[0] in (POSITIVE, BOTH) for report in reports):
         raise InputError(f"no row has the label {listed(options.positive)} given in --positive")
-    others = {tuple(report[1:]) for report in reports if report[0] in (OTHER, BOTH)}
+    positive = _positive_among([label for report in reports for label in report[1:]], options)
+    others = {frozenset(report[1:]) - set(positive) for report in reports if report[0] in (OTHER, BOTH)}
     if not others:
         raise InputError(f"every row has the label {listed(options.positive)} given in --positive: only one class")
-    if len(others) > 1 or not (other := others.pop()):
+    if len(others) > 1 or len(other := others.pop()) != 1:
         return [0, 1]
-    value = _loosely(options.positive[0])
-    return [other[0], options.positive[0] if isinstance(value, str) or isinstance(other[0], str) else as_label(value)]
+    typed = parse_cell(options.positive[0])
+    return [*other, positive[0] if positive else as_label(typed) if isinstance(typed, float) else typed]
 
 
 def refuse_case_twins(column: str, labels: Sequence[Label], options: DataOptions) -> None:

@@ -143,7 +143,7 @@ def _parse_block(path: Path, block: bytes, line: int) -> tuple[int, tuple[np.nda
     text, hard = np.frombuffer(block, np.uint8), np.empty(len(block), np.uint8)
     status, at, line, count, entries, spilled = _parse(text, line, limits.COLUMNS, rows, indices, values, hard)
     if status != OK:
-        token = block[at : at + 200].split(maxsplit=1)[0].decode(errors="replace")
+        token = block[at : at + 200].split(maxsplit=1)[0].decode()
         raise InputError(f"{path}, line {line}: {PROBLEMS[status].format(shown(token))} (read as a LIBSVM file)")
     (lines, starts), indices, values = rows[:count].T, indices[:entries], values[:entries]
     if spilled:

@@ -33,6 +33,8 @@ class DataOptions:
             object.__setattr__(self, name, tuple(map(str, getattr(self, name))))
         if not matches([self.target, self.weights, self.offset], [{str, NOTHING}]):
             raise InputError("target, weights and offset must be column names")
+        if not all(isinstance(flag, bool) for flag in (self.site_intercepts, self.reference_levels)):
+            raise InputError("site_intercepts and reference_levels must be true or false")
         if self.positive and self.target_kind != "class":
             raise InputError("--positive is for classification; choose a loss such as logistic")
 

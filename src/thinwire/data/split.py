@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from thinwire.data.alignment import aligned_matrix, common_columns, common_layout
+from thinwire.data.cleaning import refuse_words_beside_numbers
 from thinwire.data.column import concatenate, sorted_labels
 from thinwire.data.rows import Layout, Matrix, Origin, Rows, no_rows, sparse_rows
 from thinwire.errors import InputError
@@ -61,7 +62,7 @@ def _aligned(parts: Sequence[Rows]) -> list[Rows]:
         return [replace(part, layout=layout, matrix=aligned_matrix(part, layout, width)) for part in parts]
     spellings = common_columns(names, [list(part.columns) for part in parts])
     absent = tuple(at for at in parts[0].absent_drops if all(at in part.absent_drops for part in parts))
-    return [
+    tables = [
         replace(
             part,
             columns={name: part.columns[own] for name, own in zip(spellings[0], spelled, strict=True)},
@@ -69,6 +70,8 @@ def _aligned(parts: Sequence[Rows]) -> list[Rows]:
         )
         for part, spelled in zip(parts, spellings, strict=True)
     ]
+    refuse_words_beside_numbers([table for table in tables if table.cleaned_for])
+    return tables
 
 
 def _gather(parts: Sequence[Rows], starts: np.ndarray, wanted: np.ndarray) -> Rows:
@@ -107,7 +110,6 @@ def _join(pieces: Sequence[Rows]) -> Rows:
         target=concatenate(targets) if len(targets) == len(pieces) else None,
         weights=numbers("weights", 1.0),
         offset=numbers("offset", 0.0),
-        cleaned_for=None,  # cells from different files have not yet been compared
     )
 
 

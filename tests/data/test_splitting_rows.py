@@ -57,3 +57,9 @@ def test_errors_still_name_the_file_and_line(tmp_path, nodes):
     parts = [read_file(path, DataOptions(target="y")) for path in paths]
     with pytest.raises(InputError, match=r"b\.csv, line 3: 'low' in column 'x'"):
         prepared(split_rows(parts, nodes, "shuffled", 0, range(nodes)), target="y")
+
+
+def test_a_contiguous_split_copies_no_features():
+    X = csr_array(np.ones((9, 2)))
+    shards, _ = prepared(split_rows([from_arrays(X, np.arange(9))], 3, "contiguous", 0, range(3)))
+    assert all(np.shares_memory(shard.X.data, X.data) for shard in shards)

@@ -87,6 +87,8 @@ def test_errors_name_the_line(tmp_path, any_block_size, row, message):
         ("x,y\n" + "".join(f"{kg} kg,1\n" for kg in range(12)), "with a unit"),
         ("x,y\n" + "".join(f"id{row},1\n" for row in range(200)), "like an ID"),
         ("x,y\nMale,1\nmale,2\n", "both 'Male' and 'male'"),
+        ("x,y\nill,1\nill.,2\n", "both 'ill' and 'ill.'"),
+        ("x,y\n2.5,1\nTRUE,2\n", "line 3: 'TRUE'"),
         ("x,x,y\n1,2,3\n", "more than one column is named 'x'"),
         ("x,,y\n1,2,3\n", "column 2 has values but no name"),
         ("1,2,3\n4,5,6\n", "header"),
@@ -95,7 +97,7 @@ def test_errors_name_the_line(tmp_path, any_block_size, row, message):
         ("y\n1\n", "no feature"),
         ("x,y\nZürich,1\n".encode("cp1252"), "UTF-8"),
     ],
-    ids=range(15),
+    ids=lambda value: ascii(value)[1:25],
 )
 def test_doubtful_tables_are_refused(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
@@ -203,6 +205,17 @@ def test_many_levels_give_sparse_rows_up_to_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "LEVELS", 149)
     with pytest.raises(InputError, match="'town' has more than 149 levels"):
         loaded(tmp_path / "t.csv", target="y")
+
+
+def test_a_dropped_id_is_not_read_but_still_shows_a_total(tmp_path, any_block_size, monkeypatch):
+    monkeypatch.setattr(limits, "LEVELS", 2)
+    text = "id,x,y\n" + "".join(f"p{row},{row},1\n" for row in range(9))
+    assert loaded(write(tmp_path / "t.csv", text), target="y", drop=["id"])[0][0].X.ravel().tolist() == [*range(9)]
+    with pytest.raises(InputError, match=r"line 11: .*summary"):
+        loaded(write(tmp_path / "t.csv", text + "TOTAL,36,9\n"), target="y", drop=["id"])
+    pd.read_csv(io.StringIO(text)).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(InputError, match="'id' has more than 2 levels"):
+        loaded(tmp_path / "t.parquet", target="y")
 
 
 def test_parquet_equals_csv(tmp_path):

@@ -6,6 +6,7 @@ the csv module, which is slower but knows each row's line, and shows which colum
 
 import csv
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -14,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from thinwire.data import limits
 from thinwire.data.column import Column, concatenate, dictionary_encode, from_distinct, numbering, shown
 from thinwire.data.header import Header, find_header, is_blank, open_text
-from thinwire.data.rows import PANDAS_INDEX, Rows, Source, Unused, check_table_width, table_rows
+from thinwire.data.rows import PANDAS_INDEX, Rows, Source, Unused, check_table_width, table_rows, too_many_levels
 from thinwire.errors import InputError
 
 FIRST_BLOCK, LARGEST_BLOCK = 1 << 12, 1 << 21  # characters
@@ -28,6 +30,7 @@ class Block:
     lines: np.ndarray
     numbers: np.ndarray  # a column to a row
     text: dict[int, Column] = field(default_factory=dict)  # the columns that have a word or a missing cell
+    closing: str = ""  # the first cell of the last row
 
 
 def read_delimited(path: Path, wanted: Sequence[str], unused: Unused) -> Rows:
@@ -35,8 +38,7 @@ def read_delimited(path: Path, wanted: Sequence[str], unused: Unused) -> Rows:
     header = find_header(path, wanted)
     check_table_width(str(path), len(header.names))
     skipped = unused(header.names)
-    lines, columns = _read_body(path, header, {0} | {at for at, name in enumerate(header.names) if name not in skipped})
-    _refuse_summary(path, lines, columns[0])
+    lines, columns = _read_body(path, header, {at for at, name in enumerate(header.names) if name not in skipped})
     names = {at: name for at, name in enumerate(header.names) if name and not PANDAS_INDEX.fullmatch(name)}
     rows = table_rows(Source(str(path), len(lines), lines.item), names, columns)
     for at, column in columns.items():
@@ -48,13 +50,21 @@ def read_delimited(path: Path, wanted: Sequence[str], unused: Unused) -> Rows:
 
 
 def _read_body(path: Path, header: Header, used: set[int]) -> tuple[np.ndarray, dict[int, Column]]:
-    blocks = [Block(np.empty(0, np.int64), np.empty((len(header.names), 0))), *_blocks(path, header, used)]
+    blocks = [Block(np.empty(0, np.int64), np.empty((len(header.names), 0)))]
+    words: dict[int, set[str]] = defaultdict(set)
+    for block in _blocks(path, header, used):
+        blocks.append(block)
+        for at, column in block.text.items():
+            words[at].update(column.words)
+            if len(words[at]) > limits.LEVELS and header.names[at]:
+                raise too_many_levels(str(path), header.names[at])
     lines = np.concatenate([block.lines for block in blocks])
     numbers = np.concatenate([block.numbers for block in blocks], axis=1)
     columns = {at: Column(numbers[at]) for at in sorted(used)}
-    for at in {at for block in blocks for at, column in block.text.items() if column.words}:
+    for at in filter(words.get, words):
         joined = concatenate([block.text.get(at) or Column(block.numbers[at]) for block in blocks])
         columns[at] = replace(joined, numbers=numbers[at])
+    _refuse_summary(path, [block for block in blocks if len(block.lines)], columns.get(0))
     return lines, columns
 
 
@@ -73,7 +83,9 @@ def _blocks(path: Path, header: Header, used: set[int]) -> Iterator[Block]:
             size = min(4 * size, max(LARGEST_BLOCK, 256 * len(header.names)))
 
 
-def _parsed(lines: np.ndarray, numbers: np.ndarray, distinct: dict[int, list[str]], header: Header) -> Block:
+def _parsed(
+    lines: np.ndarray, numbers: np.ndarray, distinct: dict[int, list[str]], header: Header, closing: str
+) -> Block:
     """For each column in `distinct`, `numbers` arrives holding positions in that list of cells."""
     text = {}
     for at, cells in distinct.items():
@@ -81,7 +93,7 @@ def _parsed(lines: np.ndarray, numbers: np.ndarray, distinct: dict[int, list[str
         numbers[at] = column.numbers
         if not column.is_number().all():
             text[at] = replace(column, numbers=numbers[at])
-    return Block(lines, numbers, text)
+    return Block(lines, numbers, text, closing)
 
 
 def _tidy_block(text: list[str], line: int, header: Header, used: set[int], irregular: set[int]) -> Block | None:
@@ -100,8 +112,9 @@ def _tidy_block(text: list[str], line: int, header: Header, used: set[int], irre
         return None
     if numbers.shape != (len(text), len(header.names)) or not np.isfinite(numbers).all():
         return None
+    closing = text[-1].partition(header.separator)[0]
     distinct = {at: list(cells) for at, cells in seen.items()}
-    return _parsed(line + 1 + np.arange(len(text)), numbers.T.copy(), distinct, header)
+    return _parsed(line + 1 + np.arange(len(text)), numbers.T.copy(), distinct, header, closing)
 
 
 def _any_block(
@@ -127,11 +140,13 @@ def _any_block(
     for at, column in enumerate(zip(*records, strict=False)):
         if at in used:
             numbers[at], distinct[at] = dictionary_encode(column)
-    return line + reader.line_num, _parsed(np.array(lines, np.int64), numbers, distinct, header)
+    closing = records[-1][0] if records else ""
+    return line + reader.line_num, _parsed(np.array(lines, np.int64), numbers, distinct, header, closing)
 
 
-def _refuse_summary(path: Path, lines: np.ndarray, first: Column) -> None:
+def _refuse_summary(path: Path, blocks: Sequence[Block], first: Column | None) -> None:
     """A closing row of totals would pass for one more level of a text column, or unseen in a dropped one."""
-    last = first.cell(len(lines) - 1) if len(lines) > 1 else 0
-    if isinstance(last, str) and SUMMARY_ROW.fullmatch(last) and (first.positions([last]) == 0).sum() == 1:
-        raise InputError(f"{path}, line {lines[-1]}: the last row, {shown(last)}, looks like a summary; remove it")
+    if blocks and SUMMARY_ROW.fullmatch(label := blocks[-1].closing.strip(' "\n')):
+        line = blocks[-1].lines[-1]
+        if first is None or np.count_nonzero(first.positions([label]) == 0) == 1:
+            raise InputError(f"{path}, line {line}: the last row, {shown(label)}, looks like a summary; remove it")

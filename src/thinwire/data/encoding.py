@@ -12,9 +12,9 @@ from thinwire.data import limits
 from thinwire.data.alignment import common_columns
 from thinwire.data.cleaning import COLUMN_ADVICE, numbers_of, refuse_missing
 from thinwire.data.column import Column, Label, shown, sorted_labels
-from thinwire.data.labels import rarest, refuse_case_twins
+from thinwire.data.labels import rarest, refuse_twins
 from thinwire.data.options import DataOptions
-from thinwire.data.rows import Matrix, Rows, sparse_rows
+from thinwire.data.rows import Matrix, Rows, sparse_rows, too_many_levels
 from thinwire.data.structure import LABEL, expect
 from thinwire.errors import InputError
 
@@ -50,10 +50,6 @@ def load_encodings(columns: Sequence[Any], options: DataOptions, what: str) -> t
     return tuple(Encoding(name, levels, means, int(options.reference_levels)) for name, levels, means in columns)
 
 
-def _too_many_levels(name: str) -> str:
-    return f"column {shown(name)} has more than {limits.LEVELS:,} levels, the limit; leave it out with --drop"
-
-
 def report_columns(rows: Rows, options: DataOptions, min_rows: int) -> list[Any]:
     """Sums are sent only if cells may be missing: the weight of each level, or the total weight and weighted sum."""
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
@@ -61,7 +57,7 @@ def report_columns(rows: Rows, options: DataOptions, min_rows: int) -> list[Any]
     for name, column in rows.columns.items():
         levels = column.labels(limits.LEVELS) if column.categorical or column.has_words() else []
         if levels is None:
-            raise rows.error(_too_many_levels(name))
+            raise too_many_levels(rows.name, name)
         if levels and min_rows and rarest(column, levels) < min_rows:
             raise rows.error(
                 f"fewer than {min_rows} rows have one of the values of column {shown(name)}, "
@@ -109,10 +105,10 @@ def _agree_column(name: str, parts: Sequence[Any], rows: int, options: DataOptio
             + COLUMN_ADVICE
         )
     if len(levels) > limits.LEVELS:
-        raise InputError(_too_many_levels(name))
+        raise too_many_levels("", name)
     if levels and not options.is_categorical(name):
         _refuse_false_levels(name, levels, rows)
-    refuse_case_twins(name, levels, options)
+    refuse_twins(name, levels, options)
     if options.missing == "error":
         return [name, levels, []]
     totals = dict.fromkeys(levels or (0, 1), 0.0)

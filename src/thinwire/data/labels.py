@@ -6,7 +6,7 @@ import numpy as np
 
 from thinwire.data import limits
 from thinwire.data.cleaning import TRUTH
-from thinwire.data.column import Column, Label, as_label, listed, parse_cell, shown, sorted_labels
+from thinwire.data.column import Column, Label, as_label, listed, name_key, parse_cell, shown, sorted_labels
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Rows
 from thinwire.errors import InputError
@@ -72,7 +72,7 @@ def agree_classes(reports: Sequence[Sequence[Label]], options: DataOptions) -> l
     if isinstance(classes[0], str) != isinstance(classes[-1], str) and not options.categorical:
         raise InputError(f"the labels are numbers at some nodes and words at others: {listed(classes)}")
     if options.target is not None:
-        refuse_case_twins(options.target, classes, options)
+        refuse_twins(options.target, classes, options)
     return classes
 
 
@@ -90,15 +90,16 @@ def _two_sides(reports: Sequence[Sequence[Label]], options: DataOptions) -> list
     return [*other, positive[0] if positive else as_label(typed) if isinstance(typed, float) else typed]
 
 
-def refuse_case_twins(column: str, labels: Sequence[Label], options: DataOptions) -> None:
-    """'Male' and 'male' are probably one level, but 'a' and 'A' may be two, so the user decides."""
+def refuse_twins(column: str, labels: Sequence[Label], options: DataOptions) -> None:
+    """'Male' and 'male.' are probably one level, but 'a' and 'A' may be two, so the user decides."""
     if options.is_categorical(column):
         return
     seen: dict[str, Label] = {}
     for label in labels:
-        if seen.setdefault(str(label).casefold(), label) != label:
+        twin = seen.setdefault(name_key(str(label)).rstrip(".,"), label)
+        if twin != label:
             raise InputError(
-                f"column {shown(column)} has both {shown(seen[str(label).casefold()])} and {shown(label)}; "
+                f"column {shown(column)} has both {shown(twin)} and {shown(label)}; "
                 "spell them alike, or name the column in --categorical to keep them apart"
             )
 

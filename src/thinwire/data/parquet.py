@@ -7,8 +7,9 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
+from thinwire.data import limits
 from thinwire.data.column import Column, from_text, shown
-from thinwire.data.rows import PANDAS_INDEX, Rows, Source, Unused, check_table_width, table_rows
+from thinwire.data.rows import PANDAS_INDEX, Rows, Source, Unused, check_table_width, table_rows, too_many_levels
 from thinwire.errors import InputError
 
 NUMERIC_TYPE = re.compile(r"u?(tiny|small|big|huge)?int(eger)?|float|double|decimal")
@@ -38,9 +39,14 @@ def _rows(path: Path, relation: duckdb.DuckDBPyRelation, unused: Unused) -> Rows
         f"#{at + 1}::{'DOUBLE' if NUMERIC_TYPE.fullmatch(kind) else 'VARCHAR'} AS c{at}" for at, kind in types.items()
     ]
     cells = relation.select(", ".join(casts)).fetchnumpy() if casts else {}
-    columns = {at: _column(cells.pop(f"c{at}")) for at in types}
+    columns = {at: _column(path, names[at], cells.pop(f"c{at}")) for at in types}
     return table_rows(Source(str(path), relation.shape[0], first_row=1), names, columns)
 
 
-def _column(cells: np.ndarray) -> Column:
-    return from_text(np.ma.filled(cells, "")) if cells.dtype == object else Column(np.ma.filled(cells, np.nan))
+def _column(path: Path, name: str, cells: np.ndarray) -> Column:
+    if cells.dtype != object:
+        return Column(np.ma.filled(cells, np.nan))
+    cells = np.ma.filled(cells, "")
+    if len(cells) > 2 * limits.LEVELS and len(from_text(cells[: 2 * limits.LEVELS]).words) > limits.LEVELS:
+        raise too_many_levels(str(path), name)  # an ID shows early, before every cell has been parsed
+    return from_text(cells)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from thinwire.data import limits
-from thinwire.data.column import Column, listed, match_names
+from thinwire.data.column import Column, listed, match_names, shown
 from thinwire.data.options import DataOptions
 from thinwire.errors import InputError
 
@@ -111,12 +111,23 @@ class Rows:
             self,
             count=len(rows),
             origin=Origin(self.origin.sources, self.origin.places()[rows]),
-            matrix=self.matrix if self.layout is Layout.TABLE else self.matrix[rows],
+            matrix=self.matrix if self.layout is Layout.TABLE else _take_rows(self.matrix, rows),
             columns={name: column.take(rows) for name, column in self.columns.items()},
             target=self.target and self.target.take(rows),
             weights=None if self.weights is None else self.weights[rows],
             offset=None if self.offset is None else self.offset[rows],
         )
+
+
+def _take_rows(matrix: Matrix, rows: np.ndarray) -> Matrix:
+    """A run of neighbouring rows is a view, not a copy."""
+    if len(rows) == 0 or (np.diff(rows) != 1).any():
+        return matrix[rows]
+    if isinstance(matrix, np.ndarray):
+        return matrix[rows[0] : rows[-1] + 1]
+    indptr = matrix.indptr[rows[0] : rows[-1] + 2]
+    entries = slice(indptr[0], indptr[-1])
+    return sparse_rows(matrix.data[entries], matrix.indices[entries], indptr - indptr[0], matrix.shape[1])
 
 
 def no_rows(name: str = "") -> Rows:
@@ -137,6 +148,11 @@ def table_rows(source: Source, names: dict[int, str], columns: dict[int, Column]
 def check_table_width(name: str, width: int) -> None:
     if width > limits.TABLE_COLUMNS:
         raise InputError(f"{name or 'X'} has {width:,} columns; the limit for a table is {limits.TABLE_COLUMNS:,}")
+
+
+def too_many_levels(name: str, column: str) -> InputError:
+    problem = f"column {shown(column)} has more than {limits.LEVELS:,} levels, the limit; an ID belongs in --drop"
+    return InputError(f"{name}: {problem}" if name else problem)
 
 
 def sparse_rows(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, width: int) -> csr_array:

@@ -20,6 +20,10 @@ class NodeError(ThinwireError, RuntimeError):
     """A node or a link failed."""
 
 
+class MessageError(NodeError):
+    """A message does not follow its encoding."""
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or name the extra that installs it."""
     try:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numba
+import numba.extending
 
 T = TypeVar("T")
 
@@ -15,11 +16,12 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "cont
 
 kernel = numba.njit(cache=True, nogil=True, **OPTIONS)
 exact_kernel = numba.njit(cache=True, nogil=True, error_model="numpy")  # the same bits on every processor
+intrinsic: Any = numba.extending.intrinsic  # its own annotations describe the definition, not the call
 
 
 def thread_count() -> int:
     """Threads for one process: THINWIRE_THREADS, or every core that it may use."""
-    return int(os.environ.get("THINWIRE_THREADS", numba.config.NUMBA_NUM_THREADS))
+    return int(os.environ.get("THINWIRE_THREADS", 0)) or vars(numba.config)["NUMBA_NUM_THREADS"]
 
 
 @cache

@@ -1,9 +1,9 @@
 """One node's rows, ready for arithmetic."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Shard:
     `y` holds numbers, or positions in the agreed list of classes.
     """
 
-    X: np.ndarray | csr_array
+    X: Any  # an ndarray or a csr_array
     y: np.ndarray
     weights: np.ndarray | None = None
     offset: np.ndarray | None = None

@@ -1,0 +1,28 @@
+"""The `thinwire` command. Each command imports its machinery when it runs, so that help is instant."""
+
+import sys
+
+import typer
+
+from thinwire.cli import demo, fit, predict
+from thinwire.errors import ThinwireError
+from thinwire.text import printable
+
+app = typer.Typer(
+    help="Fit regularised convex models to data split over machines, to a certified optimum, in few bytes.",
+    epilog="Exit status: 0 converged, 1 a node or link failed, 2 bad input, 3 not converged.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo.demo, fit.fit, predict.predict):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except ThinwireError as error:
+        print(f"thinwire: {printable(str(error))}", file=sys.stderr)
+        sys.exit(error.status)

@@ -1,0 +1,26 @@
+"""`thinwire fit`."""
+
+from typing import Any
+
+from thinwire.cli.options import AsJson, Files, Out, with_settings
+
+
+@with_settings()
+def fit(files: Files, keywords: dict[str, Any], out: Out = None, as_json: AsJson = False) -> None:
+    """Fit a model. Under mpiexec, each rank reads only its own files."""
+    from thinwire.cli.progress import live_progress
+    from thinwire.cli.report import conclude
+    from thinwire.job import open_job
+    from thinwire.network import mpi
+    from thinwire.settings import Settings
+    from thinwire.storage import check_writable
+
+    speaks = mpi.is_first_rank()
+    with mpi.abort_if_launched():
+        settings = Settings(**keywords)
+        if out and speaks:
+            check_writable(out, files)
+    with live_progress(speaks) as callback, open_job(files, settings) as job:
+        result = job.fit(callback)
+    if speaks:
+        conclude(result, out, as_json)

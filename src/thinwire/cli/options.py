@@ -1,0 +1,119 @@
+"""The options that describe a fit, shared by every command that fits."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from thinwire.errors import InputError
+
+Files = Annotated[
+    list[Path],
+    Argument(metavar="FILE...", help="One node each: CSV, TSV, Parquet or LIBSVM files, or folders of them."),
+]
+Out = Annotated[Path | None, Option(metavar="MODEL.json", help="Save the model here.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object, not a summary.")]
+
+_BY_COLUMN = "VALUE|COLUMN=VALUE,..."
+_LOSSES = "squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL]."
+_COMPRESSORS = "none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS. K: fraction or count."
+_TOPOLOGIES = "Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file."
+
+
+def _settings(
+    loss: Annotated[str, Option(metavar="NAME", help=_LOSSES)] = "squared",
+    l1: Annotated[float, Option(help="Weight of |w|_1.")] = 0.0,
+    l2: Annotated[float, Option(help="Weight of |w|^2 / 2.")] = 0.0,
+    intercept: Annotated[bool, Option(help="Fit an unpenalised intercept.")] = True,
+    standardize: Annotated[bool, Option("--standardize", help="Penalise standardised coefficients.")] = False,
+    l1_weights: Annotated[
+        str | None, Option(metavar="COLUMN=VALUE,...", help="Factors on l1; 0 frees a column.")
+    ] = None,
+    nonnegative: Annotated[bool, Option("--nonnegative", help="Keep coefficients at 0 or above.")] = False,
+    lower: Annotated[str | None, Option(metavar=_BY_COLUMN, help="Lower bounds.")] = None,
+    upper: Annotated[str | None, Option(metavar=_BY_COLUMN, help="Upper bounds.")] = None,
+    group_l1: Annotated[float, Option(help="Weight of the group lasso.")] = 0.0,
+    groups: Annotated[
+        str | None, Option(metavar="COLUMN=GROUP,...", help="Its groups; by default, each text column's levels.")
+    ] = None,
+    l1_ball: Annotated[float | None, Option(metavar="RADIUS", help="Keep |w|_1 within this.")] = None,
+    l2_ball: Annotated[float | None, Option(metavar="RADIUS", help="Keep |w|_2 within this.")] = None,
+    simplex: Annotated[float | None, Option(metavar="TOTAL", help="Keep w >= 0, with this sum.")] = None,
+    target: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None,
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="The column of row weights.")] = None,
+    offset: Annotated[str | None, Option(metavar="COLUMN", help="A column added to each prediction.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="COLUMN,...", help="Columns to leave out.")] = None,
+    categorical: Annotated[
+        list[str] | None, Option(metavar="COLUMN,...", help="Coded columns to one-hot encode.")
+    ] = None,
+    positive: Annotated[list[str] | None, Option(metavar="LABEL,...", help="The labels of the positive class.")] = None,
+    class_weight: Annotated[str | None, Option(metavar="balanced|LABEL=VALUE,...", help="Weights of classes.")] = None,
+    missing: Annotated[str, Option(metavar="error|drop|mean", help="What to do with missing cells.")] = "error",
+    site_intercepts: Annotated[bool, Option("--site-intercepts", help="Give each node its own intercept.")] = False,
+    nodes: Annotated[int | None, Option(help="Split the pooled rows over this many nodes.")] = None,
+    split: Annotated[str, Option(metavar="shuffled|contiguous|sorted", help="How --nodes splits them.")] = "shuffled",
+    method: Annotated[str, Option(metavar="NAME", help="auto, econtrol-da, eclk, ds-admm or a baseline.")] = "auto",
+    compressor: Annotated[str | None, Option(metavar="SPEC", help=_COMPRESSORS)] = None,
+    method_options: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE,...", help="The method's settings, such as batch=32.")
+    ] = None,
+    topology: Annotated[str | None, Option(metavar="GRAPH", help=_TOPOLOGIES)] = None,
+    tol: Annotated[float, Option(help="Stop once (F - F*) / F is proven to be below this.")] = 1e-6,
+    max_rounds: Annotated[int | None, Option(help="Stop after this many rounds.")] = None,
+    seed: Annotated[int, Option(help="Seeds the split, the graph and the method.")] = 0,
+) -> dict[str, Any]:
+    """The options as keywords for `Settings`."""
+    keywords = dict(locals())
+    for name in ("drop", "categorical", "positive"):
+        keywords[name] = tuple(words(keywords[name]))
+    for name in ("l1_weights", "lower", "upper", "groups", "class_weight"):
+        text = keywords[name]
+        keywords[name] = text and (assignments([text]) if "=" in text else _value(text))
+    return keywords | {"method_options": assignments(method_options)}
+
+
+def with_settings(*left_out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the options of a fit, but for some. It receives them as its `keywords` argument."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "keywords"]
+        shared = [p for p in inspect.signature(_settings).parameters.values() if p.name not in left_out]
+
+        @functools.wraps(command)
+        def wrapper(**given: Any) -> None:
+            keywords = _settings(**{parameter.name: given.pop(parameter.name) for parameter in shared})
+            command(keywords=keywords, **given)
+
+        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own + shared]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
+
+    return decorate
+
+
+def words(lists: list[str] | None) -> list[str]:
+    """The items of an option that is repeated, separated by commas, or both."""
+    return [word.strip() for text in lists or () for word in text.split(",") if word.strip()]
+
+
+def assignments(lists: list[str] | None) -> dict[str, Any]:
+    pairs = {}
+    for word in words(lists):
+        name, _, value = word.rpartition("=")
+        if not name:
+            raise InputError(f"expected NAME=VALUE, not {word!r}")
+        pairs[name.strip()] = _value(value.strip())
+    return pairs
+
+
+def _value(text: str) -> Any:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return {"true": True, "false": False}.get(text.lower(), text)

@@ -1,0 +1,28 @@
+"""`thinwire predict`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL.json", help="A model saved by --out.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="Rows with the model's columns.")],
+    probabilities: Annotated[bool, Option("--probabilities", help="Print CSV with each class's probability.")] = False,
+    site: Annotated[str | None, Option(help="The rows' site, if the model has site intercepts.")] = None,
+) -> None:
+    """Print one prediction for each row of a file."""
+    from thinwire.cli.progress import live_progress
+    from thinwire.model import Model
+    from thinwire.text import csv_text
+
+    with live_progress():
+        fitted = Model.load(model)
+        rows: list[Any]
+        if probabilities:
+            rows = fitted.predict_proba(file, site=site).tolist()
+            rows.insert(0, fitted.schema.classes)
+        else:
+            rows = [[outcome] for outcome in fitted.predict(file, site=site).tolist()]
+    print(csv_text(rows), end="")

@@ -1,0 +1,55 @@
+"""Live progress on stderr."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numba.core import event
+
+from thinwire.driver import Callback, Progress
+from thinwire.protocols.run import Run
+from thinwire.text import byte_size
+
+
+class _CompileNotice(event.Listener):
+    """Says once why the first run is slow."""
+
+    said = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.said:
+            self.said = True
+            print("compiling kernels; later runs will not need to", file=sys.stderr, flush=True)
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@contextmanager
+def live_progress(shown: bool = True) -> Iterator[Callback | None]:
+    """A callback that keeps one line up to date on a terminal, and elsewhere prints a line now and then."""
+    if not shown:
+        yield None
+        return
+    terminal = sys.stderr.isatty()
+    interval, due = (0.1 if terminal else 2.0), 0.0
+
+    def show(run: Run, progress: Progress) -> None:
+        nonlocal due
+        if time.monotonic() < due or not (progress.history or not run.network.is_coordinator):
+            return
+        due, ledger = time.monotonic() + interval, run.network.ledger
+        line = f"round {ledger.rounds:,}"
+        if run.network.is_coordinator:
+            line += f"  objective {progress.objective:.8g}  {byte_size(ledger.bytes_per_link)} per link"
+            line += "" if progress.gap is None else f"  gap {progress.gap:.1e}"
+        print(f"\r\x1b[K{line}" if terminal else line, end="" if terminal else "\n", file=sys.stderr, flush=True)
+
+    try:
+        with event.install_listener("numba:compile", _CompileNotice()):
+            yield show
+    finally:
+        if terminal and due:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

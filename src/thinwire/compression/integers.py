@@ -1,0 +1,237 @@
+"""Messages of variable length: Rice-coded integers and plain scalars.
+
+A run of integers starts with one byte: the Rice parameter, plus 64 if only the non-zeros follow, each after its gap;
+255 says that all are zero. Runs end on a byte boundary, and the reader must know their length.
+"""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+from numba.core import cgutils
+
+from thinwire.errors import MessageError
+from thinwire.jit import exact_kernel, intrinsic
+
+INTEGER_LIMIT = 2**52
+_SPARSE, _ALL_ZERO = 64, 255
+_ESCAPE = 6  # from this quotient on, the unary part grows with the logarithm, so outliers stay cheap
+_EXPONENT = struct.Struct("<h")
+EXPONENTS_PER_OCTAVE = 4
+
+
+def pack_integers(values: np.ndarray) -> bytes:
+    """Encode int64 values of magnitude up to INTEGER_LIMIT."""
+    words, length = _encode(values)
+    return words.view(np.uint8)[:length].tobytes()
+
+
+def pack_scale(scale: float) -> tuple[bytes, float]:
+    """A positive number in two bytes, rounded down to a quarter octave, and what the receiver reads."""
+    message = _EXPONENT.pack(math.floor(EXPONENTS_PER_OCTAVE * math.log2(min(max(scale, 1e-290), 1e290))))
+    return message, Reader(message).scale()
+
+
+def power(exponent: Any) -> Any:
+    """About 2^(exponent / 4), in arithmetic that is exact on every machine."""
+    return np.ldexp(_QUARTER_OCTAVES[exponent & 3], exponent >> 2)
+
+
+_QUARTER_OCTAVES = np.array([1.0, 1.1875, 1.40625, 1.6875])
+
+
+class Reader:
+    """Takes the parts of a message in order, checking each."""
+
+    def __init__(self, message: bytes) -> None:
+        self._message = message
+        self._at = 0
+
+    def take(self, count: int) -> bytes:
+        self._at += count
+        if self._at > len(self._message):
+            raise MessageError("it ends early")
+        return self._message[self._at - count : self._at]
+
+    def byte(self) -> int:
+        return self.take(1)[0]
+
+    def floats(self, count: int) -> np.ndarray:
+        """Finite float64 values."""
+        values = np.frombuffer(self.take(8 * count))
+        if not np.isfinite(values).all():
+            raise MessageError("a value is not finite")
+        return values
+
+    def scale(self) -> float:
+        (exponent,) = _EXPONENT.unpack(self.take(2))
+        if abs(exponent) > 4000:
+            raise MessageError("a scale is out of range")
+        return math.ldexp(_QUARTER_OCTAVES[exponent & 3], exponent >> 2)
+
+    def integers(self, count: int) -> np.ndarray:
+        rest = self._message[self._at :]
+        values, length = _decode(np.frombuffer(rest + bytes(48 - len(rest) % 8), np.uint64), 8 * len(rest), count)
+        if length < 0:
+            raise MessageError("its integers are cut short or out of range")
+        self._at += length
+        return values
+
+    def finish(self) -> None:
+        if self._at != len(self._message):
+            raise MessageError("it is too long")
+
+
+@intrinsic
+def _leading_zeros(typing_context: Any, value: Any) -> Any:
+    return value(value), lambda context, builder, _, args: builder.ctlz(args[0], cgutils.false_bit)
+
+
+@intrinsic
+def _trailing_zeros(typing_context: Any, value: Any) -> Any:
+    return value(value), lambda context, builder, _, args: builder.cttz(args[0], cgutils.false_bit)
+
+
+@exact_kernel
+def _bit_length(value: int) -> int:
+    return 64 - _leading_zeros(value)
+
+
+@exact_kernel
+def _write(words: np.ndarray, at: int, bits: int) -> None:
+    word, shift = np.uint64(at >> 6), np.uint64(at & 63)
+    words[word] |= np.uint64(bits) << shift
+    words[word + np.uint64(1)] = np.uint64(bits) >> np.uint64(1) >> (np.uint64(63) - shift)
+
+
+@exact_kernel
+def _peek(words: np.ndarray, at: int) -> Any:
+    word, shift = np.uint64(at >> 6), np.uint64(at & 63)
+    return np.int64(words[word] >> shift | words[word + np.uint64(1)] << np.uint64(1) << (np.uint64(63) - shift))
+
+
+@exact_kernel
+def _write_run(words: np.ndarray, at: int, values: np.ndarray, count: int, rice: int) -> int:
+    low = (1 << rice) - 1
+    for index in range(count):
+        value = values[index]
+        quotient = value >> rice
+        if quotient < _ESCAPE:
+            _write(words, at, (2 * (value & low) + 1) << quotient)
+            at += quotient + 1 + rice
+        else:
+            rest = value - ((_ESCAPE - 1) << rice)
+            width = _bit_length(rest) - 1
+            _write(words, at, 1 << (_ESCAPE + width - rice))
+            at += _ESCAPE + width - rice + 1
+            _write(words, at, rest - (1 << width))
+            at += width
+    return at
+
+
+@exact_kernel
+def _read_run(words: np.ndarray, at: int, end: int, values: np.ndarray, rice: int) -> int:
+    """Returns a position past `end` if the run is malformed."""
+    low, window, held = (1 << rice) - 1, 0, 0
+    for index in range(values.size):
+        if held < _ESCAPE + rice:
+            if at > end:
+                return at
+            window, held = _peek(words, at), 63
+        quotient = _trailing_zeros(window)
+        if quotient < _ESCAPE:
+            values[index] = quotient << rice | (window >> (quotient + 1)) & low
+            used = quotient + 1 + rice
+            window, held, at = window >> used, held - used, at + used
+        else:
+            quotient = _trailing_zeros(_peek(words, at))
+            width = quotient - _ESCAPE + rice
+            if width > 54:
+                return end + 1
+            rest = _peek(words, at + quotient + 1) & ((1 << width) - 1)
+            values[index] = rest + (1 << width) + ((_ESCAPE - 1) << rice)
+            held, at = 0, at + quotient + 1 + width
+    return at
+
+
+@exact_kernel
+def _best_rice(values: np.ndarray, count: int) -> int:
+    """The parameter with the shortest code for a sample of the values."""
+    stride, lengths = 1 + count // 1024, 0
+    samples = (count + stride - 1) // stride
+    for index in range(samples):
+        lengths += _bit_length(values[index * stride])
+    typical, best, fewest = lengths // samples, 0, 1 << 62
+    for rice in range(max(typical - 2, 0), min(typical + 2, 55)):
+        bits = 0
+        for index in range(samples):
+            quotient = values[index * stride] >> rice
+            bits += 1 + rice + min(quotient, _ESCAPE - 2 + 2 * _bit_length(max(quotient - _ESCAPE + 1, 1)))
+        if bits < fewest:
+            best, fewest = rice, bits
+    return best
+
+
+@exact_kernel
+def _encode(values: np.ndarray) -> tuple[np.ndarray, int]:
+    size, nonzeros = values.size, 0
+    for index in range(size):
+        nonzeros += values[index] != 0
+    words, folded = np.empty(2 * size + 8, np.uint64), np.empty(size + 1, np.int64)
+    words[0] = 0
+    if nonzeros == 0:
+        _write(words, 0, _ALL_ZERO)
+        return words, 1
+    count, at, header = size, 8, 0
+    if 5 * nonzeros < 2 * size:
+        gaps, count = np.empty(size + 1, np.int64), 0
+        for index in range(size):
+            gaps[count] = index
+            count += values[index] != 0
+        for index in range(count - 1, -1, -1):
+            value = values[gaps[index]]
+            folded[index] = ((value << 1) ^ (value >> 63)) - 1
+            gaps[index] -= gaps[index - 1] + 1 if index else 0
+        _write(words, at, count)
+        at, header = _write_run(words, at + _bit_length(size), gaps, count, _gap_rice(size, count)), _SPARSE
+    else:
+        for index in range(size):
+            folded[index] = (values[index] << 1) ^ (values[index] >> 63)
+    rice = _best_rice(folded, count)
+    at = _write_run(words, at, folded, count, rice)
+    words[0] |= np.uint64(header + rice)
+    return words, (at + 7) // 8
+
+
+@exact_kernel
+def _gap_rice(size: int, count: int) -> int:
+    return max(_bit_length(7 * size // (10 * count)) - 1, 0)
+
+
+@exact_kernel
+def _decode(words: np.ndarray, end: int, size: int) -> tuple[np.ndarray, int]:
+    """The values and the bytes that they took; a negative length if the message is malformed."""
+    values, header, at = np.zeros(size, np.int64), _peek(words, 0) & 255, 8
+    rice = header & 63
+    if header == _ALL_ZERO:
+        return values, 1
+    if end < 8 or header >= 2 * _SPARSE or rice > 54:
+        return values, -1
+    if header < _SPARSE:
+        at = _read_run(words, at, end, values, rice)
+        for index in range(size):
+            values[index] = (values[index] >> 1) ^ -(values[index] & 1)
+    else:
+        count = _peek(words, at) & ((1 << _bit_length(size)) - 1)
+        if not 0 < count <= size:
+            return values, -1
+        gaps, folded, place = np.zeros(count, np.int64), np.zeros(count, np.int64), -1
+        at = _read_run(words, at + _bit_length(size), end, gaps, _gap_rice(size, count))
+        at = _read_run(words, at, end, folded, rice)
+        for index in range(count):
+            place += gaps[index] + 1
+            if place >= size:
+                return values, -1
+            values[place] = ((folded[index] + 1) >> 1) ^ -((folded[index] + 1) & 1)
+    return values, (at + 7) // 8 if at <= end else -1

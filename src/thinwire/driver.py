@@ -1,0 +1,148 @@
+"""The only loop: it steps a method, schedules checks, keeps the history and decides when to stop."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from thinwire.methods.base import Method, Report
+from thinwire.protocols import certificate
+from thinwire.protocols.certificate import Candidate, Verdict
+from thinwire.protocols.run import Run
+from thinwire.protocols.tracked import TrackedSum
+
+ROUND_LIMIT, DIVERGED, STUCK, CALLBACK = "round limit", "divergence", "rounding errors", "callback"
+CHECK_SHARE = 0.08  # of the bytes, rounds and time of the steps between two checks
+CALL_WORK = 20_000  # the interpreter's part of a step, in entries read
+
+
+@dataclass
+class Progress:
+    """All that the driver remembers. Only the coordinator has the history, and the objective at every step."""
+
+    state: Any  # the method's
+    point: np.ndarray  # the best so far
+    tracked: TrackedSum | None  # the gradients that earlier checks have sent
+    objective: float = math.inf
+    lower_bound: float = -math.inf
+    steps: int = 0
+    next_check: int = 10
+    stopped_by: str | None = None
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def converged(self) -> bool:
+        return self.stopped_by in (certificate.GAP, certificate.RESIDUAL, certificate.EXACT_FIT)
+
+    @property
+    def gap(self) -> float | None:
+        """A proven bound on (F - F*) / F, if there is one."""
+        if self.lower_bound == -math.inf or self.stopped_by in (certificate.RESIDUAL, certificate.EXACT_FIT):
+            return None
+        return min(1.0, max(0.0, 1 - self.lower_bound / self.objective)) if self.objective > 0 else 0.0
+
+
+Callback = Callable[[Run, Progress], bool | None]
+
+
+def begin(run: Run, method: Method[Any], point: np.ndarray | None = None, earlier: Any = None) -> Progress:
+    """The progress before the first step: from the problem's start, a point, or a point and an `earlier` state."""
+    point = run.problem.start if point is None else run.problem.penalty.project(point)
+    state = method.start(run, point) if earlier is None else method.restart(run, earlier, point)
+    return Progress(state, point, None if method.schedules_checks else TrackedSum.empty(run.network, len(point)))
+
+
+def solve(
+    run: Run, method: Method[Any], progress: Progress, max_rounds: int | None = None, callback: Callback | None = None
+) -> Progress:
+    """Step until a test is met, or the ledger would pass `max_rounds`.
+
+    `callback` runs in every process after each step; it ends the run by returning True, which it must do in all.
+    """
+    network, ledger = run.network, run.network.ledger
+    if max_rounds is None:
+        max_rounds = ledger.rounds + method.default_max_rounds * (network.round_trip if method.schedules_checks else 1)
+    check_rounds = certificate.ROUND_TRIPS * network.round_trip
+    ending = 0 if method.schedules_checks else 2 * check_rounds  # a last candidate, its check and a final point
+    last_step = max_rounds - ending - method.step_rounds(run)
+    with np.errstate(all="ignore"):  # overflow shows as an infinite objective, which every method handles
+        while progress.stopped_by is None:
+            if ledger.rounds > last_step and progress.steps:
+                progress.stopped_by = ROUND_LIMIT
+                break
+            report = method.step(run, progress.state)
+            progress.steps += 1
+            if report is not None:
+                _note(run, progress, report)
+            if not method.schedules_checks:
+                if progress.steps >= progress.next_check and ledger.rounds + check_rounds <= last_step:
+                    _check_and_schedule(run, method, progress)
+            elif report is not None and report.wants_check and ledger.rounds + check_rounds <= max_rounds:
+                _check(run, progress, method.candidate(run, progress.state), noted=True)
+            if report is not None and report.is_stuck:
+                progress.stopped_by = progress.stopped_by or STUCK
+            if callback is not None and callback(run, progress) and progress.stopped_by is None:
+                progress.stopped_by = CALLBACK
+        _finish(run, method, progress)
+    return progress
+
+
+def _note(run: Run, progress: Progress, report: Report) -> None:
+    if report.objective < progress.objective if report.is_best is None else report.is_best:
+        progress.point, progress.objective = report.point, report.objective
+    if run.network.is_coordinator and math.isfinite(report.objective):
+        ledger = run.network.ledger
+        entry = {"round": ledger.rounds, "bytes_per_link": ledger.bytes_per_link, "objective": float(report.objective)}
+        progress.history.append(entry)
+
+
+def _check(run: Run, progress: Progress, candidate: Candidate, noted: bool = False) -> Verdict:
+    tracked = progress.tracked if candidate.tracked is None else candidate.tracked.copy()
+    assert tracked is not None
+    verdict = certificate.check(run, candidate, progress.lower_bound, tracked)
+    progress.lower_bound = verdict.lower_bound
+    # A point that passes is returned, even if a less sparse one was lower by a rounding error.
+    is_best = True if verdict.passed else (False if noted else None)
+    _note(run, progress, Report(verdict.objective, candidate.point, is_best))
+    if verdict.passed or verdict.objective == math.inf:
+        progress.stopped_by = verdict.passed or DIVERGED
+    return verdict
+
+
+def _check_and_schedule(run: Run, method: Method[Any], progress: Progress) -> None:
+    """Check, then space the next check by what this one cost, and further apart as the run goes on."""
+    network, problem, ledger = run.network, run.problem, run.network.ledger
+    rounds, spent = ledger.rounds, ledger.bytes_by_purpose.get(certificate.PURPOSE, 0)
+    _check(run, progress, method.candidate(run, progress.state))
+    if progress.stopped_by:
+        return
+    spacing = None
+    if network.is_coordinator:
+        purposes, call = ledger.bytes_by_purpose, CALL_WORK / network.nodes
+        stepping = sum(purposes.values()) - purposes[certificate.PURPOSE] - purposes.get("setup", 0)
+        in_steps = max(
+            (purposes[certificate.PURPOSE] - spent) * progress.steps / max(stepping, 1),
+            (ledger.rounds - rounds + 1) / method.exchanges,
+            (8 * problem.work() + 20 * call) / (method.step_work(run, progress.state) + call),
+        )
+        spacing = np.array([max(in_steps / CHECK_SHARE, progress.steps / 10)])
+    progress.next_check = progress.steps + int(np.nan_to_num(network.share(spacing, 1, certificate.PURPOSE)[0]))
+
+
+def _finish(run: Run, method: Method[Any], progress: Progress) -> None:
+    """Judge the point that the run ends with, and tell every process its objective."""
+    if method.schedules_checks:
+        own = np.array([progress.objective]) if run.network.is_coordinator else None
+        progress.objective = float(run.network.announce(own, 1)[0])
+        return
+    if progress.stopped_by in (ROUND_LIMIT, CALLBACK):
+        _check(run, progress, method.candidate(run, progress.state))
+    point = method.final_point(run, progress.state)
+    if point is None and progress.stopped_by == DIVERGED and progress.objective == math.inf:
+        point = progress.point
+    if point is not None:
+        ended = ROUND_LIMIT if progress.converged else progress.stopped_by
+        progress.objective, progress.stopped_by = math.inf, ended
+        _check(run, progress, Candidate(point))

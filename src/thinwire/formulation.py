@@ -1,0 +1,144 @@
+"""From agreed shards and settings to the problem that methods solve."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from thinwire.data import Schema, Shard
+from thinwire.errors import InputError
+from thinwire.network import Network
+from thinwire.problem.linear import LinearProblem
+from thinwire.problem.losses import Logistic, Loss, Multinomial
+from thinwire.problem.penalties import ElasticNetPenalty, Penalty
+from thinwire.problem.rows import MultiOutput, RowBlock, SingleOutput
+from thinwire.problem.structured import GroupLasso, L1Ball, L2Ball, Simplex
+from thinwire.protocols.setup import pool
+from thinwire.settings import Settings
+
+MAX_COEFFICIENTS = 100_000_000  # columns times classes
+MAX_NODE_ENTRIES = 1_000_000_000  # coefficients times the nodes of one process, each of which keeps a few vectors
+
+
+def formulate(network: Network, shards: Sequence[Shard], schema: Schema, settings: Settings) -> LinearProblem:
+    """Costs one round trip, and another for balanced class weights."""
+    loss, classes = loss_for(settings.loss_function, schema), schema.classes
+    outputs = len(classes or ()) if isinstance(loss, Multinomial) else 1
+    if not schema.width + settings.intercept:
+        raise InputError("there is nothing to fit: no column and no intercept")
+    size = schema.width * outputs
+    if size > MAX_COEFFICIENTS or size * len(shards) > MAX_NODE_ENTRIES:
+        raise InputError(
+            f"{size:,} coefficients on {len(shards):,} nodes of one process pass the limits: "
+            f"{MAX_COEFFICIENTS:,} coefficients, and {MAX_NODE_ENTRIES:,} over a process's nodes"
+        )
+    rows = (
+        SingleOutput(shards, settings.intercept) if outputs == 1 else MultiOutput(shards, settings.intercept, outputs)
+    )
+    if classes and settings.class_weight is not None:
+        rows.weights *= _class_weights(network, rows, classes, settings.class_weight)[rows.targets.astype(np.intp)]
+    if classes and outputs == 1:
+        rows.targets[:] = 2 * rows.targets - 1
+    floor = settings.l2 / loss.typical_curvature
+    pooled = pool(network, rows, floor, settings.standardize, settings.solver.preconditioned)
+    penalised = np.arange(schema.width - len(schema.free_columns))
+    return LinearProblem(rows, loss, make_penalty(settings, schema, outputs, pooled.deviation), pooled, penalised)
+
+
+def loss_for(loss: Loss, schema: Schema) -> Loss:
+    """The logistic loss becomes the multinomial one for more than two classes."""
+    if len(schema.classes or ()) <= 2 or isinstance(loss, Multinomial):
+        return loss
+    if isinstance(loss, Logistic):
+        return Multinomial()
+    raise InputError(
+        f"the {loss.name} loss takes two classes, but the target has {len(schema.classes or ())}; "
+        "use the multinomial loss, or name the positive labels"
+    )
+
+
+def make_penalty(settings: Settings, schema: Schema, outputs: int, deviation: np.ndarray | None) -> Penalty:
+    """The penalty on the columns that are not site indicators. With `deviation`, its argument is standardised."""
+    if settings.penalty is not None:
+        return settings.penalty
+    lower, upper = bounds(settings, schema)
+    l1 = settings.l1 * _per_column("l1_weights", settings.l1_weights, 1.0, schema)
+    if deviation is not None:
+        if any(size is not None for size in (settings.l1_ball, settings.l2_ball, settings.simplex)):
+            raise InputError("balls and the simplex hold in the user's units, so they cannot be standardised")
+        lower, upper = (bound * deviation[: schema.width - len(schema.free_columns)] for bound in (lower, upper))
+    l1, lower, upper = (part[:, None] if part.ndim and outputs > 1 else part for part in (l1, lower, upper))
+    base = ElasticNetPenalty(l1, settings.l2, lower, upper)
+    if settings.group_l1:
+        return GroupLasso(settings.group_l1, _groups(settings.groups, schema), base=base)
+    for kind, size in ((L1Ball, settings.l1_ball), (L2Ball, settings.l2_ball), (Simplex, settings.simplex)):
+        if size is not None:
+            return kind(size, base)
+    return base
+
+
+def bounds(settings: Settings, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
+    """In the user's units, for the columns that are not site indicators."""
+    lower = _per_column("lower", settings.lower, -np.inf, schema)
+    return lower.clip(0) if settings.nonnegative else lower, _per_column("upper", settings.upper, np.inf, schema)
+
+
+def _per_column(name: str, given: Any, default: float, schema: Schema) -> np.ndarray:
+    """A number, or one for each penalised column."""
+    width = schema.width - len(schema.free_columns)
+    try:
+        if not isinstance(given, Mapping):
+            values = np.asarray(default if given is None else given, np.float64)
+        else:
+            values = np.full(width, float(given.get("*", default)))
+            for column, value in given.items():
+                values[_places(name, column, schema) if column != "*" else []] = value
+    except InputError:
+        raise
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must hold numbers") from None
+    if values.shape not in ((), (width,)):
+        raise InputError(f"{name} has {values.size} entries, but the data has {width} columns")
+    return values
+
+
+def _places(setting: str, column: str, schema: Schema) -> list[int]:
+    """The feature of this name, or all levels of the text column."""
+    features = schema.features[: schema.width - len(schema.free_columns)]
+    wanted = str(column).strip().casefold()
+    places = [at for at, feature in enumerate(features) if feature == column] or [
+        at
+        for at, feature in enumerate(features)
+        if wanted in (feature.casefold(), feature.partition("=")[0].casefold())
+    ]
+    if not places:
+        raise InputError(f"{setting} names the column {column!r}, which the data does not have")
+    return places
+
+
+def _groups(given: Any, schema: Schema) -> np.ndarray:
+    default = schema.groups[: schema.width - len(schema.free_columns)]
+    if given is None:
+        return default
+    if not isinstance(given, Mapping):
+        return np.broadcast_to(_per_column("groups", given, 0, schema), default.shape)
+    groups, labels = default.copy(), list(dict.fromkeys(given.values()))
+    for column, label in given.items():
+        groups[_places("groups", column, schema)] = len(default) + labels.index(label)
+    return groups
+
+
+def _class_weights(network: Network, rows: RowBlock, classes: Sequence[Any], given: Any) -> np.ndarray:
+    if given == "balanced":
+        own = [np.bincount(rows.targets[at].astype(np.intp), rows.weights[at], len(classes)) for at in rows.node_rows]
+        totals = network.all_total(np.array(own), "setup")
+        return totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf))
+    if not isinstance(given, Mapping):
+        raise InputError(f"class_weight is 'balanced' or a weight for each label, not {given!r}")
+    weights = np.ones(len(classes))
+    for label, weight in given.items():
+        places = [at for at, known in enumerate(classes) if label in (known, str(known))]
+        if not places or not 0 <= weight < np.inf:
+            raise InputError(f"class_weight needs labels from {list(classes)} and weights of 0 or more: {label!r}")
+        weights[places[0]] = weight
+    return weights

@@ -1,0 +1,169 @@
+"""One process's part in a fit. Every process of every engine runs the same functions on its own nodes."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from thinwire import driver
+from thinwire.data import Rows, Schema, Shard, from_arrays, list_files, prepare, read_file, split_rows
+from thinwire.errors import InputError
+from thinwire.formulation import bounds, formulate
+from thinwire.methods import check_pairing
+from thinwire.model import Model
+from thinwire.network import Engine, LocalEngine, Network, make_topology, mpi
+from thinwire.problem.linear import LinearProblem
+from thinwire.protocols.certificate import EXACT_FIT
+from thinwire.protocols.run import Run
+from thinwire.result import Result
+from thinwire.settings import MAX_NODES, RunSettings, Settings
+
+
+@dataclass
+class Job:
+    """Agreed rows on a network."""
+
+    settings: Settings
+    network: Network
+    shards: list[Shard]
+    schema: Schema
+    started: float
+
+    @classmethod
+    def agree(cls, engine: Engine, rows: Sequence[Rows], settings: Settings) -> "Job":
+        """Costs one round trip, or two for some tables."""
+        started, network = time.perf_counter(), connect(engine, settings)
+        return cls(settings, network, *prepare(rows, settings.data_options, network.agree, names=engine.names), started)
+
+    def formulate(self) -> Run:
+        settings = self.settings
+        problem = formulate(self.network, self.shards, self.schema, settings)
+        check_pairing(settings.solver, problem, self.network.topology is not None)
+        return Run(problem, self.network, settings.seed, settings.tol)
+
+    def fit(self, callback: driver.Callback | None = None) -> Result:
+        run, method = self.formulate(), self.settings.solver
+        progress = driver.solve(run, method, driver.begin(run, method), self.settings.max_rounds, callback)
+        model = self.model(run, progress)
+        return Result(coef=model.coef, model=model, **figures(run, self.settings, progress, self.started))
+
+    def model(self, run: Run, progress: driver.Progress) -> Model:
+        problem = run.problem
+        assert isinstance(problem, LinearProblem)
+        if progress.stopped_by == EXACT_FIT and self.schema.classes and problem.penalty.is_zero:
+            raise InputError("the classes are separable, so no unpenalised fit is the best one; add an l2 penalty")
+        coef, intercept = problem.model(progress.point)
+        coef = np.ascontiguousarray(coef.T)
+        if self.settings.is_bounded:  # rescaling may have crossed a bound by a rounding error
+            penalised = coef[..., : len(problem.penalised)]
+            penalised.clip(*bounds(self.settings, self.schema), out=penalised)
+        return Model(coef + 0.0, intercept, problem.loss, self.schema)
+
+
+def connect(engine: Engine, settings: RunSettings) -> Network:
+    if not 1 <= engine.nodes <= MAX_NODES:
+        raise InputError(f"a fit takes from 1 to {MAX_NODES:,} nodes, not {engine.nodes:,}")
+    graph = settings.graph
+    return Network(engine, None if graph is None else make_topology(graph, engine.nodes, settings.seed))
+
+
+def figures(run: Run, settings: RunSettings, progress: driver.Progress, started: float) -> dict[str, Any]:
+    """The fields of a `Solution` but its point. Every process must ask."""
+    rounds, per_link, total = run.network.final_counts()
+    return {
+        "objective": float(progress.objective),
+        "gap": progress.gap,
+        "converged": progress.converged,
+        "stopped_by": progress.stopped_by,
+        "method": settings.solver.name,
+        "nodes": run.network.nodes,
+        "rounds": rounds,
+        "bytes_per_link": per_link,
+        "bytes_total": total,
+        "bytes_by_purpose": run.network.ledger.bytes_by_purpose if run.network.is_coordinator else {},
+        "seconds": time.perf_counter() - started,
+        "history": progress.history,
+        "details": settings.solver.details(run, progress.state),
+    }
+
+
+@contextmanager
+def process(engine: str = "auto") -> Iterator[bool]:
+    """Surrounds this process's work, and says whether it is one of several MPI ranks.
+
+    BLAS runs on one thread meanwhile: thinwire spreads chunks over the cores itself, so results do not depend on them.
+    """
+    if engine not in ("auto", "local", "mpi"):
+        raise InputError(f"the engine is auto, local or mpi, not {engine!r}")
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        if engine == "mpi" or (engine == "auto" and mpi.launched()):
+            with mpi.abort_on_error():
+                yield True
+        else:
+            yield False
+
+
+def make_engine(names: Sequence[str], under_mpi: bool) -> Engine:
+    """The engine for this process's nodes."""
+    return mpi.MpiEngine(names) if under_mpi else LocalEngine(len(names), names)
+
+
+@contextmanager
+def open_job(data: Any, settings: Settings, engine: str = "auto") -> Iterator[Job]:
+    """Read this process's rows and agree on them with the others."""
+    with process(engine) as under_mpi:
+        rows = own_rows(data, settings, *(mpi.rank_and_size() if under_mpi else (0, 1)))
+        yield Job.agree(make_engine([part.name for part in rows], under_mpi), rows, settings)
+
+
+def own_rows(data: Any, settings: Settings, rank: int = 0, ranks: int = 1) -> list[Rows]:
+    """Files are the whole job's, and each rank reads its share. Arrays are this rank's own already."""
+    parts = [data] if isinstance(data, str | os.PathLike) or _is_one_shard(data) else list(data)
+    if not parts:
+        raise InputError("there is no data: give a list of files, or of (X, y) pairs")
+    files = all(isinstance(part, str | os.PathLike) for part in parts)
+    if files:
+        parts = list_files(parts)
+    count = settings.nodes or len(parts)
+    if ranks > count and (files or settings.nodes):
+        raise InputError(f"{ranks} ranks need at least {ranks} nodes, not {count}; give more files, or set the nodes")
+    share = range(rank * count // ranks, (rank + 1) * count // ranks)
+    if settings.nodes is None and files:
+        return [read_file(parts[node], settings.data_options) for node in share]
+    prefix = f"rank {rank}, " if ranks > 1 else ""
+    rows = [_rows(part, f"{prefix}node {node}", settings) for node, part in enumerate(parts)]
+    if settings.nodes is None:
+        return rows
+    nodes, keep = (count, share) if files else (len(share), range(len(share)))
+    return split_rows(rows, nodes, settings.split, settings.seed, keep)  # type: ignore[arg-type]
+
+
+def _is_one_shard(data: Any) -> bool:
+    return hasattr(data, "shape") or (
+        isinstance(data, tuple) and bool(data) and hasattr(data[0], "shape") and len(data) > 1 and np.ndim(data[1]) == 1
+    )
+
+
+def _rows(part: Any, name: str, settings: Settings) -> Rows:
+    if isinstance(part, Rows):
+        return part
+    if isinstance(part, str | os.PathLike):
+        return read_file(part, settings.data_options)
+    if hasattr(part, "columns"):
+        return from_arrays(part, None, name=name)
+    if not (isinstance(part, tuple | list) and 2 <= len(part) <= 4):
+        raise InputError(f"{name} must be a file, a DataFrame, or a tuple (X, y[, weights[, offset]])")
+    return from_arrays(*part, name=name)  # type: ignore[misc]
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401 (loads SciPy's own BLAS, so that it is found)
+
+    return ThreadpoolController()

@@ -1,0 +1,18 @@
+K = dict(
+    first=2e-3,
+    sigma0=2.0,
+    sigmagrow=3.0,
+    sigmamax=60.0,
+    rest=0.25,
+    up=0.02,
+    down=0.01,
+    pseudo=1.0,
+    wide=1.0,
+    pairs=60,
+    bigpairs=20,
+    dense=800,
+    refresh=0.1,
+    grow=2.0,
+    grow0=100,
+    verbose=0,
+)

@@ -1,0 +1,105 @@
+"""The nodes' side of `auto`: evaluate, send the rounded change of the gradient, follow the coordinator's order."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from thinwire.compression.integers import pack_scale
+from thinwire.methods.auto.knobs import K
+from thinwire.methods.auto.order import Flag, Order
+from thinwire.methods.auto.planner import Planner
+from thinwire.methods.base import Method, Report
+from thinwire.problem.linear import LinearProblem
+from thinwire.protocols.certificate import Candidate
+from thinwire.protocols.run import Run
+from thinwire.protocols.tracked import Precision, TrackedSum
+
+
+@dataclass
+class AutoState:
+    base: np.ndarray  # the last accepted point, on its grid: constraints are applied to a copy
+    trial: np.ndarray
+    active: np.ndarray
+    precision: float
+    tracked: TrackedSum
+    anchors: np.ndarray  # kinked losses: each local row's multiplier
+    sharpness: float
+    planner: Planner | None  # the coordinator's part
+    evaluation: tuple[np.ndarray, np.ndarray] | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Auto(Method[AutoState]):
+    """Needs no setting. Kinked losses are solved by the method of multipliers, which stay on their rows' nodes."""
+
+    name = "auto"
+    network_kind = "any"
+    needs = "gradient"
+    default_max_rounds = 20_000
+    schedules_checks = True
+
+    def start(self, run: Run, point: np.ndarray) -> AutoState:
+        problem, network = run.problem, run.network
+        precision = pack_scale(problem.gradient_scale * K["first"] / network.nodes**0.5)[1]
+        active = (point != 0) | (problem.penalty.thresholds(point.shape) == 0)
+        anchors = np.zeros(problem.rows.starts[-1] if isinstance(problem, LinearProblem) and problem.is_kinked else 0)
+        planner = Planner.at(point) if network.is_coordinator else None
+        tracked = TrackedSum.empty(network, problem.size)
+        return AutoState(point, point, active, precision, tracked, anchors, K["sigma0"] * problem.curvature, planner)
+
+    def restart(self, run: Run, state: AutoState, point: np.ndarray) -> AutoState:
+        """Keeps the tracked gradients, the multipliers and the curvature pairs."""
+        fresh = self.start(run, point)
+        planner = fresh.planner and state.planner and replace(fresh.planner, memory=state.planner.memory)
+        active = fresh.active | state.active
+        return replace(fresh, active=active, tracked=state.tracked, anchors=state.anchors, planner=planner)
+
+    def step(self, run: Run, state: AutoState) -> Report:
+        problem, network = run.problem, run.network
+        x = problem.penalty.project(state.trial)
+        scalars, gradients = _evaluate(run, state, x)
+        state.evaluation = scalars[:, -1], gradients
+        coarse = _coarse_steps(run, state.active)
+        precision = Precision(np.maximum(coarse, state.precision), coarse == 0)
+        totals, message, objective = state.tracked.update(network, gradients, scalars, precision, "updates"), None, 0.0
+        if totals is not None and state.planner is not None:
+            order = state.planner.plan(run, x, *totals, precision, state.precision, state.sharpness)
+            message = order.encode(state.trial if Flag.ACCEPT in order.flags else state.base, state.active)
+            objective = state.planner.best_objective
+        message = network.broadcast(message, "updates")
+        with network.reading(0):
+            order = Order.decode(message, state.base, state.trial, state.active)
+
+        if Flag.ACCEPT in order.flags:
+            state.base = state.trial
+        if Flag.SHARPEN in order.flags and isinstance(problem, LinearProblem):
+            state.anchors = problem.rows.slopes.copy()
+            state.sharpness = min(K["sigmagrow"] * state.sharpness, K["sigmamax"] * problem.curvature)
+        state.trial, state.active, state.precision = order.point, order.active, order.precision
+        return Report(objective, x, Flag.BEST in order.flags, Flag.CHECK in order.flags, Flag.STUCK in order.flags)
+
+    def candidate(self, run: Run, state: AutoState) -> Candidate:
+        """The point that the last step evaluated and accepted."""
+        x, coarse = run.problem.penalty.project(state.base), _coarse_steps(run, state.active)
+        return Candidate(x, evaluation=state.evaluation, tracked=state.tracked, coarse=coarse)
+
+    def step_rounds(self, run: Run) -> int:
+        return run.network.round_trip
+
+
+def _evaluate(run: Run, state: AutoState, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's scalars and gradient. The first scalar is the function being minimised, and the last the loss."""
+    problem = run.problem
+    if not (isinstance(problem, LinearProblem) and problem.is_kinked):
+        losses, gradients = problem.evaluate(x)
+        return losses[:, None], gradients
+    smoothed, gradients = problem.evaluate_smoothed(x, state.anchors, state.sharpness)
+    rows = problem.rows
+    linear = rows.node_sums(rows.slopes * (rows.predictions - rows.targets))
+    return np.column_stack([smoothed, linear, problem.kinked_losses()]), gradients
+
+
+def _coarse_steps(run: Run, active: np.ndarray) -> np.ndarray:
+    """Resting coordinates only need to be known well enough to show that they stay below their thresholds."""
+    thresholds = run.problem.penalty.thresholds(active.shape)
+    return np.where(active, 0.0, thresholds * (2 * K["rest"] / max(run.network.nodes - 1, 1)))

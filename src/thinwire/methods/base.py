@@ -1,0 +1,141 @@
+"""What a method is: frozen settings, a state record of plain arrays, and a step."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from thinwire.compression import Compressor, make_compressor
+from thinwire.errors import InputError
+from thinwire.problem.base import Problem
+from thinwire.protocols.certificate import Candidate
+from thinwire.protocols.run import Run
+
+State = TypeVar("State")
+
+
+class Report(NamedTuple):
+    """An objective that a step learnt along the way."""
+
+    objective: float  # in every process, unless `is_best` is given; then the coordinator's alone counts
+    point: np.ndarray
+    is_best: bool | None = None
+    wants_check: bool = False
+    is_stuck: bool = False
+
+
+@dataclass(frozen=True)
+class Method(ABC, Generic[State]):
+    """Every process runs the same step on its own nodes, and talks only through `run.network`.
+
+    The state is a dataclass of numbers, arrays, dicts of arrays and such dataclasses. Fields marked
+    `compare=False` are caches that a step rebuilds when they are None, and are never saved.
+    """
+
+    name: ClassVar[str]
+    network_kind: ClassVar[str] = "star"  # or "graph", or "any"
+    needs: ClassVar[str] = "smooth"  # Lipschitz gradients; or "prox", each node's; or "gradient" or a kinked loss
+    default_max_rounds: ClassVar[int] = 200_000
+    schedules_checks: ClassVar[bool] = False  # whether every step reports, and says when a check is worthwhile
+    exchanges: ClassVar[int] = 1  # the most rounds that a step takes
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if isinstance(value, int | float) and not 0 <= value < np.inf:
+                raise InputError(f"{self.name}: {setting.name} must be finite and not negative, not {value}")
+
+    @abstractmethod
+    def start(self, run: Run, point: np.ndarray) -> State:
+        """The state at a point that all processes know."""
+
+    @abstractmethod
+    def step(self, run: Run, state: State) -> Report | None:
+        """Advance the state in place."""
+
+    @abstractmethod
+    def candidate(self, run: Run, state: State) -> Candidate:
+        """The point to check and return, in every process."""
+
+    def restart(self, run: Run, state: State, point: np.ndarray) -> State:
+        """The state for a problem like the last one, such as the next on a path."""
+        return self.start(run, point)
+
+    def final_point(self, run: Run, state: State) -> np.ndarray | None:
+        """A point to return in place of the best candidate."""
+        return None
+
+    def details(self, run: Run, state: State) -> dict[str, Any]:
+        """Figures of the method's own, for the result."""
+        return {}
+
+    def step_rounds(self, run: Run) -> int:
+        return self.exchanges
+
+    def step_work(self, run: Run, state: State) -> float:
+        """Roughly the entries that a step reads on one node; checks are spaced to cost a small share of it."""
+        return run.problem.work()
+
+    @property
+    def preconditioned(self) -> bool:
+        """Whether to centre and scale the columns. A step size of the user's own refers to the user's columns."""
+        return True
+
+    @classmethod
+    def objection(cls, problem: Problem) -> str | None:
+        """Why this method cannot solve the problem, if it cannot."""
+        if cls.needs == "prox":
+            return None if problem.has_prox else "needs each node's prox"
+        if problem.has_own_penalties:
+            return "takes one penalty for all nodes"
+        if cls.needs == "smooth" and not problem.is_smooth:
+            return "needs gradients with bounded curvature"
+        return None if problem.has_gradient or problem.is_kinked else "needs gradients"
+
+    def _choose(self, name: str, *choices: str) -> None:
+        if getattr(self, name) not in choices:
+            raise InputError(f"{self.name}: {name} is one of {', '.join(choices)}, not {getattr(self, name)!r}")
+
+    def _positive(self, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) == 0:
+                raise InputError(f"{self.name}: {name} must be positive")
+
+
+@dataclass(frozen=True)
+class CompressingMethod(Method[State]):
+    """A method on a star that takes any contractive compressor, and exact or minibatch gradients."""
+
+    compressor: str | Compressor = "topk:0.1"
+    batch: int | None = None  # rows per node and step; 0 is all, and None the method's default
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.codec  # noqa: B018 (checks the compressor)
+
+    @cached_property
+    def codec(self) -> Compressor:
+        return make_compressor(self.compressor)
+
+
+@dataclass(frozen=True)
+class Constants:
+    """Smoothness as the papers define it, where f is the mean of n local functions, each n times a node's f_i."""
+
+    mean: float  # an upper bound on that of f
+    root_mean_square: float  # over the local functions
+    largest: float  # over the local functions
+    sample: float  # the largest over single rows
+    trace: float  # the mean eigenvalue of the Hessian bound of f
+
+
+def pooled_constants(run: Run) -> Constants:
+    """Costs one round trip."""
+    own, network = run.problem.smoothness(), run.network
+    sums = network.total(np.column_stack([own.nodes, own.nodes**2, own.traces]), "setup")
+    peaks = network.total(np.column_stack([own.nodes, own.samples]), "setup", np.maximum)
+    both = network.share(None if sums is None or peaks is None else np.append(sums, peaks), 5, "setup")
+    mean, squares, trace, largest, sample = np.maximum(both, 1e-30 * run.problem.curvature).tolist()
+    return Constants(mean, (network.nodes * squares) ** 0.5, network.nodes * largest, network.nodes * sample, trace)

@@ -1,0 +1,212 @@
+"""ECLK, error-compensated loopless Katyusha: "Error Compensated Distributed SGD Can Be Accelerated".
+
+With s = 1 / (3 theta1 L1) and c = s mu_f / 2, each node draws rows and sends q = C(s g + e), where g is their
+gradient at x less that at the reference point w, and keeps the rest in e. Then
+
+    z+ = prox(s / (1 + c); (c x + z - sum(q) - s grad f(w)) / (1 + c));  y+ = x + theta1 (z+ - z)
+
+With probability p, w becomes the old y, and the next round also refreshes its full gradient, uncompressed. Last,
+x+ = theta1 z+ + theta2 w + (1 - theta1 - theta2) y+.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from thinwire.jit import exact_kernel
+from thinwire.methods.base import CompressingMethod, Constants, Report, pooled_constants
+from thinwire.methods.reference import Reference
+from thinwire.problem.penalties import Penalty
+from thinwire.protocols.certificate import Candidate
+from thinwire.protocols.compressed import send, spread
+from thinwire.protocols.run import Run
+from thinwire.streams import ROWS, shared_coin
+
+SMALLEST_DEFAULT_BATCH = 16
+
+
+@dataclass
+class ECLKState:
+    x: np.ndarray
+    y: np.ndarray
+    z: np.ndarray
+    reference: Reference  # w and its gradient
+    errors: np.ndarray  # per node: truth minus sent, with the factor s
+    unsent: np.ndarray  # coordinator: what rounding has kept out of the broadcasts
+    best: np.ndarray  # the best w so far, where the guard starts again
+    batch: int
+    p: float
+    mu: float
+    mu_f: float
+    smoothness: float  # L-hat, which the guard doubles
+    theta1: float = 0.0
+    theta2: float = 1 / 3
+    s: float = 0.0
+    first_objective: float = math.inf
+    best_objective: float = math.inf
+    last_objective: float = math.inf
+    refreshes: int = 0  # since the schedule of theta1 began
+    rounds: int = 0
+    split: tuple[Any, Penalty] | None = field(default=None, compare=False)  # the l2 weights in f, and psi
+
+
+@dataclass(frozen=True)
+class ECLK(CompressingMethod[ECLKState]):
+    """The "practical" `rule` has one knob, `smoothness`; the "paper" rule takes the theorem's constants.
+
+    `mu` is the whole strong convexity and `mu_f` the part of it in f. `ridge_in_f` moves the l2 penalty there. With
+    `mu=0`, theta1 = 2 / (j + 6) at the j-th refresh. By default theta1 follows that schedule down to the value for the
+    l2 penalty, and starts again when the objective rises. The `guard` doubles `smoothness` if a run diverges.
+    """
+
+    name = "eclk"
+
+    rule: str = "practical"
+    smoothness: float | None = None
+    p: float | None = None
+    theta1: float | None = None
+    theta2: float | None = None
+    mu: float | None = None
+    mu_f: float = 0.0
+    ridge_in_f: bool = False
+    guard: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._choose("rule", "practical", "paper")
+        self._positive("smoothness", "p", "theta1")
+
+    @property
+    def preconditioned(self) -> bool:
+        return self.rule == "practical" and self.smoothness is None and not (self.mu or self.mu_f)
+
+    def start(self, run: Run, point: np.ndarray) -> ECLKState:
+        size, constants = run.problem.size, pooled_constants(run)
+        ridge = np.ravel(run.problem.penalty.split_ridge()[0])
+        convexity = float(ridge[ridge > 0].min()) if ridge.any() else 0.0  # an estimate, if some coordinate is free
+        mu = convexity + self.mu_f if self.mu is None else self.mu
+        batch = self._batch(run, constants)
+        p = self.p or min(
+            self.codec.typical_delta(size), self.codec.message_bytes(size) / Reference.bytes(self.codec, size)
+        )
+        sample = constants.sample / batch if batch else 0.0
+        smoothness = constants.mean + sample / run.network.nodes + self.ridge_in_f * float(ridge.max())
+        points = (point, point, point, Reference.at(run, point), run.zeros(), np.zeros(size), point)
+        state = ECLKState(*points, batch, p, mu, self.mu_f + self.ridge_in_f * convexity, self.smoothness or smoothness)
+        if self.rule == "paper":
+            self._follow_theorem(state, constants, sample, run.network.nodes, self.codec.delta(size))
+        self._set_steps(state)
+        return state
+
+    def step(self, run: Run, state: ECLKState) -> Report | None:
+        problem, t, w = run.problem, state.rounds, state.reference
+        if state.split is None:
+            state.split = problem.penalty.split_ridge() if self.ridge_in_f else (0.0, problem.penalty)
+        ridge, penalty = state.split
+        state.rounds += 1
+        refresh = w.send(run, self.codec) if w.stale else None
+        keys = run.keys(ROWS, t)
+        differences = problem.evaluate(state.x, state.batch, keys)[1]
+        differences -= problem.evaluate(w.point, state.batch, keys)[1] if state.batch else w.node_gradients
+        if self.ridge_in_f:
+            differences += ridge * (state.x - w.point) / run.network.nodes
+        state.errors += state.s * differences
+        sent, total = send(run, self.codec, state.errors, t, "updates")
+        state.errors -= sent
+        objective = None if refresh is None else w.receive(run, self.codec, refresh)
+        total = spread(run, total, state.unsent, self.codec.full_precision, "updates")
+        report = None if objective is None else Report(objective, w.point)
+        if objective is not None and self._diverged(run, state, objective):
+            return report
+
+        c, theta1, gradient = state.s * state.mu_f / 2, state.theta1, w.gradient
+        if self.ridge_in_f:
+            gradient = gradient + ridge * w.point
+        z = penalty.prox(
+            _blend(c / (1 + c), state.x, 1 / (1 + c), state.z - total, -state.s / (1 + c), gradient), state.s / (1 + c)
+        )
+        previous_y, state.y, state.z = state.y, _blend(1.0, state.x, theta1, z, -theta1, state.z), z
+        if objective is not None:
+            self._advance_schedule(state, objective)
+        if shared_coin(run.seed, t) < state.p:
+            w.move(previous_y)
+        state.x = _blend(state.theta1, state.z, state.theta2, w.point, 1 - state.theta1 - state.theta2, state.y)
+        return report
+
+    def candidate(self, run: Run, state: ECLKState) -> Candidate:
+        """A proximal gradient step from the last refreshed point: no worse than it, and as sparse as the optimum."""
+        w, step = state.reference, 1 / state.smoothness
+        return Candidate(run.problem.penalty.prox(w.refreshed - step * w.gradient, step))
+
+    def step_work(self, run: Run, state: ECLKState) -> float:
+        return 2 * run.problem.work(state.batch) + state.p * run.problem.work()
+
+    def details(self, run: Run, state: ECLKState) -> dict[str, Any]:
+        return {"smoothness": state.smoothness, "batch": state.batch, "p": state.p, "theta1": state.theta1}
+
+    def _batch(self, run: Run, constants: Constants) -> int:
+        """Rounds cost more than rows, so by default draw enough rows that their noise does not shorten the step."""
+        if self.batch is not None or constants.sample <= 1e-20 * constants.mean:
+            return self.batch or 0
+        enough = (
+            1
+            if self.rule == "paper"
+            else max(SMALLEST_DEFAULT_BATCH, constants.sample / constants.mean / run.network.nodes)
+        )
+        return math.ceil(enough)
+
+    def _follow_theorem(self, state: ECLKState, constants: Constants, sample: float, nodes: int, delta: float) -> None:
+        sample, loss = max(sample, constants.largest), 1 - delta
+        l2 = 4 * sample / nodes + 112 * loss * constants.largest / (9 * delta**2) + 56 * loss * sample / (9 * delta)
+        state.smoothness, state.theta2 = max(l2, constants.mean), l2 / (3 * max(constants.mean, l2))
+        if constants.mean <= l2 / state.p:
+            state.theta1 = state.theta2 * min(1, math.sqrt(state.mu / (l2 * state.p)))
+        else:
+            state.theta1 = min(math.sqrt(state.mu / constants.mean), state.p / 3)
+
+    def _set_steps(self, state: ECLKState) -> None:
+        """Set theta1 and s, and keep the errors in step with s."""
+        scheduled = 2 / (state.refreshes + 6)
+        if self.rule == "practical" or not state.mu:
+            steady = min(1, math.sqrt(state.mu / (state.smoothness * state.p))) / 3
+            state.theta1 = steady if self.mu else max(steady, scheduled)
+        state.theta1 = self.theta1 or state.theta1
+        state.theta2 = state.theta2 if self.theta2 is None else self.theta2
+        s = 1 / (3 * state.theta1 * max(state.smoothness, state.mu / state.theta1))
+        if s != state.s:
+            state.errors *= s / (state.s or s)
+            state.unsent *= s / (state.s or s)
+            state.s = s
+
+    def _advance_schedule(self, state: ECLKState, objective: float) -> None:
+        state.refreshes += state.rounds > 1
+        rose = objective > state.last_objective + 1e-15 * abs(objective)
+        if rose and self.mu is None and self.rule == "practical" and self.theta1 is None and state.refreshes > 12:
+            state.refreshes, state.z = 0, state.y
+        state.last_objective = objective
+        self._set_steps(state)
+
+    def _diverged(self, run: Run, state: ECLKState, objective: float) -> bool:
+        """The guard: after a rise above the first objective, start again from the best w with half the step."""
+        if state.first_objective == math.inf:
+            state.first_objective = objective + 1e-12 * abs(objective)
+        if objective < state.best_objective:
+            state.best, state.best_objective = state.reference.point, objective
+        if objective <= state.first_objective or not self.guard:
+            return False
+        state.x = state.y = state.z = state.best
+        state.reference = Reference.at(run, state.best)
+        state.errors[:], state.unsent[:] = 0, 0
+        state.smoothness, state.refreshes, state.last_objective = 2 * state.smoothness, 0, math.inf
+        self._set_steps(state)
+        return True
+
+
+@exact_kernel
+def _blend(a: float, u: np.ndarray, b: float, v: np.ndarray, c: float, w: np.ndarray) -> np.ndarray:
+    out = np.empty(u.size)
+    for j in range(u.size):
+        out[j] = a * u[j] + b * v[j] + c * w[j]
+    return out

@@ -1,0 +1,99 @@
+"""A fitted linear model: predictions, and its file."""
+
+import json
+import os
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thinwire.data import Schema, Shard, from_arrays
+from thinwire.errors import InputError
+from thinwire.problem.losses import LOSSES, Loss, make_loss
+from thinwire.storage import write_atomically
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Model:
+    """With several classes, `coef` has a row for each class, as in scikit-learn.
+
+    The methods take an array, a DataFrame or the path of a file. A model with site intercepts also needs the `site`.
+    """
+
+    coef: np.ndarray
+    intercept: Any
+    loss: Loss
+    schema: Schema
+
+    def decision_function(self, X: Any, offset: Any = None, site: str | None = None) -> np.ndarray:
+        """x.w + b, plus any offset."""
+        return self.scores(self.shard(X, offset, site))
+
+    def predict(self, X: Any, offset: Any = None, site: str | None = None) -> np.ndarray:
+        """The user's labels for a classifier; else the expected target."""
+        return self.outcomes(self.decision_function(X, offset, site))
+
+    def predict_proba(self, X: Any, offset: Any = None, site: str | None = None) -> np.ndarray:
+        """One column for each of `schema.classes`."""
+        if not self.has_probabilities:
+            raise InputError(f"the {self.loss.name} loss gives no probabilities")
+        return self.probabilities(self.decision_function(X, offset, site))
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.loss.name in ("logistic", "multinomial")
+
+    def shard(self, X: Any, offset: Any = None, site: str | None = None) -> Shard:
+        rows = self.schema.read(X) if isinstance(X, str | os.PathLike) else from_arrays(X, None, offset=offset)
+        return self.schema.transform(rows, site)
+
+    def scores(self, shard: Shard) -> np.ndarray:
+        scores = shard.X @ self.coef.T + self.intercept
+        return scores if shard.offset is None else (scores.T + shard.offset).T
+
+    def outcomes(self, scores: np.ndarray) -> np.ndarray:
+        if self.schema.classes is None:
+            return self.loss.mean(scores)
+        return np.array(self.schema.classes)[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(np.intp)]
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return self.loss.mean(scores if scores.ndim > 1 else np.column_stack([-scores, scores]))
+
+    def save(self, path: str | os.PathLike[str], fit: dict[str, Any] | None = None) -> None:
+        """Write the model as JSON, with any figures of its `fit`."""
+        if LOSSES.get(self.loss.name) is not type(self.loss):
+            raise InputError(f"only models with a built-in loss can be saved, and {self.loss.name!r} is not one")
+        stored = {
+            "format": FORMAT,
+            "loss": ":".join([self.loss.name, *map(repr, astuple(self.loss))]),  # type: ignore[call-overload]
+            "features": self.schema.features,
+            "coef": self.coef.tolist(),
+            "intercept": np.asarray(self.intercept).tolist(),
+            **(fit or {}),
+            "schema": self.schema.to_json(),
+        }
+        write_atomically(Path(path), json.dumps(stored, allow_nan=False).encode())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Model":
+        try:
+            stored = json.loads(Path(path).read_bytes())
+            if stored["format"] != FORMAT:
+                raise InputError(f"its format is {stored['format']!r}, and this release reads format {FORMAT}")
+            coef, intercept = np.array(stored["coef"], np.float64), np.array(stored["intercept"], np.float64)
+            model = cls(coef, intercept[()], make_loss(stored["loss"]), Schema.from_json(stored["schema"]))
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from error
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(f"{path}: this is not a thinwire model file") from error
+        outputs = (len(model.schema.classes or ()),) if model.loss.name == "multinomial" else ()
+        if (coef.shape, intercept.shape) != ((*outputs, model.schema.width), outputs) or not np.isfinite(
+            coef.sum() + intercept.sum()
+        ):
+            raise InputError(f"{path}: the coefficients do not fit the model's columns")
+        return model

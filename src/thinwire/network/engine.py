@@ -1,0 +1,61 @@
+"""What a transport must offer, and the transport that needs no set-up."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from thinwire.errors import NodeError
+
+
+class Engine:
+    """Carries bytes between processes. Process p holds `counts[p]` consecutive nodes; process 0 holds node 0."""
+
+    def __init__(self, counts: Sequence[int], rank: int = 0, names: Sequence[str] | None = None) -> None:
+        first = sum(counts[:rank])
+        self.rank = rank
+        self.counts = list(counts)
+        self.nodes = sum(counts)
+        self.local = range(first, first + counts[rank])
+        self.names = list(names or (f"node {node}" for node in range(self.nodes)))
+
+    def gather(self, messages: list[bytes]) -> list[bytes] | None:
+        """Take one message per local node; return every node's on process 0."""
+        raise NotImplementedError
+
+    def gather_rows(self, rows: np.ndarray) -> np.ndarray | None:
+        """Gather messages of one known length, as the rows of a uint8 array."""
+        messages = self.gather([row.tobytes() for row in rows])
+        if messages is None:
+            return None
+        for name, message in zip(self.names, messages, strict=True):
+            if len(message) != rows.shape[1]:
+                raise NodeError(f"{name} sent {len(message)} bytes where {rows.shape[1]} were due")
+        return np.frombuffer(bytearray().join(messages), np.uint8).reshape(self.nodes, rows.shape[1])
+
+    def broadcast(self, message: bytes | None) -> bytes:
+        """Return process 0's message in every process."""
+        raise NotImplementedError
+
+    def swap(self, outgoing: dict[int, list[bytes]], sources: Sequence[int]) -> dict[int, list[bytes]]:
+        """Send to some other processes and receive from `sources`. Only graphs need this."""
+        raise NotImplementedError
+
+
+class LocalEngine(Engine):
+    """All nodes in this process."""
+
+    def __init__(self, nodes: int, names: Sequence[str] | None = None) -> None:
+        super().__init__([nodes], names=names)
+
+    def gather(self, messages: list[bytes]) -> list[bytes]:
+        return messages
+
+    def gather_rows(self, rows: np.ndarray) -> np.ndarray:
+        return rows
+
+    def broadcast(self, message: bytes | None) -> bytes:
+        assert message is not None
+        return message
+
+    def swap(self, outgoing: dict[int, list[bytes]], sources: Sequence[int]) -> dict[int, list[bytes]]:
+        return {}

@@ -1,0 +1,242 @@
+"""The one object through which methods talk."""
+
+import copy
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from thinwire.errors import InputError, MessageError, NodeError
+from thinwire.jit import in_threads
+from thinwire.network.engine import Engine
+from thinwire.network.ledger import Ledger
+from thinwire.network.neighbours import Neighbours
+from thinwire.network.topology import Topology
+
+Inbox = dict[int, bytes]  # messages by sending node
+
+
+class Network:
+    """Collective operations over a star (no topology) or a graph. Every process makes the same calls in order.
+
+    On a star, all gathers up to the next broadcast are one round. On a graph, messages to and from node 0 follow
+    a spanning tree and cost a round per hop.
+    """
+
+    def __init__(self, engine: Engine, topology: Topology | None = None) -> None:
+        self.engine = engine
+        self.topology = topology
+        self.nodes = engine.nodes
+        self.local = engine.local
+        self.is_coordinator = engine.rank == 0
+        self.ledger = Ledger(self.nodes - 1 if topology is None else len(topology.edges))
+        self._round_is_open = False
+        self._owners = np.repeat(np.arange(len(engine.counts)), engine.counts).tolist()
+        self._parents: list[int] = [0] * self.nodes if topology is None else topology.parents.tolist()
+        self._levels = self._tree_levels()
+        self._tree_links: slice | np.ndarray = slice(None)
+        if topology is not None and self.nodes > 1:
+            self._tree_links = topology.link_numbers[np.arange(1, self.nodes), topology.parents[1:]] - 1
+
+    @property
+    def round_trip(self) -> int:
+        """The rounds that one gather and its broadcast cost."""
+        return 1 if self.topology is None else max(1, 2 * len(self._levels))
+
+    def gather_rows(self, rows: np.ndarray, purpose: str) -> np.ndarray | None:
+        """Send one uint8 row per local node; the coordinator gets all nodes' rows. For stars."""
+        assert self.topology is None
+        self._count_ascent(purpose, rows.shape[1])
+        return self.engine.gather_rows(rows)
+
+    def fold(self, send: Callable[[int, Inbox], bytes], purpose: str, heavy: bool = False) -> Inbox | None:
+        """Pass messages up the tree. Each node but node 0 sends `send(local index, its children's messages)`.
+
+        The coordinator gets node 0's inbox. With `heavy`, the nodes of a star encode in threads.
+        """
+        if self.topology is not None:
+            return self._fold_graph(send, purpose)
+        senders = range(self.is_coordinator, len(self.local))
+        own = in_threads(lambda index: send(index, {}), senders) if heavy else [send(index, {}) for index in senders]
+        messages = self.engine.gather([b""] * self.is_coordinator + own)
+        self._count_ascent(purpose, _lengths(messages[1:]) if messages else 0)
+        return None if messages is None else dict(enumerate(messages[1:], 1))
+
+    def broadcast(self, message: bytes | None, purpose: str) -> bytes:
+        """Return the coordinator's message in every process."""
+        if self.topology is None:
+            message = self.engine.broadcast(message)
+        else:
+            message = self._descend(message)
+            self.ledger.rounds += len(self._levels)
+        self._round_is_open = False
+        self.ledger.charge(purpose, self._tree_links, len(message))
+        return message
+
+    def mix(self, vectors: np.ndarray, purpose: str) -> np.ndarray:
+        """Send each local node's float64 row to its neighbours; return the weighted neighbour sums, W @ vectors."""
+        self.ledger.rounds += 1
+        self.ledger.charge(purpose, slice(None), 2 * 8 * vectors.shape[1])
+        return self._neighbours.mix(vectors)
+
+    def total(self, values: np.ndarray, purpose: str, combine: np.ufunc = np.add) -> np.ndarray | None:
+        """The sum over all nodes of one float64 row each, on the coordinator."""
+        values = np.ascontiguousarray(values, np.float64)
+        if self.topology is None:
+            rows = self.gather_rows(values.view(np.uint8), purpose)
+            return None if rows is None else combine.reduce(rows.view(np.float64))
+
+        def subtotal(index: int, inbox: Inbox) -> np.ndarray:
+            return combine.reduce([values[index], *map(np.frombuffer, inbox.values())])
+
+        inbox = self.fold(lambda index, inbox: subtotal(index, inbox).tobytes(), purpose)
+        return None if inbox is None else subtotal(0, inbox)
+
+    def share(self, values: np.ndarray | None, count: int, purpose: str) -> np.ndarray:
+        """Broadcast `count` float64 values."""
+        message = self.broadcast(None if values is None else np.asarray(values, np.float64).tobytes(), purpose)
+        self._expect(message, 8 * count)
+        return np.frombuffer(bytearray(message))
+
+    def all_total(self, values: np.ndarray, purpose: str, combine: np.ufunc = np.add) -> np.ndarray:
+        """`total`, in every process."""
+        return self.share(self.total(values, purpose, combine), values.shape[1], purpose)
+
+    def agree(self, reports: list[Any], decide: Callable[[list[Any]], Any], purpose: str = "setup") -> Any:
+        """Gather one JSON value per node and return the coordinator's `decide(all reports)` everywhere."""
+
+        def relay(index: int, inbox: Inbox) -> bytes:
+            return b",".join([_to_json(reports[index]), *inbox.values()])
+
+        inbox, reply = self.fold(relay, purpose), None
+        if inbox is not None:
+            heard = [reports[0]]
+            for child, message in inbox.items():
+                with self.reading(child):
+                    heard += _from_json(b"[" + message + b"]")
+            if len(heard) != self.nodes:
+                raise NodeError(f"{len(heard)} reports came from {self.nodes} nodes")
+            try:
+                reply = _to_json(decide([heard[place] for place in np.argsort(self._walk())]))
+            except InputError as error:
+                reply = b"!" + str(error).encode(errors="replace")
+        reply = self.broadcast(reply, purpose)
+        if reply.startswith(b"!"):
+            raise InputError(reply[1:].decode(errors="replace"))
+        with self.reading(0):
+            return _from_json(reply)
+
+    def announce(self, values: np.ndarray | None, count: int) -> np.ndarray:
+        """`share` for figures of the result, which ride on the last broadcast and so cost no round."""
+        rounds, received = self.ledger.rounds, self.share(values, count, "result")
+        self.ledger.rounds = rounds
+        return received
+
+    def final_counts(self) -> tuple[int, int, int]:
+        """Tell every process the rounds, the busiest link's bytes and all bytes, this message included."""
+        after = copy.deepcopy(self.ledger)
+        after.charge("result", self._tree_links, 3 * 8)
+        own = np.array([after.rounds, after.bytes_per_link, after.bytes_total]) if self.is_coordinator else None
+        rounds, per_link, total = np.nan_to_num(self.announce(own, 3)).tolist()
+        return int(rounds), int(per_link), int(total)
+
+    @contextmanager
+    def reading(self, sender: int) -> Iterator[None]:
+        """Name the sender if its message turns out malformed."""
+        try:
+            yield
+        except MessageError as error:
+            raise NodeError(f"{self.engine.names[sender]} sent a malformed message: {error}") from error
+
+    def _expect(self, message: bytes, length: int) -> None:
+        if len(message) != length:
+            raise NodeError(f"{self.engine.names[0]} sent {len(message)} bytes where {length} were due")
+
+    def _count_ascent(self, purpose: str, sizes: int | np.ndarray) -> None:
+        if self.topology is not None:
+            self.ledger.rounds += max(1, len(self._levels))
+        elif not self._round_is_open:
+            self.ledger.rounds += 1
+            self._round_is_open = True
+        self.ledger.charge(purpose, self._tree_links, sizes)
+
+    def _fold_graph(self, send: Callable[[int, Inbox], bytes], purpose: str) -> Inbox | None:
+        inboxes: dict[int, Inbox] = defaultdict(dict)
+        sizes = [b""] * len(self.local)
+        for level in reversed(self._levels):
+            sent = {}
+            for node in filter(self.local.__contains__, level):
+                sent[node] = send(node - self.local.start, inboxes.pop(node, {}))
+                sizes[node - self.local.start] = len(sent[node]).to_bytes(8)
+            for (child, parent), message in self._deliver([(node, self._parents[node]) for node in level], sent):
+                inboxes[parent][child] = message
+        measured = self.engine.gather(sizes)  # bookkeeping for the ledger, of which no method learns
+        self._count_ascent(purpose, np.array(list(map(int.from_bytes, measured[1:])), np.int64) if measured else 0)
+        return inboxes[0] if self.is_coordinator else None
+
+    def _descend(self, message: bytes | None) -> bytes:
+        for level in self._levels if len(self.engine.counts) > 1 else ():
+            hops = [(self._parents[node], node) for node in level]
+            for _, received in self._deliver(hops, dict.fromkeys(self.local, message or b"")):
+                message = received
+        assert message is not None
+        return message
+
+    def _deliver(self, hops: list[tuple[int, int]], sent: dict[int, bytes]) -> list[tuple[tuple[int, int], bytes]]:
+        """Carry `sent[source]` over each (source, destination) hop; return the hops that end here."""
+        outgoing: dict[int, list[bytes]] = defaultdict(list)
+        for source, destination in hops:
+            if source in self.local:
+                outgoing[self._owners[destination]].append(sent[source])
+        arriving = [hop for hop in hops if hop[1] in self.local]
+        own = outgoing.pop(self.engine.rank, [])
+        sources = sorted({self._owners[source] for source, _ in arriving} - {self.engine.rank})
+        incoming = self.engine.swap(outgoing, sources) | {self.engine.rank: own}
+        queues = {rank: iter(messages) for rank, messages in incoming.items()}
+        return [(hop, next(queues[self._owners[hop[0]]])) for hop in arriving]
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        assert self.topology is not None
+        return Neighbours(self.topology.weights, self.engine)
+
+    @cached_property
+    def _children(self) -> dict[int, list[int]]:
+        children = defaultdict(list)
+        for node, parent in enumerate(self._parents[1:], 1):
+            children[parent].append(node)
+        return children
+
+    def _tree_levels(self) -> list[list[int]]:
+        levels, level = [], self._children[0]
+        while level:
+            levels.append(level)
+            level = sorted(child for node in level for child in self._children.get(node, ()))
+        return levels
+
+    def _walk(self) -> list[int]:
+        """Nodes in the order in which relayed messages arrive: each before its children."""
+        order, pending = [], [0]
+        while pending:
+            order.append(pending.pop())
+            pending += reversed(self._children.get(order[-1], []))
+        return order
+
+
+def _lengths(messages: list[bytes]) -> np.ndarray:
+    return np.fromiter(map(len, messages), np.int64, len(messages))
+
+
+def _to_json(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def _from_json(message: bytes) -> Any:
+    try:
+        return json.loads(message)
+    except (ValueError, RecursionError) as error:
+        raise MessageError("it is not JSON") from error

@@ -1,0 +1,1 @@
+"""Losses, penalties and passes over rows. Nothing here knows about networks or methods."""

@@ -1,0 +1,66 @@
+"""What a method may ask of a problem."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thinwire.problem.penalties import Penalty
+
+LocalProx = Callable[[np.ndarray, float], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Smoothness:
+    """Lipschitz constants of gradients, one entry per local node."""
+
+    nodes: np.ndarray  # of f_i
+    samples: np.ndarray  # the largest among the one-row estimates of f_i
+    traces: np.ndarray  # the mean eigenvalue of the bound on the Hessian of f_i
+
+
+class Problem(ABC):
+    """F(x) = sum over all nodes of f_i(x), plus penalty(x). An instance holds the f_i of one process's nodes.
+
+    Points are flat. Where a call takes `points`, they are one point for all local nodes, or one row each.
+    """
+
+    size: int
+    penalty: Penalty
+    start: np.ndarray
+    curvature: float  # a typical second derivative of the sum of the f_i, the same in every process
+    gradient_scale: float  # likewise, a typical entry of its gradient at the start
+    description: str  # how messages name the f_i
+    has_gradient = True
+    is_smooth = True  # whether gradients are Lipschitz everywhere
+    has_prox = True
+    is_kinked = False  # whether it is a linear model whose loss has a kink, which methods can smooth
+    has_own_penalties = False  # whether nodes bring regularisers of their own
+    min_batch = 1  # the fewest rows that a message may describe
+
+    @abstractmethod
+    def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Each local f_i and its gradient; with a `batch`, estimates from that many rows, drawn by `keys`."""
+
+    @property
+    def negligible(self) -> float:
+        """An objective this small is an exact fit."""
+        return -np.inf
+
+    @abstractmethod
+    def smoothness(self) -> Smoothness:
+        """For a loss with no bound on its curvature, these take a typical one."""
+
+    @abstractmethod
+    def local_prox(self, memory: dict[str, np.ndarray]) -> LocalProx:
+        """The function (inputs, step) -> each f_i's prox. It keeps its warm starts in `memory`, for checkpoints."""
+
+    def local_penalties(self, nodes: int) -> LocalProx:
+        """The function (inputs, step) -> the prox of each local node's part of the penalty."""
+        return lambda inputs, step: self.penalty.prox_rows(inputs, step / nodes)
+
+    def work(self, batch: int = 0) -> float:
+        """A rough count of the entries that `evaluate` reads on each node."""
+        return float(self.size)

@@ -1,0 +1,73 @@
+"""The arithmetic of the duality gap.
+
+For any slopes a in the conjugate's domain, and v = sum(weight a x), the optimum is at least
+-sum(weight loss*(a)) - penalty*(-v). Two repairs make that finite. Entries of v that the penalty leaves free must be
+exactly zero, so a moves to a - room (U t), where U holds their columns. And v must fit the penalty's dual ball, so
+a is scaled by some s <= 1; the sum of conjugates is convex in s, and a chord between measured values bounds it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from thinwire.problem.linear import LinearProblem
+from thinwire.problem.penalties import Penalty
+
+
+def room(problem: LinearProblem, slopes: np.ndarray) -> np.ndarray:
+    """How far each slope can move within its range, as a curvature that `RowBlock.curve` takes."""
+    low, high = problem.slope_range
+    if problem.rows.outputs > 1:
+        return slopes - low
+    distance = np.minimum(slopes - low, high - slopes)
+    return np.where(distance < np.inf, distance, 1.0)
+
+
+def free_systems(problem: LinearProblem, slopes: np.ndarray, gradients: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Each node's U'a, then the lower triangle of its U' room U."""
+    rows, spare, triangle = problem.rows, room(problem, slopes), np.tri(len(free), dtype=bool)
+    if rows.outputs == 1 and free.tolist() == [rows.width]:  # only the intercept: no pass is needed
+        return np.column_stack([gradients[:, free], rows.node_sums(spare)])
+    return np.hstack(
+        [gradients[:, free], [rows.hessian(node, spare, free)[triangle] for node in range(len(gradients))]]
+    )
+
+
+def solve_shift(system: np.ndarray, count: int, gradient_scale: float) -> np.ndarray | None:
+    """The t that cancels the free entries, from the pooled `free_systems`; None if there is none."""
+    wanted, matrix = system[:count], np.zeros((count, count))
+    matrix[np.tri(count, dtype=bool)] = system[count:]
+    matrix += np.tril(matrix, -1).T
+    shift = np.linalg.lstsq(matrix, wanted, rcond=1e-13)[0]
+    return shift if np.abs(matrix @ shift - wanted).max(initial=0) <= 1e-14 * gradient_scale else None
+
+
+def shifted_slopes(problem: LinearProblem, slopes: np.ndarray, free: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    rows, direction = problem.rows, np.zeros(problem.size)
+    direction[free] = shift
+    intercept_only = not direction[: rows.width * rows.outputs].any()
+    changes = (direction[-rows.outputs :] if rows.intercept else 0.0) if intercept_only else rows.forward(direction)
+    return slopes - rows.curve(room(problem, slopes), changes)
+
+
+def conjugate_sums(problem: LinearProblem, slopes: np.ndarray, scales: Sequence[float]) -> np.ndarray:
+    """Each node's weighted sum of loss*(s a) for each scale s; infinite where a leaves its range."""
+    rows, (low, high) = problem.rows, problem.slope_range
+    inside = slopes.clip(low, high)
+    offsets = rows.offsets if rows.outputs == 1 else rows.offsets[:, None]
+    sums = [
+        rows.node_sums(problem.loss.conjugate(s * inside, problem.dual_targets) - s * inside * offsets) for s in scales
+    ]
+    outside = rows.node_sums(np.abs(inside - slopes)) > 1e-15 * problem.gradient_scale
+    return np.where(outside[:, None], np.inf, np.column_stack(sums))
+
+
+def lower_bound(penalty: Penalty, v: np.ndarray, error: np.ndarray, scales: Sequence[float], sums: np.ndarray) -> float:
+    """The best bound on the optimum, given v to within `error` and the pooled `conjugate_sums` at rising scales."""
+    if not np.isfinite(sums).all():
+        return -np.inf
+    low, high = -v - error, -v + error
+    return max(
+        -float(np.interp(s, [0, *scales], [0, *sums])) - penalty.conjugate(s * low, s * high)
+        for s in penalty.dual_scales(low, high)
+    )

@@ -1,0 +1,214 @@
+"""The prox of each node's own loss: argmin over u of f_i(u) + |u - input|^2 / (2 step).
+
+A node's result depends on its own rows alone, whichever nodes share its process.
+"""
+
+import numpy as np
+
+from thinwire.jit import exact_kernel, kernel
+from thinwire.problem import passes
+from thinwire.problem.base import LocalProx
+from thinwire.problem.linear import LinearProblem
+from thinwire.problem.losses import Kinked, Squared
+
+DIRECT_LIMIT = 600  # the most coordinates for which a node keeps an inverse Hessian
+
+
+def make_local_prox(problem: LinearProblem, memory: dict[str, np.ndarray]) -> LocalProx:
+    if isinstance(problem.loss, Kinked):
+        return KinkedProx(problem, memory)
+    if type(problem.loss) is Squared and problem.size <= DIRECT_LIMIT:
+        return QuadraticProx(problem)
+    return NewtonProx(problem, memory)
+
+
+class QuadraticProx:
+    """One product with (I + step H)^-1, which is stored as a triangle: the product is bound by memory."""
+
+    def __init__(self, problem: LinearProblem) -> None:
+        self._problem, self._step = problem, 0.0
+        self._gradients = problem.evaluate(problem.start)[1]
+
+    def __call__(self, inputs: np.ndarray, step: float) -> np.ndarray:
+        problem = self._problem
+        if step != self._step:
+            ones = np.ones(problem.rows.starts[-1])
+            self._inverses = np.array([_inverse(problem, node, ones, step) for node in range(len(inputs))])
+            self._step, self._shift = step, problem.start + step * self._gradients
+        return problem.start + _symmetric_products(self._inverses, inputs - self._shift)
+
+
+class NewtonProx:
+    """Damped Newton steps from the previous result, until they shrink to `accuracy` times the distance moved.
+
+    A node reuses its inverse Hessian until a step fails to shrink the gradient fourfold. Wide nodes use conjugate
+    gradients instead.
+    """
+
+    def __init__(self, problem: LinearProblem, memory: dict[str, np.ndarray], accuracy: float = 1e-3) -> None:
+        self._problem, self._memory, self.accuracy = problem, memory, accuracy
+        if not memory:
+            nodes, size = len(problem.rows.shards), problem.size
+            memory["points"], memory["step"] = np.tile(problem.start, (nodes, 1)), np.zeros(1)
+            memory["losses"], memory["gradients"] = problem.evaluate(memory["points"])
+            memory["inverses"] = np.zeros((nodes, size * (size + 1) // 2 if size <= DIRECT_LIMIT else 0))
+
+    def __call__(self, inputs: np.ndarray, step: float) -> np.ndarray:
+        memory, problem = self._memory, self._problem
+        first, losses, gradients = memory["points"], memory["losses"], memory["gradients"]
+        u, stale, busy = first, np.full(len(inputs), step != memory["step"][0]), np.ones(len(inputs), bool)
+        residuals = step * gradients + u - inputs
+        for _ in range(50):
+            moves = -self._solve(u, residuals, step, stale & busy)
+            busy &= _norms(moves) > self.accuracy * _norms(u - first) + 1e-15 * _norms(u)
+            if not busy.any():
+                break
+            before, lengths = step * losses + _norms(u - inputs) ** 2 / 2, busy.astype(np.float64)
+            slack = 1e-13 * np.abs(before)
+            for _ in range(40):
+                trial = u + lengths[:, None] * moves
+                losses, gradients = problem.evaluate(trial)
+                after = step * losses + _norms(trial - inputs) ** 2 / 2
+                worse = ~(after <= before + 1e-4 * lengths * _dots(residuals, moves) + slack)
+                if not worse.any():
+                    break
+                lengths[worse] /= 2
+            u, previous, residuals = trial, residuals, step * gradients + trial - inputs
+            stale = _norms(residuals) > _norms(previous) / 4
+        memory.update(points=u, losses=losses, gradients=gradients, step=np.array([step]))
+        return u
+
+    def _solve(self, u: np.ndarray, residuals: np.ndarray, step: float, stale: np.ndarray) -> np.ndarray:
+        """(I + step H)^-1 residuals."""
+        problem, inverses = self._problem, self._memory["inverses"]
+        if stale.any() or not inverses.size:
+            problem.evaluate(u)
+        if not inverses.size:
+            return self._conjugate_gradients(residuals, step)
+        for node in np.flatnonzero(stale).tolist():
+            inverses[node] = _inverse(problem, node, problem.rows.curvatures, step)
+        return _symmetric_products(inverses, residuals)
+
+    def _conjugate_gradients(self, wanted: np.ndarray, step: float) -> np.ndarray:
+        rows = self._problem.rows
+        solution, left, direction = np.zeros_like(wanted), wanted.copy(), wanted
+        sizes = first = _dots(left, left)
+        for _ in range(200):
+            busy = sizes > 1e-4 * first
+            if not busy.any():
+                break
+            image = direction + step * rows.backward(
+                rows.weighted(rows.curve(rows.curvatures, rows.forward(direction)))
+            )
+            lengths = (busy * sizes / _dots(direction, image).clip(1e-300))[:, None]
+            solution += lengths * direction
+            left -= lengths * image
+            sizes, previous = _dots(left, left), sizes
+            direction = left + (sizes / previous.clip(1e-300))[:, None] * direction
+        return solution
+
+
+class KinkedProx:
+    """Coordinate ascent on each row's slope, warm-started; stops once a pass moves no prediction, or after `sweeps`."""
+
+    def __init__(self, problem: LinearProblem, memory: dict[str, np.ndarray], sweeps: int = 10) -> None:
+        rows = problem.rows
+        self._rows, self.sweeps = rows, sweeps
+        self._slopes = memory.setdefault("slopes", np.zeros(rows.starts[-1]))
+        self._tolerance = 1e-10 * problem.pooled.target_spread
+        self._lines = np.empty((4, rows.starts[-1]))
+        self._lines[0], self._lines[1] = problem.slope_range
+        self._lines[2] = rows.squared_norms()
+        self._lines[3] = rows.forward(np.append(rows.frame[0] * rows.frame[1], [0.0] * rows.intercept))
+
+    def __call__(self, inputs: np.ndarray, step: float) -> np.ndarray:
+        rows = self._rows
+        points = inputs - step * rows.backward(rows.weights * self._slopes)
+        settings = (step, self.sweeps, self._tolerance)
+        _ascend(rows.node_table, rows.frame, rows.given, self._lines, self._slopes, points, *settings)
+        return points
+
+
+def _inverse(problem: LinearProblem, node: int, curvatures: np.ndarray, step: float) -> np.ndarray:
+    """The lower triangle of (I + step H)^-1, row by row."""
+    hessian = problem.rows.hessian(node, curvatures, np.arange(problem.size))
+    return np.linalg.inv(np.eye(problem.size) + step * hessian)[np.tri(problem.size, dtype=bool)]
+
+
+def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (a * b).sum(axis=1)
+
+
+def _norms(a: np.ndarray) -> np.ndarray:
+    return np.sqrt(_dots(a, a))
+
+
+@kernel
+def _symmetric_products(triangles: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    products = np.zeros(vectors.shape)
+    for node in range(vectors.shape[0]):
+        triangle, v, out, at = triangles[node], vectors[node], products[node], np.uint64(0)
+        for i in range(np.uint64(v.size)):
+            total, own = 0.0, v[i]
+            for j in range(i):
+                total += triangle[at + j] * v[j]
+                out[j] += triangle[at + j] * own
+            out[i] = total + triangle[at + i] * own
+            at += i + np.uint64(1)
+    return products
+
+
+@exact_kernel
+def _ascend(
+    table: np.ndarray,
+    frame: np.ndarray,
+    given: np.ndarray,
+    lines: np.ndarray,
+    slopes: np.ndarray,
+    points: np.ndarray,
+    step: float,
+    sweeps: int,
+    tolerance: float,
+) -> None:
+    """Update `slopes` and `points` in place. `lines` holds each row's lowest and highest slope, its squared length
+    and its product with the scaled centre.
+
+    Sparse rows stay sparse: w is kept in raw units, short of `owed` times the centre over the squared scale.
+    """
+    width = frame.shape[1]
+    w = np.empty(width)
+    for line in table:
+        values, indices, starts = passes.open_chunk(line)
+        point, dense, base = points[line[passes.NODE]], line[passes.INDICES] == 0, line[passes.BASE]
+        ones = 1.0 if point.size > width else 0.0
+        bias, centred, owed = point[-1] * ones, 0.0, 0.0
+        for j in range(width):
+            w[j] = point[j] * frame[0, j]
+            centred += w[j] * frame[1, j]
+        for _ in range(sweeps):
+            largest = 0.0
+            for row in range(line[passes.LAST]):
+                i, z = base + row, bias - centred
+                first, last = (row * width, (row + 1) * width) if dense else (int(starts[row]), int(starts[row + 1]))
+                for at in range(np.uint64(first), np.uint64(last)):
+                    z += values[at] * w[at - np.uint64(first) if dense else indices[at]]
+                residual = z + owed * lines[3, i] + given[2, i] - given[0, i]
+                reach = step * given[1, i] * lines[2, i]
+                wanted = slopes[i] + residual / reach if residual != 0 else slopes[i]
+                change = min(max(wanted, lines[0, i]), lines[1, i]) - slopes[i]
+                if change == 0:
+                    continue
+                slopes[i] = min(max(wanted, lines[0, i]), lines[1, i])
+                largest, move = max(largest, abs(change) * reach), step * given[1, i] * change
+                for at in range(np.uint64(first), np.uint64(last)):
+                    column = at - np.uint64(first) if dense else indices[at]
+                    drop = move * values[at] * frame[0, column] ** 2
+                    w[column] -= drop
+                    centred -= drop * frame[1, column]
+                bias, owed = bias - move * ones, owed + move
+            if largest <= tolerance:
+                break
+        for j in range(width):
+            point[j] = w[j] / frame[0, j] + owed * frame[1, j] * frame[0, j]
+        if ones:
+            point[width] = bias

@@ -1,0 +1,368 @@
+"""Losses of one row's prediction z and target y. Class targets are -1 and 1, or class numbers for the multinomial."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, Literal
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+
+from thinwire.errors import InputError
+from thinwire.jit import intrinsic
+
+Triple = tuple[Any, Any, Any]
+TILE = 256  # the rows that a compiled pass hands to a loss at once
+Z, Y, VALUE, SLOPE, CURVATURE = range(5)  # the lines of a tile
+_ORDERED: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}  # exp and log need their order kept
+
+
+class Loss(ABC):
+    """A convex function of z whose infimum is 0. A new loss defines `row`, `slope_range` and `conjugate`."""
+
+    name: ClassVar[str]
+    target_kind: ClassVar[Literal["number", "count", "class"]] = "number"
+    max_curvature: ClassVar[float] = math.inf  # a bound on the second derivative, which first-order methods need
+    typical_curvature: ClassVar[float] = 1.0  # only guides preconditioning
+
+    @staticmethod
+    @abstractmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        """The value and the first two derivatives in z, given the `parameters` p and q. Numba compiles it."""
+
+    @abstractmethod
+    def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
+        """The interval in which the derivative lies, which is the conjugate's domain."""
+
+    @abstractmethod
+    def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """sup over z of a z - loss(z, y), for slopes a within their range."""
+
+    @property
+    def parameters(self) -> tuple[float, float]:
+        return 0.0, 0.0
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        """A good constant prediction for targets with this mean."""
+        return mean
+
+    def scales(self, mean: np.ndarray, spread: float) -> tuple[float, float]:
+        """A typical curvature and slope for targets with this mean and spread. They guide rounding and first steps."""
+        return self.typical_curvature, spread
+
+    def mean(self, z: np.ndarray) -> np.ndarray:
+        """The expected target of a prediction; for classes, the probability of the positive one."""
+        return z
+
+    @property
+    def address(self) -> int:
+        """Where compiled passes call this loss."""
+        return _compile(self.row).address
+
+
+@dataclass(frozen=True)
+class Squared(Loss):
+    """(z - y)^2 / 2."""
+
+    name = "squared"
+    max_curvature = 1.0
+
+    @staticmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        return 0.5 * (z - y) ** 2, z - y, 1.0
+
+    def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
+        return -np.inf, np.inf
+
+    def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return a * (y + 0.5 * a)
+
+
+@dataclass(frozen=True)
+class Huber(Squared):
+    """(z - y)^2 / 2 while |z - y| <= delta, and linear beyond."""
+
+    name = "huber"
+    delta: float = 1.35
+
+    def __post_init__(self) -> None:
+        if not 0 < self.delta < math.inf:
+            raise InputError(f"the Huber threshold must be positive, not {self.delta}")
+
+    @staticmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        slope = min(max(z - y, -p), p)
+        return slope * (z - y - 0.5 * slope), slope, 1.0 if abs(z - y) <= p else 0.0
+
+    @property
+    def parameters(self) -> tuple[float, float]:
+        return self.delta, 0.0
+
+    def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
+        return -self.delta, self.delta
+
+    def scales(self, mean: np.ndarray, spread: float) -> tuple[float, float]:
+        return min(1.0, self.delta / spread), min(spread, self.delta)
+
+
+@dataclass(frozen=True)
+class Logistic(Loss):
+    """log(1 + exp(-y z))."""
+
+    name = "logistic"
+    target_kind = "class"
+    max_curvature = 0.25
+    typical_curvature = 0.125
+
+    @staticmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        odds = _exp(-abs(z))
+        likelier = 1 / (1 + odds)
+        wrong = odds * likelier if y * z > 0 else likelier
+        return max(-y * z, 0.0) + _log1p(odds), -y * wrong, odds * likelier * likelier
+
+    def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
+        return np.minimum(-y, 0), np.maximum(-y, 0)
+
+    def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return _xlogx(-y * a) + _xlogx(1 + y * a)
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return 2 * np.arctanh(mean.clip(-1 + 1e-12, 1 - 1e-12))
+
+    def mean(self, z: np.ndarray) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -z))
+
+
+@dataclass(frozen=True)
+class SquaredHinge(Squared):
+    """max(0, 1 - y z)^2."""
+
+    name = "squared-hinge"
+    target_kind = "class"
+    max_curvature = 2.0
+
+    @staticmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        shortfall = max(1 - y * z, 0.0)
+        return shortfall**2, -2 * y * shortfall, 2.0 if shortfall > 0 else 0.0
+
+    def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
+        return np.where(y > 0, -np.inf, 0), np.where(y > 0, 0, np.inf)
+
+    def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return a * (y + 0.25 * a)
+
+
+@dataclass(frozen=True)
+class Poisson(Loss):
+    """Half the deviance with a log link: exp(z) - y z + y log(y) - y."""
+
+    name = "poisson"
+    target_kind = "count"
+
+    @staticmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        rate = _exp(z)
+        return rate - y + y * (_log(max(y, 1e-300)) - z), rate - y, rate
+
+    def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
+        return -y, np.inf
+
+    def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return _xlogx(a + y) - a - _xlogx(y)
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return np.log(mean.clip(1e-12))
+
+    def scales(self, mean: np.ndarray, spread: float) -> tuple[float, float]:
+        return max(float(mean[0]), 1e-12), spread
+
+    def mean(self, z: np.ndarray) -> np.ndarray:
+        return np.exp(z)
+
+
+class Kinked(Loss):
+    """The largest a (z - y) over slopes a in their range: two straight pieces that meet at z = y.
+
+    `row` is its Moreau envelope, with curvature p around the kink.
+    """
+
+    @property
+    def parameters(self) -> tuple[float, float]:
+        return math.inf, 0.0
+
+    def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return a * y
+
+
+@register_jitable(forceinline=True, **_ORDERED)
+def _envelope(residual: float, low: float, high: float, sharpness: float) -> Triple:
+    steep = sharpness * residual if residual != 0 else 0.0
+    slope = min(max(steep, low), high)
+    return slope * (residual - 0.5 * slope / sharpness), slope, sharpness if low < steep < high else 0.0
+
+
+@dataclass(frozen=True)
+class Hinge(Kinked):
+    """max(0, 1 - y z)."""
+
+    name = "hinge"
+    target_kind = "class"
+    typical_curvature = 0.5
+
+    @staticmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        return _envelope(z - y, min(-y, 0.0), max(-y, 0.0), p)
+
+    slope_range = Logistic.slope_range  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class Quantile(Kinked):
+    """The pinball loss: level (y - z) above the prediction, (1 - level) (z - y) below it."""
+
+    name = "quantile"
+    level: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not 0 < self.level < 1:
+            raise InputError(f"the quantile must lie between 0 and 1, not {self.level}")
+
+    @staticmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        return _envelope(z - y, -q, 1 - q, p)
+
+    @property
+    def parameters(self) -> tuple[float, float]:
+        return math.inf, self.level
+
+    def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
+        return -self.level, 1 - self.level
+
+    def scales(self, mean: np.ndarray, spread: float) -> tuple[float, float]:
+        return 0.5 / spread, 0.5
+
+
+@dataclass(frozen=True)
+class Multinomial(Loss):
+    """log(sum(exp(z))) - z[y], with one column of z per class. `row` takes many rows at once, in NumPy."""
+
+    name = "multinomial"
+    target_kind = "class"
+    max_curvature = 0.5
+    typical_curvature = 0.05
+
+    @staticmethod
+    def row(z: Any, y: Any, p: float, q: float) -> Triple:
+        """The third result holds the probabilities c; a row's curvature is diag(c) - c c'."""
+        labelled = np.arange(len(y)), y.astype(np.intp)
+        shifted = z - z.max(axis=1, keepdims=True)
+        probabilities = np.exp(shifted)
+        totals = probabilities.sum(axis=1)
+        probabilities /= totals[:, None]
+        slopes = probabilities.copy()
+        slopes[labelled] -= 1
+        return np.log(totals) - shifted[labelled], slopes, probabilities
+
+    def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
+        """Takes one-hot targets, as `conjugate` does. A row's slopes also sum to zero."""
+        return -y, 1 - y
+
+    def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return _xlogx(a + y)
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        logs = np.log(mean.clip(1e-12))
+        return logs - logs.mean()
+
+    def mean(self, z: np.ndarray) -> np.ndarray:
+        return self.row(z, np.zeros(len(z)), 0, 0)[2]
+
+
+LOSSES: dict[str, type[Loss]] = {
+    loss.name: loss  # type: ignore[misc]
+    for loss in (Squared, Logistic, Hinge, Multinomial, Poisson, Huber, SquaredHinge, Quantile)
+}
+
+
+def make_loss(spec: str | Loss) -> Loss:
+    """Build a loss from its name; `huber:DELTA` and `quantile:LEVEL` take a parameter."""
+    if isinstance(spec, Loss):
+        return spec
+    name, *words = str(spec).strip().lower().replace("_", "-").split(":")
+    try:
+        return LOSSES[name](*map(float, words))
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"unknown loss {spec!r}: use {', '.join(LOSSES)}; huber:DELTA; quantile:LEVEL") from None
+
+
+def _xlogx(x: np.ndarray) -> np.ndarray:
+    return x * np.log(np.maximum(x, 1e-300))
+
+
+@cache
+def _compile(row: Callable[..., Triple]) -> Any:
+    """A C function that applies `row` to a tile. Numba's cache follows only this file, so others' losses skip it."""
+    register_jitable(forceinline=True, **_ORDERED)(row)
+
+    def apply(pointer: Any, count: int, p: float, q: float) -> None:
+        tile = numba.carray(pointer, (5, TILE))
+        for i in range(count):
+            tile[VALUE, i], tile[SLOPE, i], tile[CURVATURE, i] = row(tile[Z, i], tile[Y, i], p, q)
+
+    apply.__qualname__ = row.__qualname__
+    signature = "void(CPointer(float64), int64, float64, float64)"
+    return numba.cfunc(signature, cache=row.__module__ == __name__, **_ORDERED)(apply)
+
+
+# The C library's exp and log do not vectorise, and cost more than a sparse row. These do, to within a few ulp.
+_EXP_TERMS = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
+_ATANH_TERMS = tuple(2 / k for k in range(21, 0, -2))
+_LN2_HIGH, _LN2_LOW, _LN2, _ROOT2 = 6.93147180369123816490e-01, 1.90821492927058770002e-10, math.log(2), math.sqrt(2)
+
+
+@intrinsic
+def _reinterpret(typing_context: Any, value: Any) -> Any:
+    """A float64's bits as an int64, or the reverse."""
+    other = numba.int64 if value == numba.float64 else numba.float64
+    return other(value), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(other))
+
+
+@register_jitable(forceinline=True, **_ORDERED)
+def _exp(x: float) -> float:
+    x = min(max(x, -708.0), 709.0)
+    twos = np.rint(x * (1 / _LN2))
+    rest, total = x - twos * _LN2_HIGH - twos * _LN2_LOW, 0.0
+    for term in _EXP_TERMS:
+        total = total * rest + term
+    return total * _reinterpret(_reinterpret(twos + (2.0**52 + 1023)) << 52)
+
+
+@register_jitable(forceinline=True, **_ORDERED)
+def _log_ratio(s: float) -> float:
+    """log((1 + s) / (1 - s)) for |s| <= 0.172."""
+    total = 0.0
+    for term in _ATANH_TERMS:
+        total = total * (s * s) + term
+    return total * s
+
+
+@register_jitable(forceinline=True, **_ORDERED)
+def _log1p(x: float) -> float:
+    """For 0 <= x <= 1."""
+    halved = x > _ROOT2 - 1
+    return _log_ratio((x - 1 if halved else x) / (x + 3 if halved else x + 2)) + (_LN2 if halved else 0.0)
+
+
+@register_jitable(forceinline=True, **_ORDERED)
+def _log(x: float) -> float:
+    """For normal, positive x."""
+    twos = (_reinterpret(x * _ROOT2) >> 52) - 1023
+    rest = _reinterpret(_reinterpret(x) - (twos << 52))
+    return _log_ratio((rest - 1) / (rest + 1)) + twos * _LN2

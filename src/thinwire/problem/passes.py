@@ -1,0 +1,304 @@
+"""Compiled passes over the rows of many shards, dense or CSR, in one call and without copying them.
+
+Kernels find the data through a table of addresses with one line per chunk, a run of one node's rows. Whoever builds
+the table keeps the arrays alive. A `frame` holds each column's inverse scale and its centre: kernels show the columns
+centred and scaled, followed by a column of ones if points are one longer than the frame.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+
+from thinwire.jit import exact_kernel, intrinsic, kernel
+from thinwire.problem.losses import CURVATURE, SLOPE, TILE, VALUE, Y, Z
+from thinwire.streams import uniform
+
+# A table line. INDICES is 0 for dense rows. Rows FIRST to LAST of the shard are rows BASE + FIRST onward of the block.
+VALUES, INDICES, STARTS, FIRST, LAST, BASE, NODE = range(7)
+# What `sweep` does.
+LOSS_AND_GRADIENT, FORWARD, BACKWARD = range(3)
+_UNBOUNDED = 1 << 60
+
+
+@intrinsic
+def _pointer(typing_context: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(numba.types.voidptr))
+
+    return numba.types.voidptr(numba.int64), build
+
+
+@intrinsic
+def _call_loss(typing_context: Any, function: Any, tile: Any, count: Any, p: Any, q: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = builder.inttoptr(args[1], ir.DoubleType().as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [data.type, *(arg.type for arg in args[2:])])
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), [data, *args[2:]])
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64, numba.uint64, numba.int64, numba.float64, numba.float64), build
+
+
+@kernel
+def open_chunk(line: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return (
+        numba.carray(_pointer(line[VALUES]), _UNBOUNDED >> 4, np.float64),
+        numba.carray(_pointer(line[INDICES]), _UNBOUNDED >> 4, np.uint32),
+        numba.carray(_pointer(line[STARTS]), _UNBOUNDED >> 4, np.uint64),
+    )
+
+
+@exact_kernel
+def _sparse_products(line: np.ndarray, rows: np.ndarray, count: int, w: np.ndarray, out: np.ndarray) -> None:
+    values, indices, starts = open_chunk(line)
+    one, two = np.uint64(1), np.uint64(2)
+    for i in range(count):
+        at, end, even, odd = starts[rows[i]], starts[rows[i] + one], 0.0, 0.0
+        while at + one < end:
+            even += values[at] * w[indices[at]]
+            odd += values[at + one] * w[indices[at + one]]
+            at += two
+        out[i] = even + odd + (values[at] * w[indices[at]] if at < end else 0.0)
+
+
+@exact_kernel
+def _sparse_sums(line: np.ndarray, rows: np.ndarray, count: int, factors: np.ndarray, out: np.ndarray) -> None:
+    values, indices, starts = open_chunk(line)
+    for i in range(count):
+        factor = factors[i]
+        if factor != 0:
+            for at in range(starts[rows[i]], starts[rows[i] + np.uint64(1)]):
+                out[indices[at]] += factor * values[at]
+
+
+@kernel
+def _dense_products(
+    line: np.ndarray, rows: np.ndarray, count: int, centre: np.ndarray, w: np.ndarray, out: np.ndarray
+) -> None:
+    """Four rows at a time; `rows` is padded to a multiple of four."""
+    values, width = open_chunk(line)[0], np.uint64(centre.size)
+    for i in range(0, count, 4):
+        a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width
+        p = q = r = s = 0.0
+        for j in range(width):
+            p += _minus(values[a + j], centre[j]) * w[j]
+            q += _minus(values[b + j], centre[j]) * w[j]
+            r += _minus(values[c + j], centre[j]) * w[j]
+            s += _minus(values[d + j], centre[j]) * w[j]
+        out[i], out[i + 1], out[i + 2], out[i + 3] = p, q, r, s
+
+
+@kernel
+def _dense_sums(
+    line: np.ndarray, rows: np.ndarray, count: int, centre: np.ndarray, factors: np.ndarray, out: np.ndarray
+) -> None:
+    values, width = open_chunk(line)[0], np.uint64(centre.size)
+    for i in range(0, count, 4):
+        a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width
+        p, q, r, s = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+        for j in range(width):
+            middle = centre[j]
+            near = p * _minus(values[a + j], middle) + q * _minus(values[b + j], middle)
+            out[j] += near + r * _minus(values[c + j], middle) + s * _minus(values[d + j], middle)
+
+
+@numba.njit(cache=True, fastmath=False, forceinline=True)
+def _minus(a: float, b: float) -> float:
+    """A difference that the compiler may not distribute: centring must happen before anything is summed."""
+    return a - b
+
+
+@kernel
+def sweep(
+    table: np.ndarray,
+    task: int,
+    loss: tuple[int, float, float],
+    points: np.ndarray,
+    frame: np.ndarray,
+    given: np.ndarray,
+    found: np.ndarray,
+    batch: int,
+    keys: np.ndarray,
+    losses: np.ndarray,
+    gradients: np.ndarray,
+) -> None:
+    """One pass over the chunks of `table`, at one shared point or one per node.
+
+    `given` holds each row's target, weight and offset; `found` its prediction, slope and curvature.
+    LOSS_AND_GRADIENT fills `found` and each chunk's line of `losses` and `gradients`. With a `batch`, it estimates
+    those two from one random row in each of `batch` equal strata, and leaves `found` alone.
+    FORWARD writes products with the point to found[0]. BACKWARD sums rows with the factors in found[0].
+    """
+    width, size = frame.shape[1], gradients.shape[1]
+    centre, w, bias, sparse_bias = frame[1], np.empty(width), 0.0, 0.0
+    tile, rows, factors = np.zeros((5, TILE)), np.zeros(TILE, np.uint64), np.zeros(TILE)
+    for chunk in range(table.shape[0]):
+        line, out = table[chunk], gradients[chunk]
+        dense, base, available = line[INDICES] == 0, np.uint64(line[BASE]), line[LAST] - line[FIRST]
+        if task != BACKWARD and (chunk == 0 or points.shape[0] > 1):
+            point = points[line[NODE] if points.shape[0] > 1 else 0]
+            sparse_bias = bias = point[width] if size > width else 0.0
+            for j in range(width):
+                w[j] = point[j] * frame[0, j]
+                sparse_bias -= w[j] * centre[j]
+        if task != FORWARD:
+            for j in range(size):
+                out[j] = 0.0
+        sampled = 0 < batch < available
+        wanted, stratum = (batch, available / batch) if sampled else (available, 1.0)
+        height = min(TILE, max(8, 4096 // max(width, 1) & ~7)) if dense else TILE  # a dense tile stays in the L1 cache
+        total_loss = total_factor = 0.0
+        for done in range(0, wanted, height):
+            count = min(height, wanted - done)
+            padded = (count + 3) & ~3
+            if sampled:
+                for i in range(count):
+                    place = int((done + i + uniform(keys[line[NODE]], done + i)) * stratum)
+                    rows[i] = line[FIRST] + min(place, available - 1)
+            else:
+                for i in range(count):
+                    rows[i] = line[FIRST] + done + i
+            for i in range(count, padded):
+                rows[i], factors[i] = rows[0], 0.0
+            start = base + rows[0]
+            if task == BACKWARD:
+                for i in range(np.uint64(count)):
+                    factors[i] = found[0, start + i]
+            else:
+                if dense:
+                    _dense_products(line, rows, padded, centre, w, tile[Z])
+                else:
+                    _sparse_products(line, rows, count, w, tile[Z])
+                shift = bias if dense else sparse_bias
+                if task == FORWARD:
+                    for i in range(np.uint64(count)):
+                        found[0, start + i] = tile[Z, i] + shift
+                    continue
+                if sampled:
+                    for i in range(count):
+                        row = base + rows[i]
+                        tile[Y, i], factors[i] = given[0, row], given[1, row] * stratum
+                        tile[Z, i] += shift + given[2, row]
+                else:
+                    for i in range(np.uint64(count)):
+                        tile[Y, i], factors[i] = given[0, start + i], given[1, start + i]
+                    for i in range(np.uint64(count)):
+                        tile[Z, i] += shift + given[2, start + i]
+                _call_loss(loss[0], tile.ctypes.data, count, loss[1], loss[2])
+                for i in range(count):
+                    total_loss += factors[i] * tile[VALUE, i]
+                    factors[i] *= tile[SLOPE, i]
+                for place, source in enumerate((Z, SLOPE, CURVATURE)):
+                    for i in range(np.uint64(0 if sampled else count)):
+                        found[place, start + i] = tile[source, i]
+            for i in range(count):
+                total_factor += factors[i]
+            if dense:
+                _dense_sums(line, rows, padded, centre, factors, out)
+            else:
+                _sparse_sums(line, rows, count, factors, out)
+        if task != FORWARD:
+            uncentred = 0.0 if dense else total_factor
+            for j in range(width):
+                out[j] = (out[j] - uncentred * centre[j]) * frame[0, j]
+            if size > width:
+                out[width] = total_factor
+            losses[chunk] = total_loss
+
+
+@kernel
+def column_moments(line: np.ndarray, weights: np.ndarray, width: int) -> tuple[float, np.ndarray, np.ndarray]:
+    """A chunk's weight, and its columns' means and variances. Sums are taken about a row, which keeps their digits."""
+    values, indices, starts = open_chunk(line)
+    first, total, means, variances = line[FIRST], 0.0, np.zeros(width), np.zeros(width)
+    while first < line[LAST] and weights[line[BASE] + first] == 0:
+        first += 1
+    if first == line[LAST]:
+        return total, means, variances
+    if line[INDICES] == 0:
+        origin = values[first * width : (first + 1) * width]
+        for row in range(first, line[LAST]):
+            weight, x = weights[line[BASE] + row], values[row * width : (row + 1) * width]
+            total += weight
+            for j in range(width):
+                offset = _minus(x[j], origin[j])
+                means[j] += weight * offset
+                variances[j] += weight * offset * offset
+    else:
+        sums, origin = np.zeros((width, 4)), np.empty(width)  # origin, then the weight and two sums of stored entries
+        for at in range(starts[first], starts[first + 1]):
+            sums[indices[at], 0] = values[at]
+        for row in range(first, line[LAST]):
+            weight = weights[line[BASE] + row]
+            total += weight
+            for at in range(starts[row], starts[row + 1]):
+                column = indices[at]
+                offset = _minus(values[at], sums[column, 0])
+                sums[column, 1] += weight
+                sums[column, 2] += weight * offset
+                sums[column, 3] += weight * offset * offset
+        for j in range(width):
+            origin[j], absent = sums[j, 0], _minus(total, sums[j, 1])
+            means[j], variances[j] = sums[j, 2] - absent * origin[j], sums[j, 3] + absent * origin[j] ** 2
+    for j in range(width):
+        offset = means[j] / total
+        means[j], variances[j] = origin[j] + offset, max(variances[j] / total - offset * offset, 0.0)
+    return total, means, variances
+
+
+@exact_kernel
+def sparse_gram(line: np.ndarray, rows: np.ndarray, factors: np.ndarray, places: np.ndarray, size: int) -> np.ndarray:
+    """A matrix whose sum with its transpose is sum(factor x x') over `rows`, in the raw columns with a place.
+
+    `places` maps columns to 0 .. size - 1, or to size if unwanted. Place `size` of the result is the column of ones.
+    """
+    values, indices, starts = open_chunk(line)
+    half, kept, entries = np.zeros((size + 1, size + 1)), np.empty(size + 2, np.uint32), np.empty(size + 2)
+    for i in range(rows.size):
+        count = 0
+        for at in range(starts[rows[i]], starts[rows[i] + 1]):
+            kept[count], entries[count] = places[indices[at]], values[at]
+            count += kept[count] < size
+        kept[count], entries[count] = size, 1.0
+        for a in range(np.uint64(count + 1)):
+            scaled, place = factors[i] * entries[a], kept[a]
+            half[place, place] += 0.5 * scaled * entries[a]
+            for b in range(a):
+                half[place, kept[b]] += scaled * entries[b]
+    return half
+
+
+@kernel
+def squared_norms(table: np.ndarray, frame: np.ndarray, count: int) -> np.ndarray:
+    """Each row's squared length in the frame."""
+    norms, width = np.empty(count), frame.shape[1]
+    empty_row = 0.0
+    for j in range(width):
+        empty_row += (frame[0, j] * frame[1, j]) ** 2
+    for line in table:
+        values, indices, starts = open_chunk(line)
+        for row in range(line[FIRST], line[LAST]):
+            if line[INDICES] == 0:
+                norm = 0.0
+                for j in range(width):
+                    norm += (_minus(values[row * width + j], frame[1, j]) * frame[0, j]) ** 2
+            else:
+                norm = empty_row
+                for at in range(starts[row], starts[row + 1]):
+                    norm += values[at] * (values[at] - 2 * frame[1, indices[at]]) * frame[0, indices[at]] ** 2
+            norms[line[BASE] + row] = max(norm, 0.0)
+    return norms
+
+
+@kernel
+def weighted_sums(starts: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each node's sum of weight times value."""
+    sums = np.empty(starts.size - 1)
+    for node in range(sums.size):
+        total = 0.0
+        for row in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+            total += weights[row] * values[row]
+        sums[node] = total
+    return sums

@@ -1,0 +1,247 @@
+"""Penalties: what all offer, and the separable one that covers l1, l2 and bounds."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from thinwire.errors import InputError
+from thinwire.jit import exact_kernel, kernel
+
+SAFETY = 1 - 1e-15  # keeps a scaled dual point inside its domain despite rounding
+
+
+class Penalty(ABC):
+    """A convex function of the coefficients, infinite outside its constraints. Define `value` and `prox`.
+
+    Define `conjugate` too, and fits are certified by a duality gap and not only by a residual.
+    """
+
+    @abstractmethod
+    def value(self, w: np.ndarray) -> float:
+        """The penalty at w. It is only asked at results of `prox`, so a constraint may simply return 0."""
+
+    @abstractmethod
+    def prox(self, v: np.ndarray, step: float) -> np.ndarray:
+        """The w that minimises value(w) + |w - v|^2 / (2 step)."""
+
+    def metric_prox(self, v: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """`prox` with one step per entry. This default iterates on `prox`; override it if there is a formula."""
+        if steps.min() == steps.max():
+            return self.prox(v, float(steps.max()))
+        step = float(np.sqrt(steps.min() * steps.max()))  # the best one for Douglas-Rachford splitting
+        z, share = v, step / (step + steps)
+        for _ in range(5000):
+            w = self.prox(z, step)
+            change = (1 - share) * (2 * w - z) + share * v - w
+            if np.sum(change**2 / steps) <= 1e-28 * np.sum((w**2 + v**2) / steps):
+                break
+            z = z + 1.8 * change
+        return w
+
+    def prox_rows(self, rows: np.ndarray, step: float) -> np.ndarray:
+        """`prox` of each row."""
+        return np.array([self.prox(row, step) for row in rows])
+
+    def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
+        """An upper bound on sup(u.w - value(w)) that holds for every u between `low` and `high`."""
+        return np.inf
+
+    def dual_scales(self, low: np.ndarray, high: np.ndarray) -> list[float]:
+        """Factors in [0, 1] worth trying on that box, of which some should make `conjugate` finite."""
+        return [1.0]
+
+    def unconstrained_duals(self, w: np.ndarray) -> np.ndarray:
+        """Where the penalty is flat around w, so that the dual point must cancel the gradient exactly."""
+        return np.zeros(w.shape, bool)
+
+    def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
+        """For each entry, a gradient size below which it stays at zero."""
+        return np.zeros(shape)
+
+    def split_ridge(self) -> tuple[Any, "Penalty"]:
+        """The weights of an l2 term, and the penalty without it."""
+        return 0.0, self
+
+    def project(self, w: np.ndarray) -> np.ndarray:
+        """A point near w that meets the constraints."""
+        return self.prox(w, 1e-300)
+
+    @property
+    def is_zero(self) -> bool:
+        return False
+
+    @property
+    def has_conjugate(self) -> bool:
+        return type(self).conjugate is not Penalty.conjugate
+
+    def embedded(self, places: np.ndarray, factors: np.ndarray, size: int) -> "Penalty":
+        """This penalty on flat points x of `size` entries, where w = factors * x[places]."""
+        return Embedded(self, places, factors, size)
+
+
+class DiagonalProx(Penalty):
+    """A penalty whose `prox` takes one step per entry as well."""
+
+    def metric_prox(self, v: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return self.prox(v, steps)  # type: ignore[arg-type]
+
+
+class ElasticNetPenalty(DiagonalProx):
+    """sum(l1 |w| + l2 w^2 / 2) with lower <= w <= upper. Each is a number or has one entry per coefficient."""
+
+    def __init__(self, l1: Any = 0.0, l2: Any = 0.0, lower: Any = -np.inf, upper: Any = np.inf) -> None:
+        self.l1, self.l2, self.lower, self.upper = (np.asarray(part, np.float64) for part in (l1, l2, lower, upper))
+        for name, weights in (("l1", self.l1), ("l2", self.l2)):
+            if not ((weights >= 0) & (weights < np.inf)).all():
+                raise InputError(f"the {name} penalty must be finite and not negative")
+        if not ((self.lower <= self.upper) & (self.lower < np.inf) & (self.upper > -np.inf)).all():
+            raise InputError("each lower bound must be at most its upper bound")
+        self._tables: dict[tuple[int, ...], np.ndarray] = {}
+
+    def table(self, shape: tuple[int, ...]) -> np.ndarray:
+        """l1, l2 and the two bounds as four flat lines."""
+        if shape not in self._tables:
+            self._tables[shape] = np.empty((4, int(np.prod(shape))))
+            for line, part in zip(self._tables[shape], (self.l1, self.l2, self.lower, self.upper), strict=True):
+                line.reshape(shape)[...] = part
+        return self._tables[shape]
+
+    def value(self, w: np.ndarray) -> float:
+        return _value(self.table(w.shape), w.ravel())
+
+    def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
+        steps = step.ravel() if isinstance(step, np.ndarray) else np.array([float(step)])
+        return _prox(self.table(v.shape), v.reshape(1, -1), steps).reshape(v.shape)
+
+    def prox_rows(self, rows: np.ndarray, step: float) -> np.ndarray:
+        return _prox(self.table(rows.shape[1:]), rows, np.array([float(step)]))
+
+    def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
+        return _conjugate(self.table(low.shape), low.ravel(), high.ravel())
+
+    def dual_scales(self, low: np.ndarray, high: np.ndarray) -> list[float]:
+        l1, l2, lower, upper = self.table(low.shape)
+        outward = np.maximum(np.where(upper == np.inf, high.ravel(), 0), np.where(lower == -np.inf, -low.ravel(), 0))
+        over = np.flatnonzero(outward > l1)
+        ratios, rigid = SAFETY * l1[over] / outward[over], l2[over] == 0
+        return sorted({ratios[rigid].min(initial=1), ratios[rigid | (ratios > 0)].min(initial=1)})
+
+    def unconstrained_duals(self, w: np.ndarray) -> np.ndarray:
+        return (self.l1 == 0) & (self.l2 == 0) & (self.lower < w) & (w < self.upper)
+
+    def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.broadcast_to(self.l1 * ((self.lower <= 0) & (self.upper >= 0)), shape)
+
+    def split_ridge(self) -> tuple[Any, Penalty]:
+        return self.l2, ElasticNetPenalty(self.l1, 0.0, self.lower, self.upper)
+
+    def project(self, w: np.ndarray) -> np.ndarray:
+        return w.clip(self.lower, self.upper) if self.is_bounded else w
+
+    @cached_property
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+
+    @cached_property
+    def is_smooth(self) -> bool:
+        return not (self.l1.any() or self.is_bounded)
+
+    @property
+    def is_zero(self) -> bool:
+        return self.is_smooth and not self.l2.any()
+
+    def embedded(self, places: np.ndarray, factors: np.ndarray, size: int) -> Penalty:
+        lines = np.repeat([[0.0], [0.0], [-np.inf], [np.inf]], size, axis=1)
+        parts = (self.l1 * factors, self.l2 * factors**2, self.lower / factors, self.upper / factors)
+        for line, part in zip(lines, parts, strict=True):
+            line[places] = part
+        penalty = ElasticNetPenalty(*lines)
+        penalty._tables[(size,)] = lines
+        return penalty
+
+
+class Embedded(DiagonalProx):
+    """Another penalty on part of a flat, rescaled point. The rescaling becomes the metric of its prox."""
+
+    def __init__(self, inner: Penalty, places: np.ndarray, factors: np.ndarray, size: int) -> None:
+        self.inner, self.places, self.factors, self.size = inner, places, factors, size
+
+    def value(self, w: np.ndarray) -> float:
+        return self.inner.value(self.factors * w[self.places])
+
+    def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
+        steps = self.factors**2 * (step if np.ndim(step) == 0 else step[self.places])
+        return self._spread(self.inner.metric_prox(self.factors * v[self.places], steps) / self.factors, v)
+
+    def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
+        if self._spread(0.0, high - low).any() or self._spread(0.0, high).any():
+            return np.inf
+        return self.inner.conjugate(low[self.places] / self.factors, high[self.places] / self.factors)
+
+    def dual_scales(self, low: np.ndarray, high: np.ndarray) -> list[float]:
+        return self.inner.dual_scales(low[self.places] / self.factors, high[self.places] / self.factors)
+
+    def unconstrained_duals(self, w: np.ndarray) -> np.ndarray:
+        return self._spread(self.inner.unconstrained_duals(self.factors * w[self.places]), np.ones(self.size, bool))
+
+    def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
+        return self._spread(self.inner.thresholds(self.places.shape) * self.factors, np.zeros(shape))
+
+    def split_ridge(self) -> tuple[Any, Penalty]:
+        l2, rest = self.inner.split_ridge()
+        return self._spread(l2 * self.factors**2, np.zeros(self.size)), rest.embedded(
+            self.places, self.factors, self.size
+        )
+
+    def project(self, w: np.ndarray) -> np.ndarray:
+        return self.prox(w, 1e-200)
+
+    @property
+    def has_conjugate(self) -> bool:
+        return self.inner.has_conjugate
+
+    def _spread(self, values: Any, background: np.ndarray) -> np.ndarray:
+        whole = background.copy()
+        whole[self.places] = values
+        return whole
+
+
+@exact_kernel
+def shrink(v: float, step: float, l1: float, l2: float, lower: float, upper: float) -> float:
+    """The prox in one coordinate."""
+    return min(max((v - min(max(v, -step * l1), step * l1)) / (1 + step * l2), lower), upper)
+
+
+@exact_kernel
+def _prox(table: np.ndarray, v: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    w = np.empty(v.shape)
+    for row in range(v.shape[0]):
+        for j in range(v.shape[1]):
+            step = steps[j] if steps.size > 1 else steps[0]
+            w[row, j] = shrink(v[row, j], step, table[0, j], table[1, j], table[2, j], table[3, j])
+    return w
+
+
+@kernel
+def _value(table: np.ndarray, w: np.ndarray) -> float:
+    total = 0.0
+    for j in range(w.size):
+        total += abs(w[j]) * (table[0, j] + 0.5 * table[1, j] * abs(w[j]))
+    return total
+
+
+@exact_kernel
+def _conjugate(table: np.ndarray, low: np.ndarray, high: np.ndarray) -> float:
+    """Each coordinate's conjugate is convex, so it peaks at an end of its interval."""
+    total = 0.0
+    for j in range(low.size):
+        l1, l2, lower, upper = table[0, j], table[1, j], table[2, j], table[3, j]
+        peak = -np.inf
+        for u in (low[j], high[j]):
+            excess = u - min(max(u, -l1), l1)
+            w = min(max(excess / l2 if excess != 0 else 0.0, lower), upper)
+            peak = max(peak, u * w - abs(w) * (l1 + 0.5 * l2 * abs(w)) if abs(w) < np.inf else np.inf)
+        total += peak
+    return total

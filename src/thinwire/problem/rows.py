@@ -1,0 +1,301 @@
+"""The rows of one process's nodes, seen through centred and scaled columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from thinwire.data.shard import Shard
+from thinwire.jit import in_threads, thread_count
+from thinwire.problem import passes
+from thinwire.problem.losses import Loss
+from thinwire.streams import uniforms
+
+CHUNK_ENTRIES = 200_000  # less work than this is not worth a thread
+MAX_CHUNKS = 32  # per node
+BLOCK_ENTRIES = 65_536  # dense rows are handed to BLAS in blocks that stay in cache
+NO_KEYS = np.zeros(0, np.uint64)
+
+
+class RowBlock(ABC):
+    """Products with the local rows. A point has a line per column, then the intercept's, and a column per output.
+
+    Points are flat; `points` is one for all local nodes, or one each. Arrays over rows run through the nodes in order.
+    Chunks depend on a node's own data alone, so sums do not depend on the engine or the number of threads.
+    """
+
+    predictions: np.ndarray  # these three are set by `loss_and_gradient`
+    slopes: np.ndarray
+    curvatures: np.ndarray
+
+    def __init__(self, shards: Sequence[Shard], intercept: bool, outputs: int) -> None:
+        self.shards = shards
+        self.width: int = shards[0].X.shape[1]
+        self.intercept = intercept
+        self.outputs = outputs
+        self.size = (self.width + intercept) * outputs
+        self.starts = np.cumsum([0, *(len(shard.y) for shard in shards)])
+        self.entries = np.array([shard.X.size + len(shard.y) for shard in shards])
+        self.frame = np.vstack([np.ones(self.width), np.zeros(self.width)])
+        self.given = np.empty((3, self.starts[-1]))
+        self.targets, self.weights, self.offsets = self.given
+        for shard, rows in zip(shards, self.node_rows, strict=True):
+            self.targets[rows] = shard.y
+            self.weights[rows] = 1.0 if shard.weights is None else shard.weights
+            self.offsets[rows] = 0.0 if shard.offset is None else shard.offset
+        self._row_starts = [None if _is_dense(shard) else shard.X.indptr.astype(np.uint64) for shard in shards]
+        self.table = np.array([line for node in range(len(shards)) for line in self._lines(node, MAX_CHUNKS)])
+        self.node_table = np.array([line for node in range(len(shards)) for line in self._lines(node, 1)])
+
+    @abstractmethod
+    def loss_and_gradient(
+        self, loss: Loss, parameters: tuple[float, float], points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's weighted sum of losses and its gradient; with a `batch`, an unbiased estimate of both."""
+
+    @abstractmethod
+    def forward(self, points: np.ndarray) -> np.ndarray:
+        """Each row's product with the point, without the offset."""
+
+    @abstractmethod
+    def backward(self, factors: np.ndarray) -> np.ndarray:
+        """Each node's sum of rows times factors."""
+
+    @abstractmethod
+    def curve(self, curvatures: np.ndarray, changes: Any) -> np.ndarray:
+        """Each row's curvature times a change in its prediction."""
+
+    @abstractmethod
+    def hessian(self, node: int, curvatures: np.ndarray, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:
+        """A node's weighted Hessian in some sorted coordinates, estimated from every `stride`-th row."""
+
+    @cached_property
+    def node_rows(self) -> list[slice]:
+        return [slice(first, last) for first, last in pairwise(self.starts.tolist())]
+
+    def node_sums(self, values: np.ndarray) -> np.ndarray:
+        """Each node's weighted sum of one value, or of one line of values, per row."""
+        values = values if values.ndim == 1 else values.sum(axis=1)
+        return passes.weighted_sums(self.starts, self.weights, values)
+
+    def weighted(self, values: np.ndarray) -> np.ndarray:
+        return (values.T * self.weights).T
+
+    def moments(self) -> list[tuple[float, np.ndarray, np.ndarray]]:
+        """Each node's weight, and the means and variances of its raw columns."""
+        parts = self._map(lambda line: passes.column_moments(line, self.weights, self.width), self.table)
+        return [pool_moments(parts[first:last]) for first, last in pairwise(self._chunk_starts)]
+
+    def squared_norms(self) -> np.ndarray:
+        """Each row's squared length."""
+        return passes.squared_norms(self.node_table, self.frame, self.starts[-1]) + self.intercept
+
+    def dense_blocks(self, node: int, rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Some of a node's rows and raw columns as centred, dense blocks, each with its place among `rows`."""
+        X, height = self.shards[node].X, max(256, BLOCK_ENTRIES // max(len(columns), 1))
+        for first in range(0, len(rows), height):
+            part = slice(first, first + height)
+            block = X[rows[part]] if len(columns) == self.width else X[rows[part]][:, columns]
+            yield part, block - self.frame[1, columns]
+
+    def gram(self, node: int, factors: np.ndarray, lines: np.ndarray, stride: int) -> np.ndarray:
+        """sum(weight factor x x') over a node's rows, in some sorted lines of a point."""
+        factors = stride * (factors * self.weights[self.node_rows[node]])[::stride]
+        kept = np.flatnonzero(factors > 0)
+        rows, factors, columns = kept * stride, factors[kept], lines[lines < self.width]
+        size = len(columns)
+        if _is_dense(self.shards[node]):
+            gram = np.zeros((size + 1, size + 1))
+            for part, block in self.dense_blocks(node, rows, columns):
+                gram[size, :size] += factors[part] @ block
+                block *= np.sqrt(factors[part, None])
+                gram[:size, :size] += block.T @ block
+            gram[:size, size], gram[size, size] = gram[size, :size], factors.sum()
+        else:
+            places = np.full(self.width, size, np.uint32)
+            places[columns] = np.arange(size)
+            half = passes.sparse_gram(self.node_table[node], rows, factors, places, size)
+            centre = np.append(self.frame[1, columns], 0.0)
+            half -= np.outer(centre, half[size] + half[:, size] - half[size, size] * centre)
+            gram = half + half.T
+        scale = np.append(self.frame[0, columns], 1.0)
+        return (gram * scale * scale[:, None])[: len(lines), : len(lines)]
+
+    def _map(self, work: Any, jobs: Any) -> list[Any]:
+        return in_threads(work, jobs) if self.entries.sum() > CHUNK_ENTRIES else [work(job) for job in jobs]
+
+    @cached_property
+    def _chunk_starts(self) -> np.ndarray:
+        return np.searchsorted(self.table[:, passes.NODE], np.arange(len(self.shards) + 1))
+
+    def _by_node(self, chunk_values: np.ndarray) -> np.ndarray:
+        if len(chunk_values) == len(self.shards):
+            return chunk_values
+        return np.array([chunk_values[first:last].sum(axis=0) for first, last in pairwise(self._chunk_starts)])
+
+    def _lines(self, node: int, most: int) -> list[list[int]]:
+        shard, starts = self.shards[node], self._row_starts[node]
+        wanted = max(1, min(most, int(self.entries[node]) // max(CHUNK_ENTRIES, 32 * self.width)))
+        chunks = 1 << (wanted.bit_length() - 1)  # a power of two divides evenly among threads
+        arrays = (shard.X, None, None) if starts is None else (shard.X.data, shard.X.indices, starts)
+        addresses = [0 if array is None else array.ctypes.data for array in arrays]
+        cuts = [len(shard.y) * chunk // chunks for chunk in range(chunks + 1)]
+        return [[*addresses, first, last, self.starts[node], node] for first, last in pairwise(cuts)]
+
+
+class SingleOutput(RowBlock):
+    """One prediction per row, in compiled passes."""
+
+    def __init__(self, shards: Sequence[Shard], intercept: bool) -> None:
+        super().__init__(shards, intercept, 1)
+        self._found = np.zeros((3, self.starts[-1]))
+        self.predictions, self.slopes, self.curvatures = self._found
+        self._chunk_shares, self._node_shares = _shares(self.table), _shares(self.node_table)
+        self._total_entries = int(self.entries.sum())
+        self._entries_per_row = self._total_entries / max(int(self.starts[-1]), 1)
+
+    def loss_and_gradient(
+        self, loss: Loss, parameters: tuple[float, float], points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self._sweep(passes.LOSS_AND_GRADIENT, (loss.address, *parameters), points, self._found, batch, keys)
+
+    def forward(self, points: np.ndarray) -> np.ndarray:
+        products = np.empty((1, self.starts[-1]))
+        self._sweep(passes.FORWARD, (0, 0.0, 0.0), points, products, 0, NO_KEYS)
+        return products[0]
+
+    def backward(self, factors: np.ndarray) -> np.ndarray:
+        return self._sweep(passes.BACKWARD, (0, 0.0, 0.0), np.empty(self.size), factors[None], 0, NO_KEYS)[1]
+
+    def curve(self, curvatures: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        return curvatures * changes
+
+    def hessian(self, node: int, curvatures: np.ndarray, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:
+        return self.gram(node, curvatures[self.node_rows[node]], coordinates, stride)
+
+    def _sweep(
+        self, task: int, loss: tuple[int, float, float], points: np.ndarray, found: np.ndarray, batch: int, keys: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        table, points = self.node_table if batch else self.table, points.reshape(-1, self.size)
+        losses, gradients = np.empty(len(table)), np.empty((len(table), self.size))
+        shared = (task, loss, points, self.frame, self.given, found, batch, keys)
+        work = min(self._total_entries, batch * len(table) * self._entries_per_row or np.inf)
+        if work < CHUNK_ENTRIES or len(self._chunk_shares) == 1:
+            passes.sweep(table, *shared, losses, gradients)
+        else:
+            shares = self._node_shares if batch else self._chunk_shares
+            in_threads(lambda part: passes.sweep(table[part], *shared, losses[part], gradients[part]), shares)
+        return (losses, gradients) if task == passes.FORWARD else (self._by_node(losses), self._by_node(gradients))
+
+
+class MultiOutput(RowBlock):
+    """Several predictions per row, through BLAS and SciPy. A row's curvature is diag(c) - c c'."""
+
+    def __init__(self, shards: Sequence[Shard], intercept: bool, outputs: int) -> None:
+        super().__init__(shards, intercept, outputs)
+        self.predictions, self.slopes, self.curvatures = np.zeros((3, self.starts[-1], outputs))
+
+    def loss_and_gradient(
+        self, loss: Loss, parameters: tuple[float, float], points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS
+    ) -> tuple[np.ndarray, np.ndarray]:
+        def work(line: np.ndarray) -> tuple[float, np.ndarray]:
+            (w, bias), total, sums = self._raw(points, line), 0.0, np.zeros((self.width + 1, self.outputs))
+            for rows, block, stratum in self._blocks(line, batch, keys):
+                z = block @ w + bias + self.offsets[rows, None]
+                values, slopes, curvatures = loss.row(z, self.targets[rows], *parameters)  # type: ignore[arg-type]
+                if not batch:
+                    self.predictions[rows], self.slopes[rows], self.curvatures[rows] = z, slopes, curvatures
+                total += stratum * self.weights[rows] @ values
+                _add_rows(sums, block, slopes * (stratum * self.weights[rows, None]))
+            return total, self._framed(sums)
+
+        losses, gradients = zip(*self._map(work, self.node_table if batch else self.table), strict=True)
+        return self._by_node(np.array(losses)), self._by_node(np.array(gradients))
+
+    def forward(self, points: np.ndarray) -> np.ndarray:
+        products = np.empty_like(self.predictions)
+
+        def work(line: np.ndarray) -> None:
+            w, bias = self._raw(points, line)
+            for rows, block, _ in self._blocks(line):
+                products[rows] = block @ w + bias
+
+        self._map(work, self.table)
+        return products
+
+    def backward(self, factors: np.ndarray) -> np.ndarray:
+        def work(line: np.ndarray) -> np.ndarray:
+            sums = np.zeros((self.width + 1, self.outputs))
+            for rows, block, _ in self._blocks(line):
+                _add_rows(sums, block, factors[rows])
+            return self._framed(sums)
+
+        return self._by_node(np.array(self._map(work, self.table)))
+
+    def curve(self, curvatures: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        return curvatures * (changes - (curvatures * changes).sum(axis=1, keepdims=True))
+
+    def hessian(self, node: int, curvatures: np.ndarray, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:
+        lines, outputs = np.divmod(coordinates, self.outputs)
+        used, places = np.unique(lines, return_inverse=True)
+        own, hessian = curvatures[self.node_rows[node]], np.empty((len(coordinates),) * 2)
+        for a in range(self.outputs):
+            for b in range(a + 1):
+                gram = self.gram(node, own[:, a] * (1 - own[:, a] if a == b else own[:, b]), used, stride)
+                left, right = np.flatnonzero(outputs == a), np.flatnonzero(outputs == b)
+                hessian[np.ix_(left, right)] = gram[np.ix_(places[left], places[right])] * (1 if a == b else -1)
+                hessian[np.ix_(right, left)] = hessian[np.ix_(left, right)].T
+        return hessian
+
+    def _blocks(self, line: np.ndarray, batch: int = 0, keys: Any = NO_KEYS) -> Iterator[tuple[Any, Any, float]]:
+        """A chunk's rows, or a stratified sample: their places, their raw columns, and what each stands for."""
+        first, last, base, node = line[passes.FIRST :].tolist()
+        X = self.shards[node].X
+        if 0 < batch < last:
+            rows = ((np.arange(batch) + uniforms(keys[node : node + 1], batch)[0]) * (last / batch)).astype(np.intp)
+            yield base + rows.clip(max=last - 1), X[rows.clip(max=last - 1)], last / batch
+            return
+        height = max(16, BLOCK_ENTRIES // max(self.width, 1)) if isinstance(X, np.ndarray) else max(last - first, 1)
+        for start in range(first, last, height):
+            end = min(start + height, last)
+            yield slice(base + start, base + end), X if end - start == X.shape[0] else X[start:end], 1.0
+
+    def _raw(self, points: np.ndarray, line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        point = (points if points.ndim == 1 else points[line[passes.NODE]]).reshape(-1, self.outputs)
+        w = point[: self.width] * self.frame[0, :, None]
+        return w, point[self.width :].sum(axis=0) - self.frame[1] @ w
+
+    def _framed(self, sums: np.ndarray) -> np.ndarray:
+        sums[:-1] -= np.outer(self.frame[1], sums[-1])
+        sums[:-1] *= self.frame[0, :, None]
+        return sums.ravel()[: self.size]
+
+
+def pool_moments(parts: Sequence[tuple[float, np.ndarray, np.ndarray]]) -> tuple[float, Any, Any]:
+    """The weight, means and variances of the union of several parts."""
+    weighty = [part for part in parts if part[0] > 0]
+    if len(weighty) < 2:
+        return (weighty or parts)[0]
+    total, origin = sum(weight for weight, _, _ in weighty), weighty[0][1]
+    mean = origin + sum(weight / total * (means - origin) for weight, means, _ in weighty)
+    return total, mean, sum(weight / total * (spread + (means - mean) ** 2) for weight, means, spread in weighty)
+
+
+def _add_rows(sums: np.ndarray, block: Any, factors: np.ndarray) -> None:
+    sums[:-1] += block.T @ factors
+    sums[-1] += factors.sum(axis=0)
+
+
+def _is_dense(shard: Shard) -> bool:
+    return isinstance(shard.X, np.ndarray)
+
+
+def _shares(table: np.ndarray) -> list[slice]:
+    """Runs of chunks with about equally many rows, one per thread."""
+    ends = np.cumsum(table[:, passes.LAST] - table[:, passes.FIRST])
+    middles = ends - (table[:, passes.LAST] - table[:, passes.FIRST]) / 2
+    cuts = np.searchsorted(middles, ends[-1] * np.arange(1, thread_count()) / thread_count()).tolist()
+    return [slice(first, last) for first, last in pairwise([0, *cuts, len(table)]) if last > first]

@@ -1,0 +1,176 @@
+"""Penalties that couple coefficients: the group lasso, balls and the simplex.
+
+Each adds to a `base` of l1, one l2 weight and sign constraints. Its prox is the base's with one more multiplier.
+"""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from thinwire.errors import InputError
+from thinwire.problem.penalties import SAFETY, DiagonalProx, ElasticNetPenalty, Penalty
+
+
+class _Coupled(DiagonalProx):
+    def __init__(self, strength: float, base: ElasticNetPenalty | None = None) -> None:
+        self.base = base or ElasticNetPenalty()
+        self.strength = strength
+        if not 0 < strength < np.inf:
+            raise InputError(f"a radius, total or group penalty must be positive, not {strength}")
+        if self.base.l2.ndim or not np.isin([*-self.base.lower.ravel(), *self.base.upper.ravel()], (0, np.inf)).all():
+            raise InputError("groups, balls and the simplex combine with l1, l2 and sign constraints, not other bounds")
+
+    def value(self, w: np.ndarray) -> float:
+        return self.base.value(w)
+
+    def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
+        return self.base.thresholds(shape)
+
+    def split_ridge(self) -> tuple[Any, Penalty]:
+        rest = copy.copy(self)
+        rest.base = ElasticNetPenalty(self.base.l1, 0.0, self.base.lower, self.base.upper)
+        return self.base.l2, rest
+
+    def _shrunk(self, v: np.ndarray, step: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The base's prox, and how fast a further multiplier moves each entry."""
+        return self.base.prox(v, step), np.broadcast_to(step / (1 + step * self.base.l2), v.shape)
+
+    def _excess(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """The most by which a dual entry passes l1 in a direction that the signs allow."""
+        return (np.maximum(high * (self.base.upper > 0), -low * (self.base.lower < 0)) - self.base.l1).clip(0)
+
+
+class GroupLasso(_Coupled):
+    """strength sum(weight |w_group|). `groups` labels each column; a negative label leaves the column out.
+
+    A group's weight is the square root of its number of columns (Yuan and Lin, 2006) unless `weights` gives them, in
+    the order of the sorted labels. With several classes a group spans them all.
+    """
+
+    def __init__(
+        self, strength: float, groups: Any, weights: Any = None, base: ElasticNetPenalty | None = None
+    ) -> None:
+        super().__init__(strength, base)
+        labels, self._members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        self._weights = np.zeros(len(labels))
+        self._weights[labels >= 0] = np.sqrt(sizes[labels >= 0]) if weights is None else weights
+        if not (self._weights >= 0).all():
+            raise InputError("group weights must not be negative")
+
+    def value(self, w: np.ndarray) -> float:
+        return self.base.value(w) + self.strength * float(self._weights @ np.sqrt(self._sums(w**2)))
+
+    def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
+        # With radius r = |w_group|, w = u r / (r + k), where sum((u / (r + k))^2) = 1. Newton's method on the
+        # reciprocal root of that sum rises to r without overshooting.
+        u, rates = self._shrunk(v, step)
+        k = np.maximum(rates * self._each(self.strength * self._weights, v), 1e-100 * np.abs(u) + 1e-300)
+        radii = np.zeros(len(self._weights))
+        for _ in range(100):
+            denominators = self._each(radii, v) + k
+            squares = (u / denominators) ** 2
+            total = self._sums(squares)
+            rise = total * (np.sqrt(total) - 1).clip(0) / self._sums(squares * (k.min() / denominators)).clip(1e-300)
+            rise *= k.min()
+            radii += rise
+            if (rise <= 1e-15 * radii).all():
+                break
+        return u * self._each(radii, v) / (self._each(radii, v) + k)
+
+    def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
+        beyond = (np.sqrt(self._sums(self._excess(low, high) ** 2)) - self.strength * self._weights).clip(0)
+        if self.base.l2 == 0:
+            return np.inf if beyond.any() else 0.0
+        return float(beyond @ beyond / (2 * self.base.l2))
+
+    def dual_scales(self, low: np.ndarray, high: np.ndarray) -> list[float]:
+        excess, grouped = self._excess(low, high), self._weights > 0
+        ratios = self.strength * self._weights[grouped] / np.sqrt(self._sums(excess**2))[grouped].clip(1e-300)
+        alone = self._each(~grouped, low) & (excess > 0)
+        scale = min(ratios.min(initial=1), (self.base.l1 / (self.base.l1 + excess).clip(1e-300))[alone].min(initial=1))
+        return [1.0, SAFETY * scale]
+
+    def unconstrained_duals(self, w: np.ndarray) -> np.ndarray:
+        return self.base.unconstrained_duals(w) & self._each(self._weights == 0, w)
+
+    def project(self, w: np.ndarray) -> np.ndarray:
+        return self.base.project(w)
+
+    def _sums(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._members, values.reshape(len(values), -1).sum(axis=1), len(self._weights))
+
+    def _each(self, per_group: np.ndarray, like: np.ndarray) -> np.ndarray:
+        return per_group[self._members].reshape(-1, *[1] * (like.ndim - 1))
+
+
+class L2Ball(_Coupled):
+    """The constraint |w|_2 <= radius."""
+
+    def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
+        u, rates = self._shrunk(v, step)
+        rates, multiplier, w = rates / rates.max(), 0.0, u
+        for _ in range(100):  # Newton's method on 1 / |w|, as for a trust region
+            norm = float(np.linalg.norm(w))
+            if norm <= self.strength * (1 + 1e-14):
+                break
+            multiplier += (norm / self.strength - 1) * norm**2 / np.sum(w**2 * rates / (1 + multiplier * rates))
+            w = u / (1 + multiplier * rates)
+        return w * (self.strength / max(norm, self.strength))
+
+    def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
+        pull, l2 = float(np.linalg.norm(self._excess(low, high))), float(self.base.l2)
+        length = min(self.strength, pull / l2) if l2 else self.strength
+        return length * (pull - 0.5 * l2 * length)
+
+
+class L1Ball(_Coupled):
+    """The constraint |w|_1 <= radius."""
+
+    def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
+        u, rates = self._shrunk(v, step)
+        return u if np.abs(u).sum() <= self.strength else np.sign(u) * _fill(np.abs(u), rates, self.strength)
+
+    def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
+        excess = self._excess(low, high)
+        if excess.sum() < self.strength * self.base.l2:
+            return float(np.sum(excess**2) / (2 * self.base.l2))
+        return _best_on_simplex(excess, float(self.base.l2), self.strength)
+
+
+class Simplex(_Coupled):
+    """The constraints w >= 0 and sum(w) = total."""
+
+    def __init__(self, total: float = 1.0, base: ElasticNetPenalty | None = None) -> None:
+        super().__init__(total, base)
+        if (self.base.upper == 0).any():
+            raise InputError("the simplex takes no upper bounds")
+
+    def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
+        rates = np.broadcast_to(step / (1 + step * self.base.l2), v.shape)
+        return _fill((v - step * self.base.l1) / (1 + step * self.base.l2), rates, self.strength)
+
+    def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
+        return _best_on_simplex(high - self.base.l1, float(self.base.l2), self.strength)
+
+    def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.zeros(shape)
+
+
+def _fill(u: np.ndarray, rates: np.ndarray, total: float) -> np.ndarray:
+    """max(u - m rates, 0), for the multiplier m that makes it sum to `total`."""
+    rates = rates / rates.max()
+    order = np.argsort(-(u / rates).ravel(), kind="stable")
+    multiplier = np.max((np.cumsum(u.ravel()[order]) - total) / np.cumsum(rates.ravel()[order]))
+    w = (u - multiplier * rates).clip(0)
+    if not w.any():  # the total was lost in rounding beside huge entries
+        w.flat[order[0]] = total
+    return w * (total / w.sum())
+
+
+def _best_on_simplex(u: np.ndarray, l2: float, total: float) -> float:
+    """The largest u.w - l2 |w|^2 / 2 over w >= 0 that sum to `total`."""
+    if l2 == 0:
+        return float(total * u.max())
+    w = _fill((u - u.max()) / l2, np.ones(u.shape), total)
+    return float(np.sum(w * (u - 0.5 * l2 * w)))

@@ -1,0 +1,26 @@
+"""What every step of a run can reach."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from thinwire.network import Network
+from thinwire.problem.base import Problem
+from thinwire.streams import node_keys
+
+
+@dataclass(frozen=True)
+class Run:
+    problem: Problem
+    network: Network
+    seed: int = 0
+    tol: float = 1e-6
+
+    def keys(self, use: int, step: int, everyone: bool = False) -> np.ndarray:
+        """The random streams of the local nodes, or of all nodes, for one use in one step."""
+        nodes = range(self.network.nodes) if everyone else self.network.local
+        return node_keys(self.seed, use, step, nodes.start, len(nodes))
+
+    def zeros(self) -> np.ndarray:
+        """A vector for each local node."""
+        return np.zeros((len(self.network.local), self.problem.size))

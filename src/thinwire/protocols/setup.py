@@ -1,0 +1,125 @@
+"""The round in which nodes pool their weights and column moments, so that methods can centre and scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from thinwire.compression.integers import Reader, pack_integers, pack_scale, power
+from thinwire.errors import InputError, MessageError
+from thinwire.network import Inbox, Network
+from thinwire.problem.functions import FunctionProblem
+from thinwire.problem.linear import Pooled
+from thinwire.problem.rows import RowBlock, pool_moments
+
+Moments = tuple[float, np.ndarray, np.ndarray]  # weight, means, variances; the targets' come after the columns'
+MEAN_STEPS = 4  # means are rounded to this many steps per standard deviation
+CONSTANT = 2.0**-40  # a column whose spread is below this share of its mean counts as constant
+
+
+@dataclass(frozen=True)
+class _Codec:
+    """Deviations in half octaves and means in fractions of them: a few bits a column. `exact` sends float64."""
+
+    width: int
+    outputs: int
+    floor: float  # added to each variance: columns that the l2 penalty dominates need no scale of their own
+    exact: bool
+
+    def encode(self, moments: Moments) -> bytes:
+        weight, means, variances = moments
+        head = np.append(weight, means[self.width :]).tobytes() + pack_scale(variances[self.width :].sum())[0]
+        means, variances = means[: self.width], variances[: self.width]
+        if self.exact:
+            return head + means.tobytes() + variances.tobytes()
+        squares = np.maximum(variances + self.floor, (CONSTANT * means) ** 2) / (self.floor or 1)
+        seen = squares > 0
+        levels = np.rint(np.log2(np.where(seen, squares, 1))).astype(np.int64)
+        unseen = int(levels[seen].min(initial=0 if self.floor else 2000)) - 1
+        levels[~seen] = unseen
+        middle = int(np.median(levels[:: 1 + self.width // 500])) if self.width else 0
+        steps = np.rint(MEAN_STEPS * means / self._deviations(levels)).astype(np.int64)
+        return head + pack_integers(np.array([middle, unseen])) + pack_integers(levels - middle) + pack_integers(steps)
+
+    def decode(self, message: bytes) -> Moments:
+        reader = Reader(message)
+        head, spread = reader.floats(1 + self.outputs), reader.scale()
+        if self.exact:
+            means, variances = reader.floats(self.width), reader.floats(self.width)
+        else:
+            middle, unseen = reader.integers(2)
+            levels = reader.integers(self.width) + middle
+            if np.abs(levels).max(initial=0) > 2000:
+                raise MessageError("a column's scale is out of range")
+            deviations = self._deviations(levels)
+            means = reader.integers(self.width) * deviations / MEAN_STEPS
+            variances = np.where(levels == unseen, 0, deviations**2 - self.floor).clip(0)
+        reader.finish()
+        if head[0] < 0 or variances.min(initial=0) < 0:
+            raise MessageError("a weight or variance is negative")
+        return head[0], np.append(means, head[1:]), np.append(variances, [spread / self.outputs] * self.outputs)
+
+    def _deviations(self, levels: np.ndarray) -> np.ndarray:
+        return power(2 * levels) * np.sqrt(self.floor or 1)
+
+
+def pool(network: Network, rows: RowBlock, floor: float, standardize: bool, precondition: bool) -> Pooled:
+    """Pool the moments, and divide `rows.weights` by their pooled sum."""
+    width, codec = rows.width, _Codec(rows.width, rows.outputs, 0.0 if standardize else floor, standardize)
+    own = [_with_targets(rows, node, moments) for node, moments in enumerate(rows.moments())]
+
+    def subtree(index: int, inbox: Inbox) -> Moments:
+        parts = [own[index]]
+        for child, message in inbox.items():
+            with network.reading(child):
+                parts.append(codec.decode(message))
+        return pool_moments(parts)
+
+    inbox = network.fold(lambda index, inbox: codec.encode(subtree(index, inbox)), "setup", heavy=width > 10_000)
+    finer = None if inbox is None else subtree(0, inbox)
+    reply = network.broadcast(finer and codec.encode(finer), "setup")
+    with network.reading(0):
+        weight, means, variances = codec.decode(reply)
+    if weight == 0:
+        raise InputError("every row has weight zero")
+    rows.weights /= weight
+
+    target_mean, spread = means[width:], np.sqrt(variances[width:].sum() + (not rows.intercept) * means[width] ** 2)
+    if spread <= 1e-100 + CONSTANT * abs(target_mean[0]):
+        spread = abs(target_mean[0]) or 1.0
+    means, variances = means[:width], variances[:width]
+    constant = variances <= (8 * CONSTANT * means) ** 2
+    deviation = np.where(constant, 1.0, np.sqrt(variances)) if standardize else None
+    squares = np.where(constant | (not rows.intercept), variances + means**2, variances) + codec.floor
+    scale = np.sqrt(np.where((squares > 0) & precondition, squares, 1.0))
+    centre = means * (rows.intercept and precondition)
+    estimates = finer and ((finer[1][:width] - centre) / scale, finer[2][:width] / scale**2)
+    return Pooled(weight, target_mean, float(spread), scale, centre, deviation, estimates)
+
+
+def _with_targets(rows: RowBlock, node: int, moments: Moments) -> Moments:
+    (weight, means, variances), own = moments, rows.node_rows[node]
+    targets, shares = rows.targets[own], rows.weights[own] / (weight or 1)
+    if rows.outputs > 1:
+        mean = np.bincount(targets.astype(np.intp), shares, rows.outputs)
+        variance = mean * (1 - mean).clip(0)
+    else:
+        origin = targets[:1].sum()
+        mean = origin + shares @ (targets - origin)
+        variance = shares @ (targets - mean) ** 2
+    means, variances = np.append(means, mean), np.append(variances, variance)
+    if not (np.isfinite(weight) and (means**2 + variances < 1e250).all()):
+        raise InputError(f"{rows.shards[node].name or 'a node'} has values beyond 1e125; rescale them")
+    return weight, means, variances
+
+
+def survey(network: Network, problem: FunctionProblem) -> None:
+    """Tell every process what the user's functions offer on all nodes, and their scale."""
+    gradients = problem.evaluate(problem.start)[1]
+    lacking = [not problem.has_gradient, not problem.has_prox, problem.has_own_penalties]
+    own = np.column_stack([problem.smoothness().nodes, (gradients**2).mean(axis=1), [lacking] * len(gradients)])
+    curvature, squares, no_gradient, no_prox, own_penalties = network.all_total(own, "setup")
+    if not np.isfinite(curvature + squares):
+        raise InputError("a local gradient is not finite at the start")
+    problem.curvature, problem.gradient_scale = curvature or 1.0, np.sqrt(squares * network.nodes) or 1.0
+    problem.has_gradient = problem.is_smooth = not no_gradient
+    problem.has_prox, problem.has_own_penalties = not no_prox, bool(own_penalties)

@@ -1,0 +1,100 @@
+"""What a fit returns."""
+
+import math
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from thinwire.model import Model
+
+_FIGURES = (
+    "objective",
+    "gap",
+    "converged",
+    "stopped_by",
+    "method",
+    "nodes",
+    "rounds",
+    "bytes_per_link",
+    "bytes_total",
+    "bytes_by_purpose",
+    "seconds",
+    "resumed_from_round",
+    "details",
+)
+
+
+class NotConvergedWarning(UserWarning):
+    """A fit ended before it met its tolerance."""
+
+
+@dataclass(kw_only=True)
+class Solution:
+    """A point and the run that found it. Only the coordinator has the `history` and `bytes_by_purpose`."""
+
+    coef: np.ndarray
+    objective: float
+    gap: float | None  # a proven bound on (F - F*) / F
+    converged: bool
+    stopped_by: str  # the test that was met, or why the run ended without one
+    method: str
+    nodes: int
+    rounds: int
+    bytes_per_link: int
+    bytes_total: int
+    bytes_by_purpose: dict[str, int]
+    seconds: float
+    history: list[dict[str, Any]] = field(repr=False)
+    details: dict[str, Any]
+    resumed_from_round: int = 0
+
+    def figures(self) -> dict[str, Any]:
+        return {name: _finite(getattr(self, name)) for name in _FIGURES}
+
+    @property
+    def shortfall(self) -> str:
+        """Says why the run did not converge."""
+        proven = "" if self.gap is None else f", within {self.gap:.1e} of the optimum"
+        return f"not converged: stopped by {self.stopped_by} after {self.rounds:,} rounds{proven}"
+
+
+@dataclass(kw_only=True)
+class Result(Solution):
+    """A fitted linear model and the run that found it."""
+
+    model: Model = field(repr=False)
+
+    @property
+    def intercept(self) -> Any:
+        return self.model.intercept
+
+    @property
+    def features(self) -> list[str]:
+        return self.model.schema.features
+
+    @property
+    def classes(self) -> list[Any] | None:
+        return self.model.schema.classes
+
+    def predict(self, X: Any, **context: Any) -> np.ndarray:
+        return self.model.predict(X, **context)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self.model.save(path, self.figures())
+
+    def to_json(self) -> dict[str, Any]:
+        model = {
+            "coef": self.coef.tolist(),
+            "intercept": np.asarray(self.intercept).tolist(),
+            "features": self.features,
+        }
+        return {**model, "classes": self.classes, **self.figures(), "history": self.history}
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,36 @@
+"""Keeping users' text as text when it is shown or saved."""
+
+import csv
+import io
+from collections.abc import Iterable
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """One line with no control characters, so that a column's name cannot steer the terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """CSV in which no text cell can start a spreadsheet formula."""
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return out.getvalue()
+
+
+def _inert(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
+
+
+def byte_size(count: float) -> str:
+    """
+    >>> byte_size(1530), byte_size(12)
+    ('1.53 kB', '12 B')
+    """
+    for unit in ("B", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.2f} GB"

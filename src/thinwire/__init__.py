@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from thinwire.api import minimize as minimize
 
 _NAMES = {
+    "analysis.api": ("evaluate", "path"),
+    "analysis.paths": ("PathResult",),
+    "analysis.plan": ("PathSettings",),
     "api": ("fit", "minimize"),
     "errors": ("InputError", "NodeError", "ThinwireError"),
     "methods.dual_averaging": ("DualAverage",),

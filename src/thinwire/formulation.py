@@ -17,6 +17,7 @@ from thinwire.protocols.setup import pool
 from thinwire.settings import Settings
 
 MAX_COEFFICIENTS = 100_000_000  # columns times classes
+MAX_INFERRED = 2_000  # coefficients with standard errors; each pair of them costs 8 bytes a node
 MAX_NODE_ENTRIES = 1_000_000_000  # coefficients times the nodes of one process, each of which keeps a few vectors
 
 
@@ -31,6 +32,11 @@ def formulate(network: Network, shards: Sequence[Shard], schema: Schema, setting
         raise InputError(
             f"{size:,} coefficients on {len(shards):,} nodes of one process pass the limits: "
             f"{MAX_COEFFICIENTS:,} coefficients, and {MAX_NODE_ENTRIES:,} over a process's nodes"
+        )
+    if settings.inference and (size > MAX_INFERRED or size**2 * len(shards) > MAX_NODE_ENTRIES):
+        raise InputError(
+            f"standard errors for {size:,} coefficients on {len(shards):,} nodes of one process pass the limits: "
+            f"{MAX_INFERRED:,} coefficients, and {MAX_NODE_ENTRIES:,} pairs of them over a process's nodes"
         )
     rows = (
         SingleOutput(shards, settings.intercept) if outputs == 1 else MultiOutput(shards, settings.intercept, outputs)
@@ -70,7 +76,7 @@ def make_penalty(settings: Settings, schema: Schema, outputs: int, deviation: np
     l1, lower, upper = (part[:, None] if part.ndim and outputs > 1 else part for part in (l1, lower, upper))
     base = ElasticNetPenalty(l1, settings.l2, lower, upper)
     if settings.group_l1:
-        return GroupLasso(settings.group_l1, _groups(settings.groups, schema), base=base)
+        return GroupLasso(settings.group_l1, column_groups(settings.groups, schema), base=base)
     for kind, size in ((L1Ball, settings.l1_ball), (L2Ball, settings.l2_ball), (Simplex, settings.simplex)):
         if size is not None:
             return kind(size, base)
@@ -116,7 +122,8 @@ def _places(setting: str, column: str, schema: Schema) -> list[int]:
     return places
 
 
-def _groups(given: Any, schema: Schema) -> np.ndarray:
+def column_groups(given: Any, schema: Schema) -> np.ndarray:
+    """The group of each column that is not a site indicator."""
     default = schema.groups[: schema.width - len(schema.free_columns)]
     if given is None:
         return default

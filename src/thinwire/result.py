@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from thinwire.analysis.records import Inference, Metrics
 from thinwire.model import Model
 
 _FIGURES = (
@@ -51,7 +52,7 @@ class Solution:
     resumed_from_round: int = 0
 
     def figures(self) -> dict[str, Any]:
-        return {name: _finite(getattr(self, name)) for name in _FIGURES}
+        return {name: jsonable(getattr(self, name)) for name in _FIGURES}
 
     @property
     def shortfall(self) -> str:
@@ -65,6 +66,8 @@ class Result(Solution):
     """A fitted linear model and the run that found it."""
 
     model: Model = field(repr=False)
+    metrics: Metrics | None = field(default=None, repr=False)  # on the training rows, if the settings ask
+    inference: Inference | None = field(default=None, repr=False)
 
     @property
     def intercept(self) -> Any:
@@ -81,6 +84,10 @@ class Result(Solution):
     def predict(self, X: Any, **context: Any) -> np.ndarray:
         return self.model.predict(X, **context)
 
+    def figures(self) -> dict[str, Any]:
+        checks = {"metrics": self.metrics, "inference": self.inference}
+        return super().figures() | {name: jsonable(found) for name, found in checks.items() if found}
+
     def save(self, path: str | os.PathLike[str]) -> None:
         self.model.save(path, self.figures())
 
@@ -93,8 +100,14 @@ class Result(Solution):
         return {**model, "classes": self.classes, **self.figures(), "history": self.history}
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no infinity."""
+def jsonable(value: Any) -> Any:
+    """Plain lists and dicts, with None for infinity and NaN, which JSON lacks."""
+    if hasattr(value, "to_json"):
+        value = value.to_json()
+    if isinstance(value, np.ndarray):
+        return value.tolist() if np.isfinite(value).all() else jsonable(value.tolist())
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: jsonable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [jsonable(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

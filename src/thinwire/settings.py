@@ -95,6 +95,10 @@ class Settings(RunSettings):
     nodes: int | None = None  # split the pooled rows over this many nodes
     split: str = "shuffled"
 
+    metrics: bool = False  # measure the model on each node's rows and on all
+    inference: bool | str = False  # standard errors of an unpenalised fit: True, or "robust" for the sandwich
+    confidence: float = 0.95  # of their intervals
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("l1", "l2", "group_l1"):
@@ -108,7 +112,19 @@ class Settings(RunSettings):
             raise InputError("a penalty of your own replaces l1, l2, groups and constraints; include them in it")
         if self.class_weight is not None and self.loss_function.target_kind != "class":
             raise InputError("class weights are for classification; choose a loss such as logistic")
+        if self.inference:
+            self._check_inference()
         self.data_options  # noqa: B018 (checks the loss and the data options)
+
+    def _check_inference(self) -> None:
+        if self.inference not in (True, "robust"):
+            raise InputError(f"inference is True, False or 'robust', not {self.inference!r}")
+        if self.is_penalised or self.is_bounded or self.class_weight is not None:
+            raise InputError("standard errors hold only for a fit with no penalty, constraint or class weights")
+        if self.loss_function.name not in ("squared", "logistic", "multinomial", "poisson"):
+            raise InputError("standard errors need the squared, logistic, multinomial or poisson loss")
+        if not (isinstance(self.confidence, Real) and 0 < self.confidence < 1):
+            raise InputError(f"the confidence must lie between 0 and 1, not {self.confidence}")
 
     @cached_property
     def loss_function(self) -> Loss:
@@ -119,6 +135,10 @@ class Settings(RunSettings):
         return self.nonnegative or self.lower is not None or self.upper is not None
 
     @property
+    def is_penalised(self) -> bool:
+        return self._has_builtin_penalty or self.penalty is not None
+
+    @property
     def _has_builtin_penalty(self) -> bool:
         return any([self.l1, self.l2, self.group_l1, self.l1_ball, self.l2_ball, self.simplex])
 
@@ -127,6 +147,6 @@ class Settings(RunSettings):
         names = ("target", "weights", "offset", "drop", "categorical", "positive", "missing", "site_intercepts")
         return DataOptions(
             target_kind=self.loss_function.target_kind,
-            reference_levels=not self._has_builtin_penalty and self.penalty is None,
+            reference_levels=not self.is_penalised,
             **{name: getattr(self, name) for name in names},
         )

@@ -1,0 +1,67 @@
+"""The functions that users call."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from thinwire import driver, job
+from thinwire.analysis.metrics import Scorer, offered
+from thinwire.analysis.paths import PathResult, fit_path
+from thinwire.analysis.plan import PathSettings
+from thinwire.analysis.records import Metrics
+from thinwire.api import warn_unless_converged
+from thinwire.data import Rows, Shard, list_files
+from thinwire.errors import InputError
+from thinwire.model import Model
+from thinwire.network import mpi
+from thinwire.result import Result
+from thinwire.settings import Settings
+
+
+def path(data: Any, *, engine: str = "auto", callback: driver.Callback | None = None, **settings: Any) -> PathResult:
+    """Fit a linear model at many strengths of its penalty, and choose one by cross-validation if `cv` is given.
+
+    `data` is as for `fit`. The keywords are the fields of `PathSettings` and those of `Settings`, but for the
+    penalty's strengths. `max_rounds` holds for each fit.
+
+    >>> X, y = np.array([[0.0], [1.0], [2.0], [3.0]]), np.array([1.0, 3.0, 5.0, 7.0])
+    >>> result = path([(X[:1], y[:1]), (X[1:], y[1:])], alphas=3, eps=0.01)
+    >>> result.alphas.round(3), result.coefs[:, 0].round(2)
+    (array([2.5  , 0.25 , 0.025]), array([0.  , 1.8 , 1.98]))
+    """
+    options, plan = PathSettings.split(settings)
+    with job.open_job(data, options, engine) as work:
+        result = fit_path(work, plan, callback)
+    return warn_unless_converged(result)
+
+
+def evaluate(model: Model | Result | str | os.PathLike[str], data: Any, *, engine: str = "auto") -> Metrics:
+    """The metrics of a model, or of a model file, on each node's rows and on all. `data` is as for `fit`."""
+    with job.process(engine) as under_mpi:
+        if not isinstance(model, Model):
+            model = model.model if isinstance(model, Result) else Model.load(model)
+        rank, ranks = mpi.rank_and_size() if under_mpi else (0, 1)
+        parts = [data] if isinstance(data, str | os.PathLike) else data
+        if isinstance(parts, list | tuple) and parts and all(isinstance(part, str | os.PathLike) for part in parts):
+            files = list_files(parts)
+            if ranks > len(files):
+                raise InputError(f"{ranks} ranks need at least {ranks} files, not {len(files)}")
+            parts = map(model.schema.read, files[rank * len(files) // ranks : (rank + 1) * len(files) // ranks])
+        shards = [_labelled(model, rows) for rows in job.own_rows(parts, Settings(), rank, ranks)]
+        network = job.connect(job.make_engine([shard.name for shard in shards], under_mpi), Settings())
+        return Scorer(network, shards, model, offered(model.loss)).by_node(model)
+
+
+def _labelled(model: Model, rows: Rows) -> Shard:
+    """Rows without a target are left out if the fit was told what to do with missing cells."""
+    shard = model.schema.transform(rows)
+    unknown = np.isnan(shard.y)
+    if not unknown.any():
+        return shard
+    if unknown.all() or model.schema.options.missing == "error":
+        raise rows.error(f"the target is missing, or a label that the model lacks, in {unknown.sum():,} rows")
+    return replace(
+        shard, y=np.nan_to_num(shard.y), weights=~unknown * (1.0 if shard.weights is None else shard.weights)
+    )

@@ -1,0 +1,160 @@
+"""How well a model predicts, from sums over each node's rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from thinwire.analysis.records import Metrics
+from thinwire.data import Shard
+from thinwire.errors import InputError, NodeError
+from thinwire.model import Model
+from thinwire.network import Network
+from thinwire.problem.losses import Loss, Multinomial
+from thinwire.problem.rows import MultiOutput, SingleOutput
+
+PURPOSE = "metrics"
+BINS = 256  # of the scores, for the area under the ROC curve
+RISING = ("r2", "accuracy", "balanced_accuracy", "auc")  # higher is better
+
+
+def offered(loss: Loss, min_rows: int = 1) -> list[str]:
+    """A bin or a class may hold a single row, so the metrics that count by them yield to a site's threshold."""
+    if loss.target_kind != "class":
+        return ["loss", "mse", "rmse", "mae", "r2"]
+    by_class = ["balanced_accuracy", *["auc"] * (not isinstance(loss, Multinomial))]
+    return ["loss", "accuracy", *by_class * (min_rows == 1), *["brier"] * (loss.name in ("logistic", "multinomial"))]
+
+
+def check_metric(name: str, loss: Loss, min_rows: int = 1) -> None:
+    if name not in offered(loss, min_rows):
+        raise InputError(f"the metric must be one of {', '.join(offered(loss, min_rows))} here, not {name!r}")
+
+
+class Scorer:
+    """Scores models on the local rows. Rows count by their own weights, not by class weights."""
+
+    def __init__(self, network: Network, shards: Sequence[Shard], model: Model, names: Sequence[str]) -> None:
+        self.network, self.names, self.classes = network, names, len(model.schema.classes or ())
+        self.rows = rows = (
+            SingleOutput(shards, True) if model.coef.ndim == 1 else MultiOutput(shards, True, self.classes)
+        )
+        self.labels = rows.targets.astype(np.intp) if self.classes else np.zeros(0, np.intp)
+        if self.classes and rows.outputs == 1:
+            rows.targets[:] = 2 * rows.targets - 1
+        self.origin = self._moments(rows.targets)[0] if "r2" in names else 0.0
+
+    def pooled(self, model: Model) -> dict[str, float] | None:
+        """On the coordinator. The sums ride on the next round; the area under the curve costs one of its own."""
+        sums = self._sums(model)
+        totals = self.network.total(np.hstack(list(sums.values())), PURPOSE)
+        return None if totals is None else self._metrics(totals, sums)
+
+    def by_node(self, model: Model) -> Metrics:
+        """All processes learn the pooled metrics, and only the coordinator each node's."""
+        sums, names, nodes = self._sums(model), self.network.engine.names, {}
+        own = np.hstack(list(sums.values()))
+
+        def decide(reports: list[Any]) -> list[float]:
+            lines = np.array(
+                [_numbers(report, own.shape[1], name) for name, report in zip(names, reports, strict=True)]
+            )
+            for node, (name, line) in enumerate(zip(names, lines, strict=True)):
+                if line[0] > 0:
+                    nodes[f"{name} (node {node})" if name in nodes else name] = self._metrics(line, sums)
+            return list(self._metrics(lines.sum(axis=0), sums).values())
+
+        reports = [[int(value) if value.is_integer() else value for value in line] for line in own.tolist()]
+        pooled = _numbers(self.network.agree(reports, decide, PURPOSE), 1 + len(self.names), names[0])
+        return Metrics(dict(zip(["weight", *self.names], pooled.tolist(), strict=True)), nodes)
+
+    def _sums(self, model: Model) -> dict[str, np.ndarray]:
+        """For each kind of sum, a line per local node."""
+        rows, loss = self.rows, model.loss
+        losses = rows.loss_and_gradient(loss, loss.parameters, np.append(model.coef.T, model.intercept))[0]
+        scores = np.where(rows.weights > 0, rows.predictions.T, 0.0).T
+
+        def errors() -> np.ndarray:
+            return rows.targets - loss.mean(scores)
+
+        def hits() -> np.ndarray:
+            return 1.0 * (self.labels == (scores.argmax(axis=1) if scores.ndim > 1 else scores > 0))
+
+        def summed(*columns: np.ndarray) -> np.ndarray:
+            return np.column_stack([rows.node_sums(column) for column in columns])
+
+        def brier() -> np.ndarray:
+            misses = model.probabilities(scores) - (self.labels[:, None] == np.arange(self.classes))
+            return misses**2 / (2 if self.classes == 2 else 1)
+
+        kinds = {
+            "weight": lambda: summed(np.ones(len(scores))),
+            "loss": lambda: losses[:, None],
+            "mse": lambda: summed(errors() ** 2),
+            "rmse": lambda: summed(errors() ** 2),
+            "mae": lambda: summed(np.abs(errors())),
+            "r2": lambda: summed(errors() ** 2, rows.targets - self.origin, (rows.targets - self.origin) ** 2),
+            "accuracy": lambda: summed(hits()),
+            "balanced_accuracy": lambda: self._counts(hits().astype(np.intp), 2),
+            "auc": lambda: self._counts(self._bins(scores), BINS),
+            "brier": lambda: summed(brier()),
+        }
+        with np.errstate(over="ignore"):
+            return {name: kinds[name]() for name in ("weight", *self.names)}
+
+    def _metrics(self, line: np.ndarray, layout: dict[str, np.ndarray]) -> dict[str, float]:
+        """From one line of sums. A metric that the rows do not define, such as the AUC of one class, is NaN."""
+        parts = np.split(line, np.cumsum([sums.shape[1] for sums in layout.values()])[:-1])
+        found = {"weight": float(line[0])}
+        with np.errstate(all="ignore"):
+            for name, sums in zip(self.names, parts[1:], strict=True):
+                found[name] = float(_FORMULAS.get(name, lambda means: means[0])(sums / line[0]))
+        return found
+
+    def _moments(self, values: np.ndarray) -> tuple[float, float]:
+        """The pooled mean and standard deviation."""
+        own = [self.rows.node_sums(values**power) for power in range(3)]
+        weight, first, second = self.network.all_total(np.column_stack(own), PURPOSE)
+        mean = first / (weight or 1)
+        return mean, np.sqrt(max(second / (weight or 1) - mean**2, 1e-14 * mean**2, 1e-200))
+
+    def _bins(self, scores: np.ndarray) -> np.ndarray:
+        """Narrow near the mean score and ever wider in the tails."""
+        mean, deviation = self._moments(scores)
+        standard = (scores - mean) / deviation
+        return ((standard / (1 + np.abs(standard)) + 1) * (BINS / 2) + 0.5).astype(np.intp).clip(0, BINS - 1)
+
+    def _counts(self, bins: np.ndarray, count: int) -> np.ndarray:
+        """Each node's weight in each class and bin."""
+        rows, cells = self.rows, self.labels * count + bins
+        return np.array(
+            [np.bincount(cells[at], rows.weights[at], self.classes * count) for at in rows.node_rows], float
+        )
+
+
+def _r2(means: np.ndarray) -> float:
+    error, mean, square = means
+    return 1 - error / (square - mean**2) if square - mean**2 > 1e-14 * square else np.nan
+
+
+def _balanced_accuracy(shares: np.ndarray) -> float:
+    totals = shares[::2] + shares[1::2]
+    return shares[1::2][totals > 0] @ (1 / totals[totals > 0]) / np.count_nonzero(totals)
+
+
+def _auc(shares: np.ndarray) -> float:
+    """Pairs within one bin count as ties."""
+    negative, positive = shares.reshape(2, BINS)
+    return positive @ (negative.cumsum() - negative / 2) / (positive.sum() * negative.sum())
+
+
+_FORMULAS = {"rmse": lambda means: means[0] ** 0.5, "r2": _r2, "balanced_accuracy": _balanced_accuracy, "auc": _auc}
+
+
+def _numbers(report: Any, count: int, sender: str) -> np.ndarray:
+    if isinstance(report, list) and len(report) == count and all(isinstance(item, int | float) for item in report):
+        try:
+            return np.array(report, np.float64)
+        except OverflowError:
+            pass
+    raise NodeError(f"{sender} sent malformed metrics")

@@ -1,0 +1,104 @@
+"""What checking a model finds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Each metric by name, beside the `weight` of the rows. Only the coordinator has those of the `sites`."""
+
+    pooled: dict[str, float]
+    sites: dict[str, dict[str, float]]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"pooled": self.pooled, "sites": self.sites}
+
+
+@dataclass(frozen=True)
+class Inference:
+    """Wald inference, with one entry for each of `terms`. The intercept comes first.
+
+    With several classes there is a row for each class but the first, against the first.
+    """
+
+    terms: list[str]
+    estimate: np.ndarray
+    standard_error: np.ndarray  # NaN where columns are collinear
+    degrees_of_freedom: float | None  # of the t distribution; None for the normal
+    level: float
+    ratio_name: str | None  # what exp(estimate) is called
+    errors: str  # "classical" or "robust"
+    weights_are_counts: bool  # whole weights stand for repeated rows; others are precisions
+
+    @property
+    def statistic(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self.estimate / self.standard_error
+
+    @property
+    def p_value(self) -> np.ndarray:
+        from scipy.special import stdtr
+
+        return 2 * stdtr(self.degrees_of_freedom or np.inf, -np.abs(self.statistic))
+
+    @property
+    def interval(self) -> np.ndarray:
+        """The last axis holds the lower and the upper end."""
+        from scipy.special import stdtrit
+
+        reach = stdtrit(self.degrees_of_freedom or np.inf, (1 + self.level) / 2) * self.standard_error
+        return np.stack([self.estimate - reach, self.estimate + reach], axis=-1)
+
+    @property
+    def ratio(self) -> np.ndarray | None:
+        return self._exponential(self.estimate)
+
+    @property
+    def ratio_interval(self) -> np.ndarray | None:
+        return self._exponential(self.interval)
+
+    def to_json(self) -> dict[str, Any]:
+        derived = ("statistic", "p_value", "interval", "ratio", "ratio_interval")
+        return {**vars(self), **{name: getattr(self, name) for name in derived}}
+
+    def _exponential(self, values: np.ndarray) -> np.ndarray | None:
+        with np.errstate(over="ignore"):
+            return np.exp(values) if self.ratio_name else None
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Held-out scores, with a row for each fold and a column for each strength. NaN where a fold defines none."""
+
+    metric: str
+    higher_is_better: bool
+    folds: list[str]
+    scores: np.ndarray
+    weights: np.ndarray  # of each fold's held-out rows
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._average(self.scores)
+
+    @property
+    def standard_error(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.sqrt(self._average((self.scores - self.mean) ** 2) / ((~np.isnan(self.scores)).sum(axis=0) - 1))
+
+    def choose(self, rule: str) -> int:
+        """The place of the best score or, by the rule "1se", of the first within a standard error of it."""
+        badness = np.where(np.isnan(self.mean), np.inf, -self.mean if self.higher_is_better else self.mean)
+        best = int(badness.argmin())
+        slack = np.nan_to_num(self.standard_error[best]) if rule == "1se" else 0.0
+        return int(np.argmax(badness <= badness[best] + slack))
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "mean": self.mean, "standard_error": self.standard_error}
+
+    def _average(self, values: np.ndarray) -> np.ndarray:
+        known = ~np.isnan(values)
+        with np.errstate(all="ignore"):
+            return (self.weights[:, None] * np.where(known, values, 0)).sum(axis=0) / (self.weights @ known)

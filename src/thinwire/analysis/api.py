@@ -20,7 +20,14 @@ from thinwire.result import Result
 from thinwire.settings import Settings
 
 
-def path(data: Any, *, engine: str = "auto", callback: driver.Callback | None = None, **settings: Any) -> PathResult:
+def path(
+    data: Any,
+    *,
+    engine: str = "auto",
+    callback: driver.Callback | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> PathResult:
     """Fit a linear model at many strengths of its penalty, and choose one by cross-validation if `cv` is given.
 
     `data` is as for `fit`. The keywords are the fields of `PathSettings` and those of `Settings`, but for the
@@ -32,7 +39,7 @@ def path(data: Any, *, engine: str = "auto", callback: driver.Callback | None = 
     (array([2.5  , 0.25 , 0.025]), array([0.  , 1.8 , 1.98]))
     """
     options, plan = PathSettings.split(settings)
-    with job.open_job(data, options, engine) as work:
+    with job.open_job(data, options, engine, checkpoint) as work:
         result = fit_path(work, plan, callback)
     return warn_unless_converged(result)
 

@@ -9,7 +9,7 @@ from thinwire import driver
 from thinwire.analysis.metrics import PURPOSE, RISING, Scorer
 from thinwire.analysis.plan import MAX_FOLDS, PathSettings
 from thinwire.analysis.records import Validation
-from thinwire.analysis.walk import Walk
+from thinwire.analysis.walk import HALTS, Walk
 from thinwire.data import Shard
 from thinwire.errors import InputError
 from thinwire.job import Job
@@ -81,8 +81,8 @@ def cross_validate(
     folds: Iterable[Fold],
     callback: driver.Callback | None = None,
     summed: bool = False,
-) -> tuple[Validation, str | None]:
-    """The scores, in every process, and why a fit stopped short if one did.
+) -> tuple[Validation | None, str | None]:
+    """The scores in every process, or None if the run was halted; and why a fit stopped short if one did.
 
     With `summed`, the strengths stand beside the sum of the losses and not their mean.
     """
@@ -91,6 +91,8 @@ def cross_validate(
         # Moments for standardising and balanced class weights are pooled afresh, from the training rows alone.
         walk, scorer, found = Walk(replace(job, shards=_masked(job.shards, fold.train)), callback), None, []
         for run, progress in walk.along(plan, alphas / (walk.problem.pooled.weight if summed else 1)):
+            if progress.stopped_by in HALTS:
+                return None, progress.stopped_by
             model = job.model(run, progress)
             scorer = scorer or Scorer(job.network, _masked(job.shards, fold.test), model, [plan.metric])
             found.append(scorer.pooled(model) or {})

@@ -13,6 +13,7 @@ from thinwire.compression.integers import Reader, pack_integers, pack_scale
 from thinwire.errors import InputError
 from thinwire.formulation import column_groups, make_penalty
 from thinwire.methods import Auto
+from thinwire.problem.linear import LinearProblem
 from thinwire.problem.penalties import ElasticNetPenalty
 from thinwire.protocols.tracked import Precision, TrackedSum
 
@@ -39,14 +40,19 @@ def strengths(walk: Walk, plan: PathSettings) -> np.ndarray:
     return np.cumprod([largest, *[ratio] * (plan.count - 1)])
 
 
+def penalty_units(problem: LinearProblem) -> np.ndarray:
+    """For each penalised column, a point's entry over the coefficient that the penalty sees."""
+    pooled = problem.pooled
+    return (pooled.scale / (1 if pooled.deviation is None else pooled.deviation))[problem.penalised]
+
+
 def _largest_ridge(walk: Walk) -> float:
     """No ridge penalty empties a model. This power of ten leaves it a tenth of a degree of freedom or less."""
     problem, pooled = walk.problem, walk.problem.pooled
     if pooled.estimates is None:  # only the coordinator's answer counts
         return 0.0
     means, variances = pooled.estimates
-    units = pooled.scale / (1 if pooled.deviation is None else pooled.deviation)
-    trace = ((variances + (not problem.rows.intercept) * means**2) * units**2)[problem.penalised].sum()
+    trace = (variances + (not problem.rows.intercept) * means**2)[problem.penalised] @ penalty_units(problem) ** 2
     return 10.0 ** math.ceil(math.log10(10 * problem.curvature * trace)) if trace > 0 else 0.0
 
 
@@ -78,10 +84,17 @@ def _largest(walk: Walk, plan: PathSettings) -> float:
 
 def _null_gradients(walk: Walk, l2: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """Each node's gradient at the best model within these bounds."""
-    if walk.problem.rows.outputs > 1:
-        lower, upper = lower[:, None], upper[:, None]
-    run = walk.run(ElasticNetPenalty(0.0, l2, lower, upper))
-    problem, rows = run.problem, walk.problem.rows
+    first, rows = walk.problem, walk.problem.rows
+    # A huge l1 changes nothing where a coefficient is held at zero, but tells the method not to send its gradient.
+    l1 = 1e6 * first.gradient_scale * penalty_units(first) * ((lower == 0) & (upper == 0))
+    l1, low, high = (part[:, None] if rows.outputs > 1 else part for part in (l1, lower, upper))
+    run = walk.run(ElasticNetPenalty(l1, l2, low, high))
+    problem = run.problem
+    if (lower == upper).all() and not problem.is_kinked:  # the start is often the answer
+        gradients = problem.evaluate(problem.start)[1]
+        free = gradients[:, len(lower) * rows.outputs :]
+        if not free.size or np.abs(run.network.all_total(free, PURPOSE)).max() <= 1e-9 * problem.gradient_scale:
+            return gradients
     run = replace(run, tol=run.tol if problem.is_kinked else min(run.tol, NULL_TOL))
     point = driver.solve(run, Auto(), driver.begin(run, Auto())).point
     walk.start = point
@@ -95,8 +108,7 @@ class _Pulls:
         self, walk: Walk, weights: np.ndarray, members: np.ndarray | None, falls: np.ndarray, rises: np.ndarray
     ) -> None:
         self.network, self.problem, self.members = walk.job.network, walk.problem, members
-        pooled, columns = self.problem.pooled, self.problem.penalised
-        units = pooled.scale[columns] / (1 if pooled.deviation is None else pooled.deviation[columns]) / weights
+        units = penalty_units(self.problem) / weights
         self.down, self.up = (units * falls)[:, None], (units * rises)[:, None]
 
     def strongest(self, gradients: np.ndarray) -> float:

@@ -70,6 +70,8 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
     alphas, validation, shortfall = strengths(walk, plan), None, None
     if folds is not None:
         validation, shortfall = cross_validate(job, plan, alphas, folds, callback)
+        if validation is None:
+            alphas = alphas[:1]
     chosen = len(alphas) - 1 if validation is None else validation.choose(plan.rule)
 
     outputs = (problem.rows.outputs,) * (problem.rows.outputs > 1)
@@ -91,10 +93,13 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
         )
         rounds, spent = ledger.rounds, ledger.bytes_per_link
         shortfall = shortfall or (None if progress.converged else progress.stopped_by)
-        if at == chosen:
+        if at <= chosen:
             kept = run, progress, model
 
     run, progress, model = kept
+    if len(steps) < len(alphas):  # halted
+        alphas, coefs, intercepts = (values[: len(steps)] for values in (alphas, coefs, intercepts))
+        chosen, validation = min(chosen, len(steps) - 1), None
     checks = extras(job, run, model)
     outcome = figures(run, job.settings, progress, job.started)
     if shortfall:

@@ -13,6 +13,8 @@ from thinwire.problem.linear import LinearProblem
 from thinwire.problem.penalties import Penalty
 from thinwire.protocols.run import Run
 
+HALTS = (driver.INTERRUPTED, driver.CALLBACK)  # these end the whole series
+
 
 class Walk:
     """The job's rows, pooled once. All penalties share their coordinates, so that a method's state carries over."""
@@ -43,6 +45,8 @@ class Walk:
             progress = driver.solve(run, method, progress, limit and job.network.ledger.rounds + limit, self.callback)
             points, state = [*points[-1:], progress.point], progress.state if progress.converged else None
             yield run, progress
+            if progress.stopped_by in HALTS:
+                return
 
 
 def _extrapolate(run: Run, points: list[np.ndarray], alphas: np.ndarray) -> np.ndarray:

@@ -55,6 +55,10 @@ def _settings(
     site_intercepts: Annotated[bool, Option("--site-intercepts", help="Give each node its own intercept.")] = False,
     nodes: Annotated[int | None, Option(help="Split the pooled rows over this many nodes.")] = None,
     split: Annotated[str, Option(metavar="shuffled|contiguous|sorted", help="How --nodes splits them.")] = "shuffled",
+    metrics: Annotated[bool, Option("--metrics", help="Measure the model on each node's rows and on all.")] = False,
+    inference: Annotated[bool, Option("--inference", help="Standard errors, intervals and p-values.")] = False,
+    robust: Annotated[bool, Option("--robust", help="--inference, with sandwich standard errors.")] = False,
+    confidence: Annotated[float, Option(help="The level of their intervals.")] = 0.95,
     method: Annotated[str, Option(metavar="NAME", help="auto, econtrol-da, eclk, ds-admm or a baseline.")] = "auto",
     compressor: Annotated[str | None, Option(metavar="SPEC", help=_COMPRESSORS)] = None,
     method_options: Annotated[
@@ -72,22 +76,27 @@ def _settings(
     for name in ("l1_weights", "lower", "upper", "groups", "class_weight"):
         text = keywords[name]
         keywords[name] = text and (assignments([text]) if "=" in text else _value(text))
+    keywords["inference"] = "robust" if keywords.pop("robust") else inference
     return keywords | {"method_options": assignments(method_options)}
 
 
-def with_settings(*left_out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the options of a fit, but for some. It receives them as its `keywords` argument."""
+def with_settings(
+    *left_out: str, more: Callable[..., dict[str, Any]] = lambda: {}
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the options of a fit, but for some, and `more`'s. It receives them as its `keywords` argument."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "keywords"]
         shared = [p for p in inspect.signature(_settings).parameters.values() if p.name not in left_out]
+        further = list(inspect.signature(more).parameters.values())
 
         @functools.wraps(command)
         def wrapper(**given: Any) -> None:
             keywords = _settings(**{parameter.name: given.pop(parameter.name) for parameter in shared})
+            keywords |= more(**{parameter.name: given.pop(parameter.name) for parameter in further})
             command(keywords=keywords, **given)
 
-        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own + shared]
+        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own + further + shared]
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return wrapper

@@ -4,23 +4,27 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import typer
 
+from thinwire.analysis.records import Inference, Metrics
 from thinwire.result import Result
 from thinwire.text import byte_size, printable
+
+if TYPE_CHECKING:
+    from thinwire.analysis import PathResult
 
 NOT_CONVERGED = 3
 LISTED = 30  # coefficients in a summary
 
 
-def conclude(result: Result, out: Path | None, as_json: bool) -> None:
+def conclude(result: Result, out: Path | None, as_json: bool, preface: str = "") -> None:
     """Save and print the result, and end with status 3 if it did not converge."""
     if out:
         result.save(out)
-    print(json.dumps(result.to_json(), allow_nan=False) if as_json else summary(result))
+    print(json.dumps(result.to_json(), allow_nan=False) if as_json else preface + summary(result))
     if not result.converged:
         print(f"thinwire: warning: {result.shortfall}", file=sys.stderr)
         raise typer.Exit(NOT_CONVERGED)
@@ -51,7 +55,31 @@ def summary(result: Result) -> str:
         facts.append(("classes", f"{result.classes[1]} (positive) against {result.classes[0]}"))
     if result.model.schema.dropped_rows:
         facts.append(("dropped", f"{result.model.schema.dropped_rows:,} rows with missing cells"))
-    return "\n".join([verdict, "", table(facts, left=2), "", _coefficients(result)])
+    model = _inference(result, result.inference) if result.inference else _coefficients(result)
+    checks = [metrics_table(result.metrics)] if result.metrics else []
+    return "\n\n".join([verdict, table(facts, left=2), model, *checks])
+
+
+def metrics_table(metrics: Metrics) -> str:
+    rows = [["node", *metrics.pooled]]
+    for name, found in [*metrics.sites.items(), ("(pooled)", metrics.pooled)]:
+        rows.append([name, *(_number(value, ",.10g" if key == "weight" else ".4g") for key, value in found.items())])
+    return table(rows)
+
+
+def path_table(result: "PathResult") -> str:
+    """A line for each strength, then a sentence that leads to the summary of the chosen model."""
+    validation = result.validation
+    held_out = [f"held-out {validation.metric}", "std. error"] if validation else []
+    scores = np.column_stack([validation.mean, validation.standard_error]) if validation else [()] * len(result.steps)
+    rows = [["alpha", "features", "objective", "gap", "rounds", "bytes", *held_out, ""]]
+    for at, step in enumerate(result.steps):
+        fit = [f"{step['alpha']:.4g}", f"{step['features']:,}", f"{step['objective']:.6g}", _number(step["gap"], ".0e")]
+        notes = ["chosen"] * (at == result.chosen and bool(validation)) + ["not converged"] * (not step["converged"])
+        costs = [f"{step['rounds']:,}", byte_size(step["bytes_per_link"])]
+        rows.append([*fit, *costs, *map(_number, scores[at], (".5g", ".2g")), ", ".join(notes)])
+    how = f"chosen on {len(validation.folds)} folds" if validation else "the weakest penalty; --cv chooses one"
+    return f"{table(rows, left=0)}\n\nThe model at alpha = {result.alpha:.6g}, {how}:\n"
 
 
 def table(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
@@ -66,6 +94,34 @@ def table(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
         for row in cells
     ]
     return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def _number(value: float | None, style: str = ".4g") -> str:
+    return "-" if value is None or np.isnan(value) else format(value, style)
+
+
+def _inference(result: Result, found: Inference) -> str:
+    ends = found.interval if found.ratio_interval is None else found.ratio_interval
+    columns = {
+        "coefficient": found.estimate,
+        "std. error": found.standard_error,
+        "z" if found.degrees_of_freedom is None else "t": found.statistic,
+        "p": found.p_value,
+        **({found.ratio_name: found.ratio} if found.ratio_name and found.ratio is not None else {}),
+        f"{100 * found.level:g}% from": ends[..., 0],
+        "to": ends[..., 1],
+    }
+    terms, classes = found.terms, result.classes or []
+    if found.estimate.ndim > 1:
+        terms = [f"{label} against {classes[0]}: {term}" for label in classes[1:] for term in terms]
+    lines = np.column_stack([values.ravel() for values in columns.values()])
+    rows = [["feature", *columns], *([term, *map(_number, line)] for term, line in zip(terms, lines, strict=True))]
+    notes = [f"{found.errors} standard errors"]
+    if result.model.schema.options.weights:
+        notes.append("whole weights count as repeated rows" if found.weights_are_counts else "weights are precisions")
+    if np.isnan(found.standard_error).any():
+        notes.append("- marks what the rows do not determine, such as collinear columns")
+    return f"{table(rows)}\n\n{'; '.join(notes)}"
 
 
 def _coefficients(result: Result) -> str:

@@ -1,0 +1,93 @@
+"""The coefficient path and the validation curve."""
+
+import io
+import os
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from thinwire.analysis.records import Validation
+from thinwire.errors import InputError, require
+from thinwire.storage import write_atomically
+from thinwire.text import printable
+
+if TYPE_CHECKING:
+    from thinwire.analysis.paths import PathResult
+
+FORMATS = ("png", "svg", "pdf")
+NAMED, DRAWN = 10, 500  # the largest coefficients get a colour and a name, and the next are grey
+NAME_LENGTH = 32
+
+
+def image_format(file: Path) -> str:
+    """The format that the file's name asks for. Also fails if Matplotlib is missing."""
+    require("matplotlib", "plot")
+    if file.suffix[1:].lower() not in FORMATS:
+        raise InputError(f"cannot draw {file}: its name must end in .png, .svg or .pdf")
+    return file.suffix[1:].lower()
+
+
+def plot_path(result: "PathResult", file: str | os.PathLike[str]) -> None:
+    kind, image = image_format(Path(file)), io.BytesIO()
+    from matplotlib.figure import Figure
+
+    panels = 1 if result.validation is None else 2
+    figure = Figure(figsize=(9, 1 + 3.3 * panels), dpi=130, layout="constrained")
+    axes = figure.subplots(panels, sharex=True, squeeze=False)[:, 0]
+    _coefficients(axes[0], result)
+    if result.validation is not None:
+        _validation(axes[1], result, result.validation)
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    axes[-1].set(xscale="log", xlabel="alpha, the strength of the penalty")
+    axes[-1].invert_xaxis()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(image, format=kind)
+    write_atomically(Path(file), image.getvalue())
+
+
+def _coefficients(axes: Any, result: "PathResult") -> None:
+    paths = result.coefs.reshape(len(result.alphas), -1)
+    sizes = np.maximum(paths.max(axis=0), -paths.min(axis=0))
+    order = np.argsort(-sizes, kind="stable")[: min(DRAWN, np.count_nonzero(sizes))]
+    axes.axhline(0, color="0.3", linewidth=0.6)
+    if len(order) > NAMED:
+        axes.plot(result.alphas, paths[:, order[NAMED:]], color="0.75", linewidth=0.7)
+    lines, names = [], []
+    for at in order[:NAMED]:
+        label, column = divmod(at, len(result.features))
+        lines += axes.plot(result.alphas, paths[:, at], marker="o" if len(paths) == 1 else None)
+        of_class = f" ({result.classes[label]})" if result.classes and result.coef.ndim > 1 else ""
+        names.append(_shortened(result.features[column]) + _shortened(of_class))
+    if lines:
+        _legend(axes, lines, names)
+    if result.validation is not None:
+        axes.axvline(result.alpha, color="black", linestyle="--", linewidth=1)
+    axes.set(title="Coefficient path", ylabel="coefficient")
+
+
+def _validation(axes: Any, result: "PathResult", validation: Validation) -> None:
+    alphas, mean, error = result.alphas, validation.mean, validation.standard_error
+    handles = {
+        f"mean of {len(validation.folds)} folds": axes.plot(alphas, mean, marker=".", zorder=3)[0],
+        "one standard error": axes.fill_between(alphas, mean - error, mean + error, alpha=0.2, linewidth=0),
+        "each fold": axes.plot(alphas, validation.scores.T, color="0.75", linewidth=0.7)[0],
+        f"chosen: {result.alpha:.3g}": axes.axvline(result.alpha, color="black", linestyle="--", linewidth=1),
+    }
+    _legend(axes, list(handles.values()), list(handles))
+    axes.set(title="Validation curve", ylabel=f"held-out {validation.metric}")
+
+
+def _legend(axes: Any, handles: list[Any], names: list[str]) -> None:
+    """Names are set afterwards, since Matplotlib gives a meaning to a leading underscore and to dollar signs."""
+    legend = axes.legend(handles, ["x"] * len(names), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False, usetex=False)
+
+
+def _shortened(name: str) -> str:
+    name = printable(name)
+    return name if len(name) <= NAME_LENGTH else name[: NAME_LENGTH - 1] + "…"

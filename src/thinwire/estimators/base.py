@@ -1,0 +1,193 @@
+"""What all estimators share: validation, the job, the fitted attributes and the scores of new rows."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+
+from thinwire.errors import InputError
+from thinwire.estimators.sample import Sample, node_labels
+from thinwire.job import Job, make_engine, process
+from thinwire.result import Result
+from thinwire.settings import Settings
+
+TIGHTEST = 1e-13  # float64 cannot prove a smaller gap
+OWN_SETTINGS = ("l1", "l2", "intercept", "tol", "max_rounds", "class_weight", "nodes", "split", "target", "positive")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Estimator(BaseEstimator):
+    """The fields are the parameters. A subclass names its `_loss` and says how strong its penalty is."""
+
+    fit_intercept: bool = True
+    tol: float = 1e-6  # on the relative duality gap
+    max_iter: int | None = None  # the most rounds of each fit
+    random_state: Any = None
+    nodes: int | None = None  # split the rows over this many nodes, unless `fit` is told the node of each
+    method: Any = "auto"
+    compressor: Any = None
+    topology: Any = None
+    engine: str = "auto"
+    settings: Mapping[str, Any] | None = None  # further fields of `Settings`, such as standardize or inference
+    warm_start: bool = False  # this and `verbose` have no effect
+    verbose: int = 0
+
+    _loss: ClassVar[str] = "squared"
+    _summed: ClassVar[bool] = False  # whether the penalty stands beside the sum of the losses, not their mean
+    _several_targets: ClassVar[bool] = False
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, node: Any = None, offset: Any = None) -> Self:
+        """Fit to the optimum of all nodes' rows. `node` labels each row; under MPI, each rank gives its own rows."""
+        with process(self.engine) as under_mpi:
+            X, y = self._checked(X, y, under_mpi)
+            if isinstance(sample_weight, Real):
+                sample_weight = np.full(len(y), sample_weight)
+            sample = Sample.divide(y, node, self.nodes, under_mpi)
+            engine = make_engine(list(sample.places), under_mpi)
+            job = Job.agree(engine, sample.rows(X, sample_weight, offset), self._settings())
+            self._stopped_by: str | None = None
+            tasks = self._tasks(job, sample)
+            penalties = self._penalties(tasks, sample)
+            results = [self._penalised(task, *penalty).fit() for task, penalty in zip(tasks, penalties, strict=True)]
+        self._keep(results)
+        if not self.converged_:
+            short = [result.shortfall for result in results if not result.converged]
+            message = short[0] if short else f"not converged: a fold's fit was stopped by {self._stopped_by}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _penalty(self) -> tuple[Any, float]:
+        """The penalty's strength, or one for each target, and the share of it that is l1."""
+        raise NotImplementedError
+
+    def _penalties(self, tasks: list[Job], sample: Sample) -> list[tuple[float, float]]:
+        strength, l1_ratio = self._penalty()
+        if np.size(strength) not in (1, len(tasks)):
+            raise InputError(f"alpha has {np.size(strength)} entries, but y has {len(tasks)} targets")
+        return [(each, l1_ratio) for each in np.broadcast_to(strength, len(tasks)).tolist()]
+
+    def _tasks(self, job: Job, sample: Sample) -> list[Job]:
+        """The fits that make up the model. They share the job's network, and so its counts."""
+        if sample.y.ndim == 1:
+            return [job]
+        if job.schema.dropped_rows:
+            raise InputError("with several targets, drop the rows with missing cells before fitting")
+        return [with_targets(job, sample.by_node(column)) for column in sample.y.T]
+
+    def _penalised(self, job: Job, strength: float, l1_ratio: float) -> Job:
+        if self._summed and strength:
+            strength /= self._total_weight(job) or 1.0
+        return replace(job, settings=replace(job.settings, l1=strength * l1_ratio, l2=strength * (1 - l1_ratio)))
+
+    def _total_weight(self, job: Job) -> float:
+        own = [[len(shard.y) if shard.weights is None else shard.weights.sum()] for shard in job.shards]
+        return float(job.network.all_total(np.array(own), "setup")[0])
+
+    def _settings(self) -> Settings:
+        """With an l2 term that only says whether there is a penalty, which decides how text columns are encoded."""
+        (strength, l1_ratio), further = self._penalty(), dict(self.settings or {})
+        check_numbers("the penalty's strength", strength, np.inf)
+        check_numbers("l1_ratio", l1_ratio, 1)
+        for name in further.keys() & OWN_SETTINGS:
+            raise InputError(f"settings cannot hold {name!r}: an estimator takes it from its parameters or from fit")
+        seed = self.random_state
+        keywords = {
+            "loss": self._loss_name(),
+            "l2": float(np.any(strength)),
+            "intercept": bool(self.fit_intercept),
+            "nonnegative": bool(getattr(self, "positive", False)),
+            "tol": TIGHTEST if isinstance(self.tol, Real) and 0 <= self.tol < TIGHTEST else self.tol,
+            "max_rounds": self.max_iter,
+            "seed": seed or 0
+            if seed is None or isinstance(seed, Integral)
+            else check_random_state(seed).randint(2**31),
+            **{name: getattr(self, name) for name in ("method", "compressor", "topology")},
+        }
+        return Settings.from_keywords(keywords | further)
+
+    def _loss_name(self) -> str:
+        return self._loss
+
+    def _checked(self, X: Any, y: Any, under_mpi: bool) -> tuple[Any, np.ndarray]:
+        """A rank may have no rows. X is searched for NaN later, once."""
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        kind = None if is_classifier(self) else np.float64
+        y = check_array(y, ensure_2d=False, dtype=kind, ensure_min_samples=0, input_name="y")
+        if y.ndim > 1 and not (self._several_targets and y.shape[1] > 1):
+            y = column_or_1d(y, warn=not self._several_targets)
+        if is_classifier(self) and len(y):
+            check_classification_targets(y)
+        has_text = any(getattr(dtype, "kind", "f") == "O" for dtype in getattr(X, "dtypes", ()))
+        self._encodes = has_text or bool(self.settings)  # then the job's schema reads X, by column names
+        as_table = self._encodes and hasattr(X, "columns")
+        rules = {"accept_sparse": True, "ensure_all_finite": False, "ensure_min_samples": int(not under_mpi)}
+        return validate_data(self, X, skip_check_array=as_table, **rules), y
+
+    def _keep(self, results: list[Result]) -> None:
+        last, gaps = results[-1], [result.gap for result in results]
+        self.coef_ = np.vstack([result.coef for result in results])
+        self.intercept_ = np.hstack([result.intercept for result in results])
+        if len(results) == 1 and not is_classifier(self):
+            self.coef_, self.intercept_ = last.coef, last.intercept
+        self.results_ = results
+        self.features_ = last.features
+        self.converged_ = all(result.converged for result in results) and not self._stopped_by
+        self.gap_ = None if None in gaps else max(gap or 0.0 for gap in gaps)
+        self.n_rounds_ = self.n_iter_ = last.rounds
+        self.bytes_per_link_, self.bytes_total_ = last.bytes_per_link, last.bytes_total
+        self.metrics_, self.inference_ = (
+            [getattr(result, name) for result in results] if len(results) > 1 else getattr(last, name)
+            for name in ("metrics", "inference")
+        )
+
+    def _scores(self, X: Any, node: Any, offset: Any) -> np.ndarray:
+        """A column for each line of `coef_`, if it has several."""
+        check_is_fitted(self)
+        as_table, model = self._encodes and hasattr(X, "columns"), self.results_[0].model
+        rules = {"accept_sparse": ["csr", "csc", "coo"], "ensure_all_finite": not self._encodes}
+        X, sites = validate_data(self, X, reset=False, skip_check_array=as_table, **rules), list(model.schema.sites)
+        if self._encodes:
+            X = model.shard(X, site=sites[0] if sites else None).X
+        coef = np.atleast_2d(self.coef_)
+        scores = X @ coef.T + self.intercept_
+        if len(sites) > 1:
+            labels, owners = np.unique(node_labels(node, len(scores)), return_inverse=True)
+            for label in set(map(str, labels)) - set(sites):
+                raise InputError(f"the model has an intercept for each node, but none for {label!r}")
+            shifts = np.vstack([np.zeros(len(coef)), coef[:, model.schema.free_columns].T])
+            scores += shifts[[sites.index(str(label)) for label in labels]][owners]
+        if offset is not None:
+            scores += column_or_1d(check_array(offset, ensure_2d=False, input_name="offset"))[:, None]
+        return scores[:, 0] if len(coef) == 1 else scores
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "results_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.multi_output = self._several_targets
+        return tags
+
+
+def with_targets(job: Job, targets: list[np.ndarray]) -> Job:
+    return replace(job, shards=[replace(shard, y=y) for shard, y in zip(job.shards, targets, strict=True)])
+
+
+def check_numbers(name: str, given: Any, most: float) -> np.ndarray:
+    """One number or more, each finite and from 0 to `most`."""
+    values = np.atleast_1d(given)
+    if values.dtype.kind not in "iuf" or values.ndim > 1 or not values.size:
+        raise InputError(f"{name} must hold numbers, not {given!r}")
+    if not ((values >= 0) & (values <= most) & np.isfinite(values)).all():
+        raise InputError(f"{name} must be finite and lie between 0 and {most}, not {given!r}")
+    return values.astype(np.float64)

@@ -1,0 +1,183 @@
+"""Estimators of a class. Sums over rows are weighted by sample weights times class weights."""
+
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+
+from thinwire.errors import InputError
+from thinwire.estimators.base import Estimator, check_numbers, with_targets
+from thinwire.estimators.sample import Sample
+from thinwire.estimators.search import Search, best_of
+from thinwire.job import Job
+
+L1_RATIOS = {"l1": 1.0, "l2": 0.0}
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Classifier(ClassifierMixin, Estimator):
+    class_weight: Any = None
+    dual: Any = "auto"  # these two have no effect
+    intercept_scaling: float = 1
+    _summed = True
+    _one_against_rest: ClassVar[bool] = False
+
+    def decision_function(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
+        """x.w + b, for each class if there are more than two. A model with site intercepts needs each row's `node`."""
+        return self._scores(X, node, offset)
+
+    def predict(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
+        """The likeliest of `classes_` for each row."""
+        scores = self._scores(X, node, offset)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(np.intp)]
+
+    def _tasks(self, job: Job, sample: Sample) -> list[Job]:
+        labels, kind = job.schema.labels, sample.y.dtype
+        if kind.kind in "iu" and np.abs(sample.y.astype(np.float64)).max(initial=0) >= 2**53:
+            raise InputError("labels that are whole numbers must be below 2^53; turn larger ones into text")
+        self.classes_ = np.array(labels, kind if kind.kind in "biufO" and len(sample.y) else None)
+        factors = self._class_factors(job)
+        if len(labels) == 2 or not self._one_against_rest:
+            return [_weighted(job, factors)]
+        binary = replace(job, schema=replace(job.schema, labels=[0, 1]))
+        return [  # as in liblinear, a class's weight counts only where it is the positive one
+            _weighted(with_targets(binary, [1.0 * (shard.y == at) for shard in job.shards]), [1.0, factors[at]])
+            for at in range(len(labels))
+        ]
+
+    def _class_factors(self, job: Job) -> list[float]:
+        classes, totals = self.classes_, None
+        if self.class_weight == "balanced":
+            totals = _class_totals(job)
+        with np.errstate(divide="ignore"):
+            factors = compute_class_weight(self.class_weight, classes=classes, y=classes, sample_weight=totals)
+        return np.nan_to_num(factors, posinf=0.0).tolist()
+
+    def _total_weight(self, job: Job) -> float:
+        totals, given = _class_totals(job), job.settings.class_weight
+        if np.count_nonzero(totals) == 1 and len(self.classes_) == len(totals):
+            raise InputError("only one class has rows with weight; classification needs two or more")
+        return float(totals @ list(given.values()) if isinstance(given, dict) else totals.sum())
+
+
+def _weighted(job: Job, factors: list[float]) -> Job:
+    if all(factor == 1 for factor in factors):
+        return job
+    return replace(job, settings=replace(job.settings, class_weight=dict(zip(job.schema.labels, factors, strict=True))))
+
+
+def _class_totals(job: Job) -> np.ndarray:
+    own = [np.bincount(shard.y.astype(np.intp), shard.weights, len(job.schema.labels)) for shard in job.shards]
+    return job.network.all_total(np.array(own), "setup")
+
+
+def _strength(C: Any) -> float:
+    if not (isinstance(C, Real) and 0 < C <= np.inf):
+        raise InputError(f"C must be a positive number, not {C!r}")
+    return 1 / float(C)
+
+
+def _l1_ratio(penalty: Any, otherwise: tuple[Any, ...] = (), given: Any = None) -> Any:
+    if penalty not in (*L1_RATIOS, *otherwise):
+        raise InputError(f"penalty must be one of {', '.join(map(repr, [*L1_RATIOS, *otherwise]))}, not {penalty!r}")
+    return L1_RATIOS.get(penalty, 0.0 if given is None else given)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Logistic(_Classifier):
+    solver: str = "lbfgs"  # no effect
+    _loss = "logistic"
+
+    def predict_proba(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
+        """One column for each of `classes_`."""
+        return np.exp(self.predict_log_proba(X, node=node, offset=offset))
+
+    def predict_log_proba(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        scores = self._scores(X, node, offset)
+        return log_softmax(scores, axis=1) if scores.ndim > 1 else log_expit(np.column_stack([-scores, scores]))
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class LogisticRegression(_Logistic):
+    """Minimises C sum(log loss) + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2; multinomial for more than two classes."""
+
+    penalty: str | None = field(default="elasticnet", kw_only=False)  # "l1", "l2" and None overrule l1_ratio
+    C: float = 1.0
+    l1_ratio: float | None = 0.0
+    n_jobs: int | None = None  # no effect
+
+    def _penalty(self) -> tuple[Any, float]:
+        l1_ratio = _l1_ratio(self.penalty, ("elasticnet", "deprecated", None), self.l1_ratio)
+        return 0.0 if self.penalty is None else _strength(self.C), l1_ratio
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Margin(_Classifier):
+    penalty: str = field(default="l2", kw_only=False)
+    loss: str = field(default="squared_hinge", kw_only=False)
+    multi_class: str = "ovr"
+    _one_against_rest = True
+
+    def _loss_name(self) -> str:
+        if self.loss not in ("hinge", "squared_hinge"):
+            raise InputError(f"loss must be 'hinge' or 'squared_hinge', not {self.loss!r}")
+        if self.multi_class != "ovr":
+            raise InputError(f"multi_class must be 'ovr', each class against the rest, not {self.multi_class!r}")
+        return self.loss
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class LinearSVC(_Margin):
+    """Minimises C sum(loss) + |w|^2 / 2, or + |w|_1. Unlike liblinear, it does not penalise the intercept."""
+
+    C: float = 1.0
+
+    def _penalty(self) -> tuple[Any, float]:
+        return _strength(self.C), _l1_ratio(self.penalty)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _SearchOfC(Search):
+    Cs: Any = 10  # the values, or how many to take from 1e-4 to 1e4
+    scoring: str | None = None  # accuracy
+
+    def _l1_ratios(self) -> Any:
+        raise NotImplementedError
+
+    def _penalties(self, tasks: list[Job], sample: Sample) -> list[tuple[float, float]]:
+        self.Cs_ = np.logspace(-4, 4, max(int(self.Cs), 0)) if isinstance(self.Cs, Integral) else np.ravel(self.Cs)
+        grid = check_numbers("Cs", [_strength(C) for C in self.Cs_], np.inf)
+        self.l1_ratios_ = check_numbers("l1_ratios", self._l1_ratios(), 1)
+        scores = self._search(tasks, sample, self.scoring or "accuracy", self.l1_ratios_, [grid] * len(self.l1_ratios_))
+        ratio, place = best_of(scores)
+        self.scores_ = scores.swapaxes(0, 1)
+        self.C_, self.l1_ratio_ = float(self.Cs_[place]), float(self.l1_ratios_[ratio])
+        return [(grid[place], self.l1_ratio_)] * len(tasks)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class LogisticRegressionCV(_Logistic, _SearchOfC):
+    """`LogisticRegression` with the best `C_` and `l1_ratio_`. `scores_` runs over folds, l1 ratios and `Cs_`."""
+
+    penalty: str = "elasticnet"  # "l1" and "l2" overrule l1_ratios
+    l1_ratios: Any = (0.0,)
+    refit: bool = True
+    use_legacy_attributes: bool = False
+
+    def _l1_ratios(self) -> Any:
+        if not self.refit or self.use_legacy_attributes:
+            raise InputError("refit must be True, and use_legacy_attributes False")
+        return _l1_ratio(self.penalty, ("elasticnet", "deprecated"), self.l1_ratios)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class LinearSVCCV(_Margin, _SearchOfC):
+    """`LinearSVC` with the best `C_`. With several classes, the score is the mean of each one's against the rest."""
+
+    def _l1_ratios(self) -> Any:
+        return _l1_ratio(self.penalty)

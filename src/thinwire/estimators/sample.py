@@ -1,0 +1,51 @@
+"""The rows given to an estimator's `fit`, and the nodes that they belong to."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from thinwire.data import Rows, from_arrays
+from thinwire.errors import InputError
+from thinwire.network import mpi
+from thinwire.settings import MAX_NODES
+
+
+@dataclass(frozen=True)
+class Sample:
+    """This process's rows, in the user's order."""
+
+    y: np.ndarray
+    node: Any
+    places: dict[str, np.ndarray]  # the rows of each local node, by its name
+    under_mpi: bool
+
+    @classmethod
+    def divide(cls, y: np.ndarray, node: Any, nodes: int | None, under_mpi: bool) -> "Sample":
+        """By the `node` of each row, or into runs of rows, which need no copy."""
+        rank, ranks = mpi.rank_and_size() if under_mpi else (0, 1)
+        if node is not None and len(y):
+            labels, owners = np.unique(node_labels(node, len(y)), return_inverse=True)
+            parts = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
+            return cls(y, node, dict(zip(map(str, labels), parts, strict=True)), under_mpi)
+        count = ranks if nodes is None else nodes
+        if not (isinstance(count, Integral) and ranks <= count <= MAX_NODES):
+            raise InputError(f"nodes must be a whole number from {ranks} to {MAX_NODES:,}, not {nodes!r}")
+        names = [f"node {at}" for at in range(rank * count // ranks, (rank + 1) * count // ranks)]
+        return cls(y, node, dict(zip(names, np.array_split(np.arange(len(y)), len(names)), strict=True)), under_mpi)
+
+    def rows(self, X: Any, weights: Any, offset: Any) -> list[Rows]:
+        """With several targets, these hold the first."""
+        whole = from_arrays(X, self.y[:, 0] if self.y.ndim > 1 else self.y, weights, offset)
+        return [whole.take(places) for places in self.places.values()]
+
+    def by_node(self, values: np.ndarray) -> list[np.ndarray]:
+        return [values[places] for places in self.places.values()]
+
+
+def node_labels(node: Any, rows: int) -> np.ndarray:
+    labels = np.asarray(node)
+    if labels.shape != (rows,):
+        raise InputError(f"node must have one label for each of the {rows} rows, but its shape is {labels.shape}")
+    return labels.astype(str) if labels.dtype == object else labels

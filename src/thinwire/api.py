@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from thinwire import driver, job
+from thinwire.checkpoint import Folder
 from thinwire.errors import InputError
 from thinwire.methods import check_pairing
 from thinwire.problem.functions import FunctionProblem, LocalFunction
@@ -20,19 +21,26 @@ from thinwire.settings import RunSettings, Settings
 Outcome = TypeVar("Outcome", bound=Solution)
 
 
-def fit(data: Any, *, engine: str = "auto", callback: driver.Callback | None = None, **settings: Any) -> Result:
+def fit(
+    data: Any,
+    *,
+    engine: str = "auto",
+    callback: driver.Callback | None = None,
+    checkpoint: Folder | None = None,
+    **settings: Any,
+) -> Result:
     """Fit a linear model to rows that stay on their nodes.
 
     `data` has one entry per node: a file, a DataFrame, or `(X, y[, weights[, offset]])`. The keywords are the fields
     of `Settings`. Under `mpiexec`, every rank calls this with the job's files, or with its own arrays;
-    `engine="local"` keeps a rank's fit to itself.
+    `engine="local"` keeps a rank's fit to itself. The run is saved in the folder `checkpoint`, and resumed from it.
 
     >>> X, y = np.array([[0.0], [1.0], [2.0], [3.0]]), np.array([1.0, 3.0, 5.0, 7.0])
     >>> result = fit([(X[:1], y[:1]), (X[1:], y[1:])], loss="squared", l1=0.25)
     >>> result.converged, round(float(result.coef[0]), 3)
     (True, 1.8)
     """
-    with job.open_job(data, Settings.from_keywords(settings), engine) as work:
+    with job.open_job(data, Settings.from_keywords(settings), engine, checkpoint) as work:
         result = work.fit(callback)
     return warn_unless_converged(result)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from thinwire.protocols.run import Run
 from thinwire.protocols.tracked import TrackedSum
 
 ROUND_LIMIT, DIVERGED, STUCK, CALLBACK = "round limit", "divergence", "rounding errors", "callback"
+INTERRUPTED = "an interruption"
 CHECK_SHARE = 0.08  # of the bytes, rounds and time of the steps between two checks
 CALL_WORK = 20_000  # the interpreter's part of a step, in entries read
 
@@ -47,6 +48,22 @@ class Progress:
 Callback = Callable[[Run, Progress], bool | None]
 
 
+class Supervisor(Protocol):
+    """Saves, restores and interrupts the solves on a network. Every process makes the same calls."""
+
+    def enter(self, run: Run, progress: Progress, max_rounds: int) -> None:
+        """Put back the saved progress and ledger of this solve, if there are any."""
+
+    def pause(self, progress: Progress, near_limit: bool) -> bool:
+        """Before each step; returns whether to stop. From the first pause `near_limit`, the limit shapes the run."""
+
+    def suspend(self, progress: Progress) -> None:
+        """A callback ends the solve, which could have gone on."""
+
+    def leave(self, progress: Progress) -> None:
+        """The solve is over."""
+
+
 def begin(run: Run, method: Method[Any], point: np.ndarray | None = None, earlier: Any = None) -> Progress:
     """The progress before the first step: from the problem's start, a point, or a point and an `earlier` state."""
     point = run.problem.start if point is None else run.problem.penalty.project(point)
@@ -67,8 +84,17 @@ def solve(
     check_rounds = certificate.ROUND_TRIPS * network.round_trip
     ending = 0 if method.schedules_checks else 2 * check_rounds  # a last candidate, its check and a final point
     last_step = max_rounds - ending - method.step_rounds(run)
+    supervisor: Supervisor | None = network.supervisor
+    unhurried = (max_rounds if method.schedules_checks else last_step) - check_rounds - method.step_rounds(run)
+    if supervisor is not None:
+        supervisor.enter(run, progress, max_rounds)
+        if progress.stopped_by is not None:  # it had ended before the checkpoint
+            return progress
     with np.errstate(all="ignore"):  # overflow shows as an infinite objective, which every method handles
         while progress.stopped_by is None:
+            if supervisor is not None and supervisor.pause(progress, ledger.rounds > unhurried) and progress.steps:
+                progress.stopped_by = INTERRUPTED
+                break
             if ledger.rounds > last_step and progress.steps:
                 progress.stopped_by = ROUND_LIMIT
                 break
@@ -84,8 +110,12 @@ def solve(
             if report is not None and report.is_stuck:
                 progress.stopped_by = progress.stopped_by or STUCK
             if callback is not None and callback(run, progress) and progress.stopped_by is None:
+                if supervisor is not None:
+                    supervisor.suspend(progress)
                 progress.stopped_by = CALLBACK
         _finish(run, method, progress)
+    if supervisor is not None:
+        supervisor.leave(progress)
     return progress
 
 
@@ -137,7 +167,7 @@ def _finish(run: Run, method: Method[Any], progress: Progress) -> None:
         own = np.array([progress.objective]) if run.network.is_coordinator else None
         progress.objective = float(run.network.announce(own, 1)[0])
         return
-    if progress.stopped_by in (ROUND_LIMIT, CALLBACK):
+    if progress.stopped_by in (ROUND_LIMIT, CALLBACK, INTERRUPTED):
         _check(run, progress, method.candidate(run, progress.state))
     point = method.final_point(run, progress.state)
     if point is None and progress.stopped_by == DIVERGED and progress.objective == math.inf:

@@ -6,15 +6,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from thinwire import driver
+from thinwire.analysis.extras import extras
+from thinwire.checkpoint import Folder, supervise
 from thinwire.data import Rows, Schema, Shard, from_arrays, list_files, prepare, read_file, split_rows
 from thinwire.errors import InputError
 from thinwire.formulation import bounds, formulate
+from thinwire.interrupts import Interrupts
 from thinwire.methods import check_pairing
 from thinwire.model import Model
 from thinwire.network import Engine, LocalEngine, Network, make_topology, mpi
@@ -36,10 +39,11 @@ class Job:
     started: float
 
     @classmethod
-    def agree(cls, engine: Engine, rows: Sequence[Rows], settings: Settings) -> "Job":
+    def agree(cls, engine: Engine, rows: Sequence[Rows], settings: Settings, min_level_rows: int = 0) -> Self:
         """Costs one round trip, or two for some tables."""
         started, network = time.perf_counter(), connect(engine, settings)
-        return cls(settings, network, *prepare(rows, settings.data_options, network.agree, names=engine.names), started)
+        shards, schema = prepare(rows, settings.data_options, network.agree, min_level_rows, engine.names)
+        return cls(settings, network, shards, schema, started)
 
     def formulate(self) -> Run:
         settings = self.settings
@@ -51,7 +55,8 @@ class Job:
         run, method = self.formulate(), self.settings.solver
         progress = driver.solve(run, method, driver.begin(run, method), self.settings.max_rounds, callback)
         model = self.model(run, progress)
-        return Result(coef=model.coef, model=model, **figures(run, self.settings, progress, self.started))
+        checks = extras(self, run, model)
+        return Result(coef=model.coef, model=model, **checks, **figures(run, self.settings, progress, self.started))
 
     def model(self, run: Run, progress: driver.Progress) -> Model:
         problem = run.problem
@@ -88,6 +93,7 @@ def figures(run: Run, settings: RunSettings, progress: driver.Progress, started:
         "bytes_total": total,
         "bytes_by_purpose": run.network.ledger.bytes_by_purpose if run.network.is_coordinator else {},
         "seconds": time.perf_counter() - started,
+        "resumed_from_round": run.network.resumed_from_round,
         "history": progress.history,
         "details": settings.solver.details(run, progress.state),
     }
@@ -115,11 +121,23 @@ def make_engine(names: Sequence[str], under_mpi: bool) -> Engine:
 
 
 @contextmanager
-def open_job(data: Any, settings: Settings, engine: str = "auto") -> Iterator[Job]:
-    """Read this process's rows and agree on them with the others."""
+def open_job(
+    data: Any, settings: Settings, engine: str = "auto", checkpoint: Folder | None = None, interruptible: bool = False
+) -> Iterator[Job]:
+    """Read this process's rows and agree on them with the others.
+
+    The job's solves are saved in `checkpoint` and resumed from it. With a checkpoint, or if `interruptible`, Ctrl-C and
+    SIGTERM end a solve at its best point so far.
+    """
     with process(engine) as under_mpi:
         rows = own_rows(data, settings, *(mpi.rank_and_size() if under_mpi else (0, 1)))
-        yield Job.agree(make_engine([part.name for part in rows], under_mpi), rows, settings)
+        job = Job.agree(make_engine([part.name for part in rows], under_mpi), rows, settings)
+        if checkpoint is None and not interruptible:
+            yield job
+            return
+        with Interrupts() as interrupts:
+            supervise(job, checkpoint, interrupts)
+            yield job
 
 
 def own_rows(data: Any, settings: Settings, rank: int = 0, ranks: int = 1) -> list[Rows]:

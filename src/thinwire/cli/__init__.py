@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from thinwire.cli import demo, fit, predict
+from thinwire.cli import demo, fit, predict, sites
 from thinwire.errors import ThinwireError
 from thinwire.text import printable
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, fit.fit, predict.predict):
+for command in (demo.demo, fit.fit, predict.predict, sites.certs, sites.serve, sites.join):
     app.command()(command)
 
 

@@ -1,5 +1,6 @@
 """Live progress on stderr."""
 
+import logging
 import sys
 import time
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from numba.core import event
 
 from thinwire.driver import Callback, Progress
 from thinwire.protocols.run import Run
-from thinwire.text import byte_size
+from thinwire.text import byte_size, printable
 
 
 class _CompileNotice(event.Listener):
@@ -25,6 +26,13 @@ class _CompileNotice(event.Listener):
 
     def on_end(self, _: Any) -> None:
         pass
+
+
+class _Notices(logging.Handler):
+    """Prints what the library logs, such as a site's arrival."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print("\r\x1b[K" * sys.stderr.isatty() + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -47,9 +55,13 @@ def live_progress(shown: bool = True) -> Iterator[Callback | None]:
             line += "" if progress.gap is None else f"  gap {progress.gap:.1e}"
         print(f"\r\x1b[K{line}" if terminal else line, end="" if terminal else "\n", file=sys.stderr, flush=True)
 
+    log, notices = logging.getLogger("thinwire"), _Notices()
+    log.setLevel(logging.INFO)
+    log.addHandler(notices)
     try:
         with event.install_listener("numba:compile", _CompileNotice()):
             yield show
     finally:
+        log.removeHandler(notices)
         if terminal and due:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -6,9 +6,15 @@ import numpy as np
 
 from thinwire.errors import NodeError
 
+STOP, NOT_YET = 1, 2  # wishes: to end the run; and not to save it yet
+
 
 class Engine:
     """Carries bytes between processes. Process p holds `counts[p]` consecutive nodes; process 0 holds node 0."""
+
+    is_trusted = True  # whether all processes belong to one user
+    purpose = ""  # of the messages being gathered
+    wishes = NOT_YET  # this process's, for `confer`
 
     def __init__(self, counts: Sequence[int], rank: int = 0, names: Sequence[str] | None = None) -> None:
         first = sum(counts[:rank])
@@ -39,6 +45,16 @@ class Engine:
     def swap(self, outgoing: dict[int, list[bytes]], sources: Sequence[int]) -> dict[int, list[bytes]]:
         """Send to some other processes and receive from `sources`. Only graphs need this."""
         raise NotImplementedError
+
+    def confer(self) -> int:
+        """Called between steps: the union of all processes' recent `wishes`, the same in each. It is no round.
+
+        A union without NOT_YET also proves that every process has begun the step that just ended.
+        """
+        return self.wishes
+
+    def barrier(self) -> None:
+        """Wait until every process has begun the step that just ended. On a star, its round has shown that."""
 
 
 class LocalEngine(Engine):

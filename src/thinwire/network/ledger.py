@@ -12,6 +12,7 @@ class Ledger:
     links: int
     rounds: int = 0
     spent: dict[str, np.ndarray] = field(default_factory=dict)
+    round_is_open: bool = False  # on a star: whether a gather has come since the last broadcast
 
     def charge(self, purpose: str, links: slice | np.ndarray, sizes: int | np.ndarray) -> None:
         if purpose not in self.spent:

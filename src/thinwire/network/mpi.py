@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from thinwire.errors import ThinwireError, require
-from thinwire.network.engine import Engine
+from thinwire.network.engine import NOT_YET, STOP, Engine
 from thinwire.text import printable
+
+CONFERENCE_SECONDS, CONFERENCE_STEPS = 0.02, 32  # ranks confer after about this long, or at most this many steps
 
 
 def launched() -> bool:
@@ -87,6 +89,7 @@ class MpiEngine(Engine):
         self.counts = counts.tolist()
         names = self.gather([name.encode(errors="replace") for name in local_names])
         super().__init__(self.counts, self.rank, [name.decode() for name in names or ()])
+        self._spacing, self._steps, self._conferred = 1, 0, time.monotonic()
 
     def gather(self, messages: list[bytes]) -> list[bytes] | None:
         if self.rank:
@@ -114,6 +117,20 @@ class MpiEngine(Engine):
         incoming = {rank: self._receive(rank) for rank in sources}
         _mpi().Request.Waitall(sends)
         return incoming
+
+    def confer(self) -> int:
+        self._steps += 1
+        if self._steps < self._spacing:
+            return NOT_YET
+        union = np.array([self.wishes & STOP, self.wishes & NOT_YET, time.monotonic() - self._conferred])
+        self._world.Allreduce(_mpi().IN_PLACE, union, _mpi().MAX)
+        fitting = int(self._steps * CONFERENCE_SECONDS / max(union[2], 1e-9))
+        self._spacing = min(fitting, 2 * self._steps, CONFERENCE_STEPS)
+        self._steps, self._conferred = 0, time.monotonic()
+        return int(union[0] + union[1])
+
+    def barrier(self) -> None:
+        self._world.Barrier()
 
     def _receive(self, rank: int) -> list[bytes]:
         status = _mpi().Status()

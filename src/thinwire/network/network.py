@@ -34,7 +34,8 @@ class Network:
         self.local = engine.local
         self.is_coordinator = engine.rank == 0
         self.ledger = Ledger(self.nodes - 1 if topology is None else len(topology.edges))
-        self._round_is_open = False
+        self.supervisor: Any = None  # a `driver.Supervisor`, for all solves on this network
+        self.resumed_from_round = 0
         self._owners = np.repeat(np.arange(len(engine.counts)), engine.counts).tolist()
         self._parents: list[int] = [0] * self.nodes if topology is None else topology.parents.tolist()
         self._levels = self._tree_levels()
@@ -51,6 +52,7 @@ class Network:
         """Send one uint8 row per local node; the coordinator gets all nodes' rows. For stars."""
         assert self.topology is None
         self._count_ascent(purpose, rows.shape[1])
+        self.engine.purpose = purpose
         return self.engine.gather_rows(rows)
 
     def fold(self, send: Callable[[int, Inbox], bytes], purpose: str, heavy: bool = False) -> Inbox | None:
@@ -62,6 +64,7 @@ class Network:
             return self._fold_graph(send, purpose)
         senders = range(self.is_coordinator, len(self.local))
         own = in_threads(lambda index: send(index, {}), senders) if heavy else [send(index, {}) for index in senders]
+        self.engine.purpose = purpose
         messages = self.engine.gather([b""] * self.is_coordinator + own)
         self._count_ascent(purpose, _lengths(messages[1:]) if messages else 0)
         return None if messages is None else dict(enumerate(messages[1:], 1))
@@ -73,7 +76,7 @@ class Network:
         else:
             message = self._descend(message)
             self.ledger.rounds += len(self._levels)
-        self._round_is_open = False
+        self.ledger.round_is_open = False
         self.ledger.charge(purpose, self._tree_links, len(message))
         return message
 
@@ -88,6 +91,9 @@ class Network:
         values = np.ascontiguousarray(values, np.float64)
         if self.topology is None:
             rows = self.gather_rows(values.view(np.uint8), purpose)
+            if rows is not None and purpose == "setup" and not self.engine.is_trusted:
+                for node, row in enumerate(rows.view(np.float64)):
+                    self._expect_finite(node, row)
             return None if rows is None else combine.reduce(rows.view(np.float64))
 
         def subtotal(index: int, inbox: Inbox) -> np.ndarray:
@@ -100,6 +106,8 @@ class Network:
         """Broadcast `count` float64 values."""
         message = self.broadcast(None if values is None else np.asarray(values, np.float64).tobytes(), purpose)
         self._expect(message, 8 * count)
+        if purpose == "setup" and not self.engine.is_trusted:
+            self._expect_finite(0, np.frombuffer(message))
         return np.frombuffer(bytearray(message))
 
     def all_total(self, values: np.ndarray, purpose: str, combine: np.ufunc = np.add) -> np.ndarray:
@@ -110,25 +118,29 @@ class Network:
         """Gather one JSON value per node and return the coordinator's `decide(all reports)` everywhere."""
 
         def relay(index: int, inbox: Inbox) -> bytes:
-            return b",".join([_to_json(reports[index]), *inbox.values()])
+            return b",".join([to_json(reports[index]), *inbox.values()])
 
         inbox, reply = self.fold(relay, purpose), None
         if inbox is not None:
             heard = [reports[0]]
             for child, message in inbox.items():
                 with self.reading(child):
-                    heard += _from_json(b"[" + message + b"]")
+                    heard += from_json(b"[" + message + b"]")
             if len(heard) != self.nodes:
                 raise NodeError(f"{len(heard)} reports came from {self.nodes} nodes")
             try:
-                reply = _to_json(decide([heard[place] for place in np.argsort(self._walk())]))
+                reply = to_json(decide([heard[place] for place in np.argsort(self._walk())]))
             except InputError as error:
                 reply = b"!" + str(error).encode(errors="replace")
+            except (TypeError, ValueError, LookupError, OverflowError) as error:
+                if self.engine.is_trusted:
+                    raise
+                raise NodeError("a site sent a malformed report") from error
         reply = self.broadcast(reply, purpose)
         if reply.startswith(b"!"):
             raise InputError(reply[1:].decode(errors="replace"))
         with self.reading(0):
-            return _from_json(reply)
+            return from_json(reply)
 
     def announce(self, values: np.ndarray | None, count: int) -> np.ndarray:
         """`share` for figures of the result, which ride on the last broadcast and so cost no round."""
@@ -156,12 +168,17 @@ class Network:
         if len(message) != length:
             raise NodeError(f"{self.engine.names[0]} sent {len(message)} bytes where {length} were due")
 
+    def _expect_finite(self, sender: int, values: np.ndarray) -> None:
+        """Only for set-up. Later, a sum that is not finite means overflow, which methods and checks handle."""
+        if not np.isfinite(values).all():
+            raise NodeError(f"{self.engine.names[sender]} sent a malformed message: a value is not finite")
+
     def _count_ascent(self, purpose: str, sizes: int | np.ndarray) -> None:
         if self.topology is not None:
             self.ledger.rounds += max(1, len(self._levels))
-        elif not self._round_is_open:
+        elif not self.ledger.round_is_open:
             self.ledger.rounds += 1
-            self._round_is_open = True
+            self.ledger.round_is_open = True
         self.ledger.charge(purpose, self._tree_links, sizes)
 
     def _fold_graph(self, send: Callable[[int, Inbox], bytes], purpose: str) -> Inbox | None:
@@ -231,11 +248,11 @@ def _lengths(messages: list[bytes]) -> np.ndarray:
     return np.fromiter(map(len, messages), np.int64, len(messages))
 
 
-def _to_json(value: Any) -> bytes:
+def to_json(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def _from_json(message: bytes) -> Any:
+def from_json(message: bytes) -> Any:
     try:
         return json.loads(message)
     except (ValueError, RecursionError) as error:

@@ -1,0 +1,13 @@
+"""The engine for sites: one gRPC stream from each site to the coordinator, under mutual TLS.
+
+`frames` is the encoding, `link` keeps a conversation whole across dropped connections, `hub` is the coordinator's end
+and `spoke` a site's.
+"""
+
+from thinwire.network.remote.frames import Reason
+from thinwire.network.remote.hub import Hub
+from thinwire.network.remote.link import Patience, Restart
+from thinwire.network.remote.spoke import Spoke
+from thinwire.network.remote.tls import Address, Credentials
+
+__all__ = ["Address", "Credentials", "Hub", "Patience", "Reason", "Restart", "Spoke"]

@@ -1,0 +1,224 @@
+"""The coordinator's end: it admits sites by their certificates, and notices those that leave or are replaced."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from thinwire.errors import InputError, MessageError, NodeError
+from thinwire.interrupts import Interrupted, Interrupts
+from thinwire.network.engine import NOT_YET, Engine
+from thinwire.network.remote import frames
+from thinwire.network.remote.frames import Frame, Hello, Kind, Reason, Start, Welcome
+from thinwire.network.remote.link import POLL_SECONDS, Link, Patience, Restart
+from thinwire.network.remote.tls import AUTHORITY, CERTIFICATE, KEY, Address, Credentials, channel_options, load_grpc
+from thinwire.text import printable
+
+log = logging.getLogger("thinwire")
+COORDINATOR = "coordinator"
+PARTING_SECONDS = 5.0  # for the last frames to arrive
+LATECOMER_SECONDS = 10.0  # sites that come this long after another has declined still learn of it
+
+
+class _Site(Link):
+    def __init__(self, name: str, hello: Hello) -> None:
+        super().__init__(secrets.token_hex(8))
+        self.name, self.process, self.saves = name, hello.process, hello.saves
+        self.failure: str | None = None
+
+
+class Hub:
+    """Listens from its creation until `close`. `sites` is how many to wait for, or their names."""
+
+    def __init__(
+        self,
+        address: Address,
+        credentials: Credentials,
+        sites: int | Collection[str],
+        job: str,
+        patience: Patience,
+        interrupts: Interrupts,
+    ) -> None:
+        self._job, self._patience, self._interrupts = job, patience, interrupts
+        self._count, self._roster = (sites, None) if isinstance(sites, int) else (len(sites), set(sites))
+        self._sites: dict[str, _Site] = {}
+        self._attempt: list[_Site] = []  # the sites of the current epoch, by name
+        self._lock, self._epoch = threading.Lock(), 0
+        self._last_frame: Frame | None = None
+        grpc = self._grpc = load_grpc()
+        handler = grpc.method_handlers_generic_handler(
+            frames.SERVICE, {frames.METHOD: grpc.stream_stream_rpc_method_handler(self._talk)}
+        )
+        # Each site takes a thread; the spare ones serve those that dial again or are turned away.
+        pool = ThreadPoolExecutor(2 * self._count + 8, "thinwire-site")
+        self._server = grpc.server(pool, [handler], options=channel_options(patience))
+        own = credentials.read(KEY), credentials.read(CERTIFICATE)
+        secure = grpc.ssl_server_credentials([own], credentials.read(AUTHORITY), require_client_auth=True)
+        try:
+            port = self._server.add_secure_port(str(address), secure)
+        except RuntimeError as error:
+            raise InputError(f"cannot listen on {address}: it is in use, or not this machine's address") from error
+        self._server.start()
+        log.info(f"listening on {address._replace(port=port)} for {self._count} site{'s' * (self._count > 1)}")
+
+    def start(self, saves: bool) -> tuple[Engine, bool]:
+        """Wait for all sites and begin an attempt. Also returns whether every process keeps checkpoints."""
+        self._attempt, self._epoch = self._gather_sites(), (self._epoch + 1) % frames.EPOCHS
+        lacking = [COORDINATOR] * (not saves) + [site.name for site in self._attempt if not site.saves]
+        if 0 < len(lacking) <= self._count:
+            log.warning(f"no checkpoint will be kept, since {', '.join(lacking)} gave no folder for it")
+        for node, site in enumerate(self._attempt, 1):
+            site.send(Frame(Kind.START, 0, self._epoch, frames.encode(Start(node, self._count + 1, not lacking))))
+        return _HubEngine(self, [COORDINATOR, *(site.name for site in self._attempt)]), not lacking
+
+    def send(self, wishes: int, payload: bytes) -> None:
+        frame = Frame(Kind.DATA, wishes, self._epoch, payload)
+        for site in self._attempt:
+            site.send(frame)
+
+    def receive(self, kind: Kind) -> list[Frame]:
+        """The next frame of each site."""
+        return [self._receive(site, kind) for site in self._attempt]
+
+    def close(self, problem: str | None = None) -> None:
+        """Tell the sites that all have the result, or of the `problem` that ends the run."""
+        with self._lock:
+            kind, text = (Kind.DONE, "") if problem is None else (Kind.ABORT, problem)
+            self._last_frame = Frame(kind, 0, self._epoch, text.encode(errors="replace"))
+            for site in self._sites.values():
+                site.send(self._last_frame)
+                site.close()
+        self._server.stop(PARTING_SECONDS).wait()
+
+    def _receive(self, site: _Site, kind: Kind) -> Frame:
+        while True:
+            frame = site.receive()
+            if frame is None or frame.kind == Kind.ABORT:
+                if any(self._sites[other.name] is not other for other in self._attempt):
+                    raise Restart
+                self._check(self._attempt)
+            elif frame.epoch == self._epoch:
+                if frame.kind != kind:
+                    raise NodeError(f"site {site.name} is out of step; run the same release of thinwire everywhere")
+                return frame
+
+    def _check(self, sites: list[_Site]) -> None:
+        for site in sites:
+            if site.failure:
+                raise NodeError(site.failure)
+        absent = [site for site in sites if site.absent_since is not None]
+        if absent and self._interrupts.asked:
+            raise Interrupted(f"interrupted while waiting for {_named([site.name for site in absent])}")
+        if any(site.away_for() > self._patience.absence for site in absent):
+            names = _named([site.name for site in absent])
+            raise NodeError(f"lost {names}, which did not come back within {self._patience.absence:g} s")
+
+    def _gather_sites(self) -> list[_Site]:
+        deadline, failure = time.monotonic() + self._patience.gathering, None
+        while True:
+            with self._lock:
+                here = {name: site for name, site in self._sites.items() if site.absent_since is None or site.failure}
+                failures = [site.failure for site in here.values() if site.failure]
+                if len(here) == self._count and not failures:
+                    self._sites, self._roster = here, set(here)
+                    return [here[name] for name in sorted(here)]
+            if self._attempt:
+                self._check(list(self._sites.values()))
+            elif failures and not failure:
+                deadline = min(deadline, time.monotonic() + LATECOMER_SECONDS)
+            failure = failures[0] if failures else failure
+            if not self._attempt and (len(here) == self._count or time.monotonic() > deadline):
+                raise NodeError(failure or self._shortfall(here))
+            time.sleep(POLL_SECONDS / 10)
+
+    def _shortfall(self, here: Collection[str]) -> str:
+        missing = sorted((self._roster or set(self._sites)) - set(here))
+        joined = f"{len(here)} of {self._count} sites joined within {self._patience.gathering:g} s"
+        return (
+            joined + f" ({', '.join(sorted(here))})" * bool(here) + f"; {_named(missing)} stayed away" * bool(missing)
+        )
+
+    def _talk(self, incoming: Iterator[bytes], context: Any) -> Iterator[bytes]:
+        """One connection, in a thread of its own. TLS has checked the certificate by now."""
+        names = context.auth_context().get("x509_common_name") or context.peer_identities() or [b""]
+        name = printable(names[0].decode(errors="replace"))
+        try:
+            site, connection, received = self._admit(name, frames.decode(Hello, next(incoming, b"")))
+        except NodeError as error:
+            log.warning(f"turned away {name or 'a client'}: {error}")
+            context.abort(self._grpc.StatusCode.PERMISSION_DENIED, str(error))
+        threading.Thread(target=self._listen, args=(site, connection, incoming), daemon=True).start()
+        yield frames.encode(Welcome(site.token, received, self._job))
+        yield from site.outgoing(connection)
+
+    def _admit(self, name: str, hello: Hello) -> tuple[_Site, int, int]:
+        with self._lock:
+            site = self._sites.get(name)
+            present = {other.name for other in self._sites.values() if other.absent_since is None or other.failure}
+            if name in ("", COORDINATOR):
+                raise NodeError("its certificate does not name a site")
+            if self._roster is not None and name not in self._roster:
+                raise NodeError(f"{name} is not one of this run's sites")
+            if name not in present and len(present) == self._count:
+                raise NodeError(f"this run has its {self._count} sites already")
+            if site is None or site.process != hello.process:
+                if site is not None and site.absent_since is None:
+                    raise NodeError(
+                        f"a site named {name} is connected already; "
+                        f"if that one has died, its name is free within {2 * self._patience.heartbeat:g} s"
+                    )
+                site = self._sites[name] = _Site(name, hello)
+                log.info(f"site {name} joined ({len(present | {name})} of {self._count})")
+                if self._last_frame is not None:
+                    site.send(Frame(Kind.ABORT, 0, 0, b"the run has ended"))
+                    site.close()
+            elif site.absent_since is not None:
+                log.info(f"site {name} is back")
+            return site, *site.connect(hello.received if hello.link == site.token else 0)
+
+    def _listen(self, site: _Site, connection: int, incoming: Iterator[bytes]) -> None:
+        try:
+            for message in incoming:
+                frame = site.accept(connection, message)
+                if frame.kind == Kind.ABORT:
+                    reason = Reason(frame.payload[0] if frame.payload and frame.payload[0] <= max(Reason) else 0)
+                    site.failure = f"site {site.name} {reason.text}; its own output says more"
+        except MessageError as error:
+            site.failure = f"site {site.name} sent a malformed message: {error}"
+        except self._grpc.RpcError:
+            pass
+        if site.disconnect(connection) and not site.failure and self._last_frame is None:
+            log.warning(f"lost site {site.name}; waiting for it to come back")
+
+
+class _HubEngine(Engine):
+    """The sites' wishes ride on their gathers, and the union on the broadcasts."""
+
+    is_trusted = False
+
+    def __init__(self, hub: Hub, names: list[str]) -> None:
+        super().__init__([1] * len(names), 0, names)
+        self._hub, self._heard, self._told = hub, NOT_YET, NOT_YET
+
+    def gather(self, messages: list[bytes]) -> list[bytes]:
+        arrived, self._heard = self._hub.receive(Kind.DATA), self.wishes
+        for frame in arrived:
+            self._heard |= frame.wishes
+        return messages + [frame.payload for frame in arrived]
+
+    def broadcast(self, message: bytes | None) -> bytes:
+        assert message is not None
+        self._told = self._heard
+        self._hub.send(self._told, message)
+        return message
+
+    def confer(self) -> int:
+        union, self._heard, self._told = self._told, NOT_YET, NOT_YET
+        return union
+
+
+def _named(names: list[str]) -> str:
+    return f"site{'s' * (len(names) > 1)} {', '.join(names)}"

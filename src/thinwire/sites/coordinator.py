@@ -1,0 +1,102 @@
+"""The coordinator's part: wait for the sites, run the job with them, and run it again when one is replaced."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from thinwire.api import warn_unless_converged
+from thinwire.checkpoint import Folder, make_folder, supervise
+from thinwire.data import Rows, no_rows
+from thinwire.driver import Callback
+from thinwire.errors import InputError, NodeError
+from thinwire.interrupts import Interrupted, Interrupts
+from thinwire.job import Job, own_rows, process
+from thinwire.network.remote import Address, Credentials, Hub, Patience, Restart
+from thinwire.network.remote.frames import Kind
+from thinwire.network.remote.hub import COORDINATOR
+from thinwire.result import Result
+from thinwire.settings import Settings
+from thinwire.sites.certificates import split_names
+from thinwire.sites.request import Request
+from thinwire.storage import check_writable
+
+log = logging.getLogger("thinwire")
+MAX_SITES = 1_000
+
+
+def serve(
+    data: Any = None,
+    *,
+    listen: str,
+    sites: int | str | Sequence[str],
+    certs: Folder,
+    path: bool = False,
+    checkpoint: Folder | None = None,
+    timeout: float | None = None,
+    out: Folder | None = None,
+    callback: Callback | None = None,
+    **keywords: Any,
+) -> Result:
+    """Coordinate a fit to the rows of `sites`, a number of sites or their names, and to any `data` of its own.
+
+    The keywords are those of `fit`. With `path`, or any keyword of `PathSettings` such as `cv`, it is a path. A site
+    may stay away for `timeout` seconds. The model is saved to `out` before the sites are released.
+    """
+    request, address, patience = Request.make(keywords, path), Address.parse(listen), Patience.of(timeout)
+    expected, credentials = _expected(sites), Credentials.load(certs, COORDINATOR)
+    check_outputs(data, checkpoint, out)
+    rows = no_rows(COORDINATOR) if data is None else one_node(data, request.settings)
+    with process("local"), Interrupts() as interrupts:
+        hub = Hub(address, credentials, expected, request.text, patience, interrupts)
+        result: Result | None = None
+        problem: str | None = "it met an error, which its own output names"  # that error may quote a cell
+        try:
+            while problem is not None:
+                try:
+                    engine, saves = hub.start(checkpoint is not None)
+                    job = Job.agree(engine, [rows], request.settings)
+                    supervise(job, checkpoint if saves else None, interrupts)
+                    result = request.run(job, callback)
+                    if out is not None:
+                        result.save(out)
+                    hub.receive(Kind.DONE)
+                    problem = None
+                except Restart:
+                    log.info("a site has been started again; all go back to the last checkpoint, or to the start")
+        except (NodeError, Interrupted) as error:
+            problem = str(error)
+            if result is None:
+                raise
+            log.warning(f"the fit is complete, but not every site has confirmed that it has the model: {error}")
+        finally:
+            hub.close(problem)
+    assert result is not None
+    return warn_unless_converged(result)
+
+
+def one_node(data: Any, settings: Settings) -> Rows:
+    rows = own_rows(data, settings)
+    if len(rows) != 1:
+        raise InputError(f"a site or coordinator holds one file, DataFrame or (X, y), not {len(rows)}")
+    return rows[0]
+
+
+def check_outputs(data: Any, checkpoint: Folder | None, *files: Folder | None) -> None:
+    """Fail before anyone else is kept waiting."""
+    taken = [Path(data)] if isinstance(data, str | os.PathLike) else []
+    for file in (Path(file) for file in files if file is not None):
+        check_writable(file, taken)
+        taken.append(file)
+    if checkpoint is not None:
+        make_folder(checkpoint)
+
+
+def _expected(sites: int | str | Sequence[str]) -> int | list[str]:
+    if isinstance(sites, str) and sites.strip().removeprefix("-").isdecimal():
+        sites = int(sites)
+    expected = sites if isinstance(sites, int) else sorted(set(split_names(sites)))
+    if not 1 <= (expected if isinstance(expected, int) else len(expected)) <= MAX_SITES:
+        raise InputError(f"sites is a number from 1 to {MAX_SITES:,}, or the sites' names, not {sites!r}")
+    return expected

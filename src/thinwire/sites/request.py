@@ -1,0 +1,107 @@
+"""What the coordinator asks the sites to run, as plain values."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from thinwire.analysis import PathSettings, fit_path
+from thinwire.driver import Callback
+from thinwire.errors import InputError, NodeError
+from thinwire.job import Job
+from thinwire.result import Result
+from thinwire.settings import Settings
+
+# A site takes these settings and no others. None is a path, and each name in them is looked up in a fixed table.
+SENT = frozenset(
+    """method compressor method_options tol max_rounds seed loss intercept standardize class_weight l1 l2 l1_weights
+    lower upper nonnegative group_l1 groups l1_ball l2_ball simplex target weights offset drop categorical positive
+    missing site_intercepts metrics inference confidence""".split()  # noqa: SIM905
+)
+REFUSED = {
+    "topology": "sites talk only to the coordinator, so a topology needs one process or MPI",
+    "nodes": "each site is one node, so rows cannot be split into nodes",
+    "split": "each site is one node, so rows cannot be split into nodes",
+    "penalty": "sites run no code that they receive, so a penalty of your own needs one process or MPI",
+}
+PLAN = frozenset(setting.name for setting in fields(PathSettings))
+DEPTH = 3  # of the lists and mappings in a setting
+
+
+@dataclass(frozen=True)
+class Request:
+    """A fit or, with a `plan`, a path."""
+
+    settings: Settings
+    plan: PathSettings | None
+    text: str
+
+    @classmethod
+    def make(cls, keywords: Mapping[str, Any], path: bool) -> "Request":
+        """The coordinator, too, runs what it decodes, so that all run the same."""
+        path = path or bool(PLAN & set(keywords))
+        settings, plan = PathSettings.split(keywords) if path else (Settings.from_keywords(keywords), None)
+        for name, reason in REFUSED.items():
+            if getattr(settings, name) is not None and getattr(settings, name) != getattr(Settings, name):
+                raise InputError(reason)
+        _check_star(settings)
+        given = {name: _plain(name, getattr(settings, name)) for name in sorted(SENT)}
+        given = {name: value for name, value in given.items() if value != _plain(name, getattr(_DEFAULTS, name))}
+        steps = plan and {name: _plain(name, value) for name, value in asdict(plan).items()}
+        return cls.decode(json.dumps([given, steps], separators=(",", ":")))
+
+    @classmethod
+    def decode(cls, text: str) -> "Request":
+        try:
+            given, steps = json.loads(text)
+            if unknown := (set(given) - SENT) | (set(steps or ()) - PLAN):
+                raise InputError(f"a site takes no setting {min(unknown)!r}")
+            settings = Settings(**{name: _restored(value) for name, value in given.items()})
+            plan = None if steps is None else PathSettings(**{name: _restored(item) for name, item in steps.items()})
+            _check_star(settings)
+            if plan is not None and plan.at(settings, 1.0) != settings:
+                raise InputError("they do not suit a path")
+        except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RecursionError) as error:
+            raise NodeError(f"the coordinator sent settings that cannot be used: {str(error)[:300]}") from error
+        return cls(settings, plan, text)
+
+    def run(self, job: Job, callback: Callback | None) -> Result:
+        return job.fit(callback) if self.plan is None else fit_path(job, self.plan, callback)
+
+    def differences(self, other: "Request") -> list[str]:
+        """The names of the settings that differ."""
+        own, others = (given | (steps or {}) for given, steps in map(json.loads, (self.text, other.text)))
+        return sorted(name for name in own | others if own.get(name) != others.get(name))
+
+
+_DEFAULTS = Settings()
+
+
+def _check_star(settings: Settings) -> None:
+    if settings.solver.network_kind == "graph":
+        raise InputError(f"{settings.solver.name} runs on a graph, which needs one process or MPI; sites can use auto")
+
+
+def _plain(name: str, value: Any) -> Any:
+    """A mapping becomes its pairs, since JSON would turn its keys into text."""
+    if isinstance(value, Mapping):
+        return {"pairs": _plain(name, list(value.items()))}
+    if hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
+    if isinstance(value, list | tuple | range):
+        return [_plain(name, item) for item in value]
+    if not (value is None or isinstance(value, str | int | float)):
+        raise InputError(f"sites run no code that they receive; give {name} as a name or as numbers")
+    return value
+
+
+def _restored(value: Any, depth: int = DEPTH) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if depth and isinstance(value, list):
+        return tuple(_restored(item, depth - 1) for item in value)
+    if depth and isinstance(value, dict) and list(value) == ["pairs"]:
+        return dict(_restored(value["pairs"], depth))
+    raise InputError("a setting is not a plain value")

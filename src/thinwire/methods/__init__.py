@@ -6,7 +6,8 @@ from typing import Any
 
 from thinwire.errors import InputError
 from thinwire.methods.auto import Auto
-from thinwire.methods.base import CompressingMethod, Method, Report
+from thinwire.methods.base import CompressingMethod, Method, Report, TunableMethod, pooled_constants, takes_compressor
+from thinwire.methods.baselines import BASELINES
 from thinwire.methods.ds_admm import DSADMM
 from thinwire.methods.dual_averaging import DualAverage
 from thinwire.methods.eclk import ECLK
@@ -23,10 +24,12 @@ __all__ = [
     "EControlDA",
     "Method",
     "Report",
+    "TunableMethod",
     "make_method",
+    "pooled_constants",
 ]
 
-METHODS: dict[str, type[Method[Any]]] = {method.name: method for method in (Auto, EControlDA, ECLK, DSADMM)}
+METHODS: dict[str, type[Method[Any]]] = {kind.name: kind for kind in (Auto, EControlDA, ECLK, DSADMM, *BASELINES)}
 
 
 def make_method(spec: str | Method[Any], options: Mapping[str, Any] | None = None) -> Method[Any]:
@@ -37,7 +40,7 @@ def make_method(spec: str | Method[Any], options: Mapping[str, Any] | None = Non
     known = [setting.name for setting in dataclasses.fields(method)]
     for name in options or ():
         if name == "compressor" and name not in known:
-            takers = [other.name for other in METHODS.values() if issubclass(other, CompressingMethod)]
+            takers = [other.name for other in METHODS.values() if takes_compressor(other)]
             raise InputError(f"{method.name} takes no compressor; these methods do: {', '.join(takers)}")
         if name not in known:
             raise InputError(f"{method.name} has no setting {name!r}; it has {', '.join(known) or 'none'}")

@@ -1,9 +1,10 @@
 """What a method is: frozen settings, a state record of plain arrays, and a step."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from numbers import Integral, Real
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
@@ -43,9 +44,14 @@ class Method(ABC, Generic[State]):
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            value = getattr(self, setting.name)
-            if isinstance(value, int | float) and not 0 <= value < np.inf:
-                raise InputError(f"{self.name}: {setting.name} must be finite and not negative, not {value}")
+            value, kinds = getattr(self, setting.name), get_args(setting.type) or (setting.type,)
+            if (value is None and type(None) in kinds) or (callable(value) and len(kinds) > 1):
+                continue
+            if bool in kinds and value not in (False, True):
+                raise InputError(f"{self.name}: {setting.name} is true or false, not {value!r}")
+            for kind, accepted, noun in ((float, Real, "finite number"), (int, Integral, "whole number")):
+                if kind in kinds and not (isinstance(value, accepted) and 0 <= float(value) < np.inf):
+                    raise InputError(f"{self.name}: {setting.name} must be a {noun}, not negative: got {value!r}")
 
     @abstractmethod
     def start(self, run: Run, point: np.ndarray) -> State:
@@ -105,19 +111,51 @@ class Method(ABC, Generic[State]):
 
 
 @dataclass(frozen=True)
-class CompressingMethod(Method[State]):
+class TunableMethod(Method[State]):
+    """A method with a step size. `step_factor` multiplies the step that its rule gives; `compare` tunes it."""
+
+    step_factor: float = field(default=1.0, kw_only=True)
+    precondition: bool = field(default=True, kw_only=True)  # False keeps the user's columns, as the papers do
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._positive("step_factor")
+
+    @property
+    def preconditioned(self) -> bool:
+        return self.precondition and not self._has_own_step
+
+    @property
+    def _has_own_step(self) -> bool:
+        """Whether a setting is in the units of the user's columns."""
+        return False
+
+
+@dataclass(frozen=True)
+class CompressingMethod(TunableMethod[State]):
     """A method on a star that takes any contractive compressor, and exact or minibatch gradients."""
+
+    compresses: ClassVar[bool] = True  # False for a setting that is defined by sending all
 
     compressor: str | Compressor = "topk:0.1"
     batch: int | None = None  # rows per node and step; 0 is all, and None the method's default
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.codec  # noqa: B018 (checks the compressor)
+        if self.codec.omega(2**20) != 0 and not self.compresses:
+            raise InputError(f"{self.name} is uncompressed by definition, so it takes no compressor")
 
     @cached_property
     def codec(self) -> Compressor:
         return make_compressor(self.compressor)
+
+    def _check_batch(self, problem: Problem) -> None:
+        if self.batch and self.batch < problem.min_batch:
+            raise InputError(f"{self.name}: a batch needs at least {problem.min_batch} rows here, not {self.batch}")
+
+
+def takes_compressor(method: Method[Any] | type[Method[Any]]) -> bool:
+    return getattr(method, "compresses", False)
 
 
 @dataclass(frozen=True)
@@ -139,3 +177,15 @@ def pooled_constants(run: Run) -> Constants:
     both = network.share(None if sums is None or peaks is None else np.append(sums, peaks), 5, "setup")
     mean, squares, trace, largest, sample = np.maximum(both, 1e-30 * run.problem.curvature).tolist()
     return Constants(mean, (network.nodes * squares) ** 0.5, network.nodes * largest, network.nodes * sample, trace)
+
+
+def shared_objective(run: Run, loss: np.ndarray | None, point: np.ndarray, purpose: str) -> float:
+    """The objective in every process, from the coordinator's total of the losses. It is never NaN."""
+    objective = float(run.network.share(loss, 1, purpose)[0]) + run.problem.penalty.value(point)
+    return objective if objective < np.inf else np.inf
+
+
+def ridge_convexity(problem: Problem) -> float:
+    """The strong convexity that the l2 penalty gives: an estimate, if some coordinate is free of it."""
+    ridge = np.ravel(problem.penalty.split_ridge()[0])
+    return float(ridge[ridge > 0].min()) if ridge.any() else 0.0

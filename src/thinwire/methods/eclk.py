@@ -11,13 +11,15 @@ x+ = theta1 z+ + theta2 w + (1 - theta1 - theta2) y+.
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from thinwire.errors import InputError
 from thinwire.jit import exact_kernel
-from thinwire.methods.base import CompressingMethod, Constants, Report, pooled_constants
+from thinwire.methods.base import CompressingMethod, Constants, Report, pooled_constants, ridge_convexity
 from thinwire.methods.reference import Reference
+from thinwire.methods.restarts import Guard
 from thinwire.problem.penalties import Penalty
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.compressed import send, spread
@@ -25,6 +27,7 @@ from thinwire.protocols.run import Run
 from thinwire.streams import ROWS, shared_coin
 
 SMALLEST_DEFAULT_BATCH = 16
+SHORTEST_SCHEDULE = 12  # refreshes before the schedule of theta1 may start again
 
 
 @dataclass
@@ -35,7 +38,7 @@ class ECLKState:
     reference: Reference  # w and its gradient
     errors: np.ndarray  # per node: truth minus sent, with the factor s
     unsent: np.ndarray  # coordinator: what rounding has kept out of the broadcasts
-    best: np.ndarray  # the best w so far, where the guard starts again
+    guard: Guard  # watches the objective at each w
     batch: int
     p: float
     mu: float
@@ -44,9 +47,6 @@ class ECLKState:
     theta1: float = 0.0
     theta2: float = 1 / 3
     s: float = 0.0
-    first_objective: float = math.inf
-    best_objective: float = math.inf
-    last_objective: float = math.inf
     refreshes: int = 0  # since the schedule of theta1 began
     rounds: int = 0
     split: tuple[Any, Penalty] | None = field(default=None, compare=False)  # the l2 weights in f, and psi
@@ -62,6 +62,7 @@ class ECLK(CompressingMethod[ECLKState]):
     """
 
     name = "eclk"
+    step_divisor: ClassVar[float] = 3  # s = 1 / (step_divisor theta1 L1)
 
     rule: str = "practical"
     smoothness: float | None = None
@@ -77,26 +78,28 @@ class ECLK(CompressingMethod[ECLKState]):
         super().__post_init__()
         self._choose("rule", "practical", "paper")
         self._positive("smoothness", "p", "theta1")
+        if (self.p or 0) > 1 or (self.theta1 or 1 / 3) + (1 / 3 if self.theta2 is None else self.theta2) > 1:
+            raise InputError(f"{self.name}: neither p nor theta1 + theta2 may exceed 1")
 
     @property
-    def preconditioned(self) -> bool:
-        return self.rule == "practical" and self.smoothness is None and not (self.mu or self.mu_f)
+    def _has_own_step(self) -> bool:
+        return self.rule == "paper" or bool(self.smoothness or self.mu or self.mu_f)
 
     def start(self, run: Run, point: np.ndarray) -> ECLKState:
         size, constants = run.problem.size, pooled_constants(run)
-        ridge = np.ravel(run.problem.penalty.split_ridge()[0])
-        convexity = float(ridge[ridge > 0].min()) if ridge.any() else 0.0  # an estimate, if some coordinate is free
+        ridge, convexity = run.problem.penalty.split_ridge()[0], ridge_convexity(run.problem)
         mu = convexity + self.mu_f if self.mu is None else self.mu
         batch = self._batch(run, constants)
         p = self.p or min(
             self.codec.typical_delta(size), self.codec.message_bytes(size) / Reference.bytes(self.codec, size)
         )
         sample = constants.sample / batch if batch else 0.0
-        smoothness = constants.mean + sample / run.network.nodes + self.ridge_in_f * float(ridge.max())
-        points = (point, point, point, Reference.at(run, point), run.zeros(), np.zeros(size), point)
+        smoothness = constants.mean + sample / run.network.nodes + self.ridge_in_f * float(np.max(ridge))
+        points = (point, point, point, Reference.at(run, point), run.zeros(), np.zeros(size), Guard(point))
         state = ECLKState(*points, batch, p, mu, self.mu_f + self.ridge_in_f * convexity, self.smoothness or smoothness)
         if self.rule == "paper":
             self._follow_theorem(state, constants, sample, run.network.nodes, self.codec.delta(size))
+        state.smoothness /= self.step_factor
         self._set_steps(state)
         return state
 
@@ -129,7 +132,7 @@ class ECLK(CompressingMethod[ECLKState]):
         )
         previous_y, state.y, state.z = state.y, _blend(1.0, state.x, theta1, z, -theta1, state.z), z
         if objective is not None:
-            self._advance_schedule(state, objective)
+            self._advance_schedule(state)
         if shared_coin(run.seed, t) < state.p:
             w.move(previous_y)
         state.x = _blend(state.theta1, state.z, state.theta2, w.point, 1 - state.theta1 - state.theta2, state.y)
@@ -148,14 +151,11 @@ class ECLK(CompressingMethod[ECLKState]):
 
     def _batch(self, run: Run, constants: Constants) -> int:
         """Rounds cost more than rows, so by default draw enough rows that their noise does not shorten the step."""
+        self._check_batch(run.problem)
         if self.batch is not None or constants.sample <= 1e-20 * constants.mean:
             return self.batch or 0
-        enough = (
-            1
-            if self.rule == "paper"
-            else max(SMALLEST_DEFAULT_BATCH, constants.sample / constants.mean / run.network.nodes)
-        )
-        return math.ceil(enough)
+        enough = max(SMALLEST_DEFAULT_BATCH, constants.sample / constants.mean / run.network.nodes)
+        return max(run.problem.min_batch, 1 if self.rule == "paper" else math.ceil(enough))
 
     def _follow_theorem(self, state: ECLKState, constants: Constants, sample: float, nodes: int, delta: float) -> None:
         sample, loss = max(sample, constants.largest), 1 - delta
@@ -174,32 +174,28 @@ class ECLK(CompressingMethod[ECLKState]):
             state.theta1 = steady if self.mu else max(steady, scheduled)
         state.theta1 = self.theta1 or state.theta1
         state.theta2 = state.theta2 if self.theta2 is None else self.theta2
-        s = 1 / (3 * state.theta1 * max(state.smoothness, state.mu / state.theta1))
+        s = 1 / (self.step_divisor * state.theta1 * max(state.smoothness, state.mu / state.theta1))
         if s != state.s:
             state.errors *= s / (state.s or s)
             state.unsent *= s / (state.s or s)
             state.s = s
 
-    def _advance_schedule(self, state: ECLKState, objective: float) -> None:
+    def _advance_schedule(self, state: ECLKState) -> None:
         state.refreshes += state.rounds > 1
-        rose = objective > state.last_objective + 1e-15 * abs(objective)
-        if rose and self.mu is None and self.rule == "practical" and self.theta1 is None and state.refreshes > 12:
+        free = self.mu is None and self.rule == "practical" and self.theta1 is None
+        if free and state.guard.rose and state.refreshes > SHORTEST_SCHEDULE:
             state.refreshes, state.z = 0, state.y
-        state.last_objective = objective
         self._set_steps(state)
 
     def _diverged(self, run: Run, state: ECLKState, objective: float) -> bool:
-        """The guard: after a rise above the first objective, start again from the best w with half the step."""
-        if state.first_objective == math.inf:
-            state.first_objective = objective + 1e-12 * abs(objective)
-        if objective < state.best_objective:
-            state.best, state.best_objective = state.reference.point, objective
-        if objective <= state.first_objective or not self.guard:
+        """The guard: when it trips, start again from the best w with half the step."""
+        ripple = 2 * SHORTEST_SCHEDULE + 3 / state.theta1  # refreshes that momentum alone may spend off the best
+        if not (state.guard.trips(state.reference.point, objective, ripple) and self.guard):
             return False
-        state.x = state.y = state.z = state.best
-        state.reference = Reference.at(run, state.best)
+        state.x = state.y = state.z = state.guard.best
+        state.reference = Reference.at(run, state.guard.best)
         state.errors[:], state.unsent[:] = 0, 0
-        state.smoothness, state.refreshes, state.last_objective = 2 * state.smoothness, 0, math.inf
+        state.smoothness, state.refreshes = 2 * state.smoothness, 0
         self._set_steps(state)
         return True
 

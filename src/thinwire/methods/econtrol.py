@@ -17,8 +17,9 @@ import numpy as np
 
 from thinwire.errors import InputError
 from thinwire.jit import exact_kernel
-from thinwire.methods.base import CompressingMethod, pooled_constants
+from thinwire.methods.base import CompressingMethod, Report, pooled_constants, shared_objective
 from thinwire.methods.dual_averaging import DualAverage
+from thinwire.methods.restarts import Guard, Restarts
 from thinwire.problem.penalties import Penalty
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.compressed import all_sum, exact_sum
@@ -46,6 +47,8 @@ class EControlState:
     drawn_sums: np.ndarray  # the gradient sums at the round drawn for the virtual iterate
     gamma: float
     eta: float
+    restarts: Restarts | None
+    sends_dense: bool  # whether the next round sets the estimates afresh
     rounds: int = 0
     drawn_round: int = 0
     drawn_weight: float = 0.0
@@ -60,6 +63,7 @@ class EControlDA(CompressingMethod[EControlState]):
     `gamma` and `weights` (a_t) are numbers or functions of the round. Without `gamma`, `rule` chooses it: "practical",
     or the "paper"'s theorem, which with gradient `noise` (sigma) also needs the `radius` |x0 - x*| and the `horizon`.
     `output="virtual"` returns the sampled virtual iterate that the theorem is about, after one more round.
+    The practical rule `restarts` in stages when gradients are exact. `feedback` and `update` give the baselines.
     """
 
     name = "econtrol-da"
@@ -74,60 +78,84 @@ class EControlDA(CompressingMethod[EControlState]):
     initial_step: bool = True
     dense_start: bool = True
     output: str = "last"
+    restarts: bool = True
+    feedback: str = "control"  # "classical" forgets the estimate each round; "unbiased" undoes C's shrinking
+    update: str = "averaging"  # or a plain "prox" step, with the l2 penalty in the prox
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._choose("rule", "practical", "paper")
         self._choose("output", "last", "virtual")
+        self._choose("feedback", "control", "classical", "unbiased")
+        self._choose("update", "averaging", "prox")
         self._positive("gamma", "weights", "radius", "horizon")
         if self.noise and not (self.radius and self.horizon):
-            raise InputError("econtrol-da: a gamma for noisy gradients needs the radius and the horizon")
+            raise InputError(f"{self.name}: a gamma for noisy gradients needs the radius and the horizon")
+        if self.output == "virtual" and self.update == "prox":
+            raise InputError(f"{self.name}: only dual averaging has virtual iterates")
+        if self.feedback == "unbiased" and self.codec.omega(2) is None:
+            raise InputError(f"{self.name} needs an unbiased compressor: randk, dither, natural or none")
 
     @property
-    def preconditioned(self) -> bool:
-        return self.gamma is None and not self.noise
+    def _has_own_step(self) -> bool:
+        return self.gamma is not None or bool(self.noise)
 
     def start(self, run: Run, point: np.ndarray) -> EControlState:
-        size, gamma = run.problem.size, 0.0
-        ridge, penalty = run.problem.penalty.split_ridge()
+        self._check_batch(run.problem)
+        size, gamma, (ridge, penalty) = run.problem.size, 0.0, self._split(run)
         if self.gamma is None or self.initial_step:
             first_gamma, gamma = self._gammas(run, float(np.max(ridge)))
         if self.initial_step:
-            gradient = exact_sum(run, self._gradients(run, point, -1), "refresh") + ridge * point
+            gradient = exact_sum(run, self._evaluate(run, point, -1)[1], "refresh") + ridge * point
             point = penalty.prox(point - gradient / first_gamma, 1 / first_gamma)
-        eta = default_eta(self.codec.typical_delta(size)) if self.eta is None else self.eta
+        delta = self.codec.typical_delta(size)
+        eta = default_eta(delta) if self.eta is None else self.eta
+        stage = math.ceil(6 + 1.5 / delta)  # long enough for the estimates to catch up with a jump
+        restarts = Restarts(stage, point, point, Guard(point)) if self._may_restart else None
         sums = [run.zeros() if self.output == "virtual" else np.zeros(0) for _ in range(2)]
         shared = (point, DualAverage.at(point), np.zeros(size), np.zeros(size))
-        return EControlState(*shared, run.zeros(), run.zeros(), sums[0], sums[1], gamma, eta)
+        return EControlState(
+            *shared, run.zeros(), run.zeros(), sums[0], sums[1], gamma, eta, restarts, self.dense_start
+        )
 
-    def step(self, run: Run, state: EControlState) -> None:
-        t = state.rounds
-        ridge, penalty = state.split = state.split or run.problem.penalty.split_ridge()
-        weight, gamma = _at(self.weights, t), self._gamma(state, t)
-        gradients = self._gradients(run, state.x, t)
-        if t == 0 and self.dense_start:
-            state.estimates, state.estimate = gradients, exact_sum(run, gradients, "refresh")
-        else:
-            wanted = _steered(gradients, state.estimates, state.errors, state.eta / weight)
-            updates, total = all_sum(run, self.codec, wanted, state.unsent, t)
-            _absorb(updates, gradients, state.estimates, state.errors, weight)
-            state.estimate += total
-        previous, state.x = state.x, state.average.step(state.estimate + ridge * state.x, penalty, gamma, weight)
+    def step(self, run: Run, state: EControlState) -> Report | None:
+        t, x, report = state.rounds, state.x, None
+        ridge, penalty = state.split = state.split or self._split(run)
+        weight = _at(self.weights, t)
+        losses, gradients = self._evaluate(run, x, t)
+        ends_stage = state.restarts is not None and t % state.restarts.length == 0
+        loss = run.network.total(losses[:, None], "adaptation") if ends_stage else None
+        direction = self._exchange(run, state, gradients, weight) + ridge * x
         state.rounds += 1
+        if ends_stage:
+            report = Report(shared_objective(run, loss, x, "adaptation"), x)
+            if self._restart(state, report.objective):
+                return report
+        gamma = self._gamma(state, t)
+        if self.update == "averaging":
+            state.x = state.average.step(direction, penalty, gamma, weight)
+        else:
+            origin = state.average.origin if ends_stage else x
+            state.x, state.average.gamma = penalty.prox(origin - weight / gamma * direction, weight / gamma), gamma
         if self.output == "virtual":
-            state.gradient_sums += weight * (gradients + ridge * previous / run.network.nodes)
+            state.gradient_sums += weight * (gradients + ridge * x / run.network.nodes)
             if shared_coin(run.seed, t) < weight / state.average.weight_sum:
                 state.drawn_sums, state.drawn_round = state.gradient_sums.copy(), t
                 state.drawn_weight, state.drawn_gamma = state.average.weight_sum, gamma
+        return report
 
     def candidate(self, run: Run, state: EControlState) -> Candidate:
         return Candidate(state.x)
 
     def final_point(self, run: Run, state: EControlState) -> np.ndarray | None:
-        if self.output == "last" or state.split is None:
+        if self.output == "last":
             return None
         total = exact_sum(run, state.drawn_sums, "refresh")
-        return DualAverage(state.average.origin, total, state.drawn_weight, state.drawn_gamma).point(state.split[1])
+        drawn = DualAverage(state.average.origin, total, state.drawn_weight, state.drawn_gamma)
+        return drawn.point(self._split(run)[1])
+
+    def step_rounds(self, run: Run) -> int:
+        return self.exchanges + (self.output == "virtual")
 
     def step_work(self, run: Run, state: EControlState) -> float:
         return run.problem.work(self.batch or 0)
@@ -135,20 +163,53 @@ class EControlDA(CompressingMethod[EControlState]):
     def details(self, run: Run, state: EControlState) -> dict[str, Any]:
         return {"gamma": state.average.gamma, "eta": state.eta}
 
-    def _gradients(self, run: Run, x: np.ndarray, t: int) -> np.ndarray:
-        return (run.problem.evaluate(x, self.batch, run.keys(ROWS, t)) if self.batch else run.problem.evaluate(x))[1]
+    @property
+    def _may_restart(self) -> bool:
+        as_in_paper = self.rule == "paper" or self.output == "virtual" or self.weights != 1 or self._has_own_step
+        return self.restarts and not (as_in_paper or self.batch)
+
+    def _split(self, run: Run) -> tuple[Any, Penalty]:
+        return run.problem.penalty.split_ridge() if self.update == "averaging" else (0.0, run.problem.penalty)
+
+    def _evaluate(self, run: Run, x: np.ndarray, t: int) -> tuple[np.ndarray, np.ndarray]:
+        return run.problem.evaluate(x, self.batch, run.keys(ROWS, t)) if self.batch else run.problem.evaluate(x)
+
+    def _exchange(self, run: Run, state: EControlState, gradients: np.ndarray, weight: float) -> np.ndarray:
+        """One round. Returns the estimate of the pooled gradient."""
+        if state.sends_dense:
+            state.errors[:], state.unsent[:], state.sends_dense = 0, 0, False
+            state.estimates, state.estimate = gradients, exact_sum(run, gradients, "refresh")
+            return state.estimate
+        if self.feedback == "classical":
+            state.estimates[:], state.estimate[:] = 0, 0
+        wanted = _steered(gradients, state.estimates, state.errors, state.eta / weight)
+        updates, total = all_sum(run, self.codec, wanted, state.unsent, state.rounds)
+        _absorb(updates, gradients, state.estimates, state.errors, weight)
+        state.estimate += total
+        if self.feedback == "unbiased":
+            return state.estimate + (self.codec.omega(total.size) or 0.0) * total
+        return state.estimate
+
+    def _restart(self, state: EControlState, objective: float) -> bool:
+        """Begin a stage. True if the run went back to its best point, where this round's gradients are of no use."""
+        assert state.restarts is not None
+        factor = state.restarts.advance(state.x, objective)
+        state.average, state.gamma = DualAverage.at(state.restarts.origin), state.gamma / factor
+        if factor < 1:
+            state.x, state.sends_dense = state.restarts.origin, True
+        return factor < 1
 
     def _gamma(self, state: EControlState, t: int) -> float:
         if self.gamma is not None:
-            return _at(self.gamma, t)
+            return _at(self.gamma, t) / self.step_factor
         # Noise of unknown size calls for a gamma that grows like sqrt(t); weights above 1 for one that keeps pace.
         growth = math.sqrt(1 + t / 100) if self.batch and not self.noise else 1.0
-        return max(state.average.gamma, state.gamma * growth * _at(self.weights, t))
+        return max(state.average.gamma, state.gamma * growth * _at(self.weights, t) / self.step_factor)
 
     def _gammas(self, run: Run, ridge: float) -> tuple[float, float]:
         """The inverse step size of the initial step, and of the rest."""
         constants, size, nodes = pooled_constants(run), run.problem.size, run.network.nodes
-        ell = constants.root_mean_square
+        ell, omega = constants.root_mean_square, self.codec.omega(size)
         ratio = self.noise / (self.radius or 1)
         noisy = math.sqrt((self.horizon or 0) / nodes) * ratio
         first = max(2 * (constants.mean + ridge), math.sqrt(2 / nodes) * ratio)
@@ -156,8 +217,12 @@ class EControlDA(CompressingMethod[EControlState]):
             delta, ell = self.codec.delta(size), ell + ridge
             compressed = 17 * ((self.horizon or 0) * ell * ratio**2) ** (1 / 3) / delta ** (4 / 3)
             return first, max(24 * math.sqrt(2) * ell / delta, noisy, compressed)
-        caution = 1 / 4 if self.codec.omega(size) is None else 1  # random compressors reach their worst case
-        return first, max(ell * max(1, caution / self.codec.typical_delta(size)) + ridge, noisy)
+        if self.feedback == "unbiased":
+            exact = constants.mean + 2 * (omega or 0) * constants.largest / nodes
+        else:  # random compressors reach their worst case
+            exact = ell * max(1, (1 / 4 if omega is None else 1) / self.codec.typical_delta(size))
+        sampling = constants.sample / self.batch / nodes if self.batch else 0.0
+        return first, max(exact + sampling + ridge, noisy)
 
 
 def _at(value: float | Schedule, t: int) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thinwire.compression import Compressor
+from thinwire.methods.base import shared_objective
 from thinwire.protocols.compressed import dense_codec, send, spread_dense
 from thinwire.protocols.run import Run
 
@@ -51,5 +52,4 @@ class Reference:
             change = self.heard - self.gradient
         self.gradient = self.gradient + spread_dense(run, dense_codec(compressor), change, self.point.size, "refresh")
         self.refreshed, self.stale = self.point, False
-        objective = float(run.network.share(loss, 1, "refresh")[0]) + run.problem.penalty.value(self.point)
-        return objective if objective < np.inf else np.inf
+        return shared_objective(run, loss, self.point, "refresh")

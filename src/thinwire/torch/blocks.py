@@ -52,13 +52,13 @@ class BlockTopK:
 
 
 class BlockCodec(Codec):
-    """The plain torch path, which the fused kernels match bit for bit. A message holds each byte of the words in turn."""
+    """The plain torch path, which the fused kernels match. A message holds all first bytes, then all second ones."""
 
     def __init__(self, compressor: BlockTopK, sizes: Sequence[int], eta: EtaRule, device: torch.device) -> None:
         super().__init__(sizes, [eta(compressor.delta(size)) for size in sizes])
         self.offset_bits, self.word_bytes = compressor.offset_bits, compressor.word_bytes
-        self._lengths = [compressor.length(size) for size in sizes]
-        tensors = zip(accumulate(sizes[:-1], initial=0), sizes, self._lengths, strict=True)
+        self.lengths = [compressor.length(size) for size in sizes]
+        tensors = zip(accumulate(sizes[:-1], initial=0), sizes, self.lengths, strict=True)
         starts = [start + length * torch.arange(-(-size // length)) for start, size, length in tensors]
         self.edges = torch.cat([*starts, torch.tensor([sum(sizes)])]).to(device)
         repeats = torch.tensor([len(blocks) for blocks in starts])
@@ -74,7 +74,7 @@ class BlockCodec(Codec):
         offsets = torch.cat(
             [
                 torch.nn.functional.pad(piece, (0, -len(piece) % length)).view(-1, length).argmax(1)
-                for piece, length in zip(pieces, self._lengths, strict=True)
+                for piece, length in zip(pieces, self.lengths, strict=True)
             ]
         )
         indices = self.edges[:-1] + offsets

@@ -8,7 +8,7 @@ from thinwire.jit import exact_kernel
 from thinwire.torch.blocks import INFINITY, LARGEST_BLOCK, MAGNITUDE, SIGN, BlockCodec
 from thinwire.torch.memory import Memory
 
-_RUN = 128  # blocks decoded together: few enough to stay in the cache until they are copied out
+_RUN = 128  # blocks decoded together: few enough to stay in the cache
 
 
 class CpuBlockCodec(BlockCodec):
@@ -94,10 +94,9 @@ def _encode(
             estimate[start + offset] += sent
         if error is not None:
             for j in range(length):
+                reported = sent if j == offset else np.float32(0)
                 if estimate is not None:
                     reported = estimate[start + j]
-                else:
-                    reported = sent if j == offset else np.float32(0)
                 error[start + j] += _finite_or_zero(reported - gradient[start + j] * unscale)
 
 
@@ -112,14 +111,12 @@ def _decode(
     output: np.ndarray,
 ) -> None:
     ranks, blocks, weight = messages.shape[0], edges.size - 1, np.float32(1 / messages.shape[0])
-    mean = output if shared is None else shared
     faults = np.empty(ranks * _RUN, np.uint64)
     for first in range(0, blocks, _RUN):
         last, fault_count = min(first + _RUN, blocks), 0
-        span = range(np.uint64(edges[first]), np.uint64(edges[last]))
-        if shared is None:
-            for j in span:
-                output[j] = 0
+        start, stop = np.uint64(edges[first]), np.uint64(edges[last])
+        for j in range(start, stop):  # first in order, so that the scattered updates below hit the cache
+            output[j] = np.float32(0) if shared is None else shared[j] * scale
         for rank in range(ranks):
             for block in range(first, last):
                 word = 0
@@ -128,13 +125,17 @@ def _decode(
                 offset = word & (1 << offset_bits) - 1
                 value = np.int32((word ^ offset) << 32 - 8 * word_bytes).view(np.float32)
                 index = np.uint64(edges[block] + offset)
-                if np.isfinite(value):
-                    mean[index] += value * weight
-                else:
+                if not np.isfinite(value):
                     faults[fault_count] = index
                     fault_count += 1
-        for j in span:
-            output[j] = mean[j] * scale
+                elif shared is None:
+                    output[index] += value * weight
+                else:
+                    shared[index] += value * weight
+                    output[index] = shared[index] * scale
+        if shared is None:
+            for j in range(start, stop):
+                output[j] *= scale
         for fault in range(fault_count):
             output[faults[fault]] = np.nan
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -100,6 +101,14 @@ class EControlState:
         self._store.load(saved["memory"])
         for name in _COUNTERS:
             setattr(self, name, saved[name])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies, such as those made of a whole DDP model, go through `state_dict` and its checks."""
+        names = ("method", "eta", "dense_start", "scaler", "process_group")
+        settings = {name: getattr(self, name) for name in names}
+        return partial(type(self), self.compressor, **settings), (), self.state_dict()
+
+    __setstate__ = load_state_dict
 
     def _identity(self) -> dict[str, Any]:
         return {

@@ -122,6 +122,8 @@ class LinearProblem(Problem):
         if self.rows.outputs == 1:
             return coef[:, 0], float(intercept[0])
         # Adding the same to every class changes no prediction; where it changes no penalty either, centre.
-        free = self.penalty.unconstrained_duals(point).reshape(lines.shape)[: self.rows.width].all(axis=1)
+        centred = lines - lines.mean(axis=1, keepdims=True)
+        free = self.penalty.unconstrained_duals(point) & self.penalty.unconstrained_duals(centred.ravel())
+        free = free.reshape(lines.shape)[: self.rows.width].all(axis=1)
         coef[free] -= coef[free].mean(axis=1, keepdims=True)
         return coef, intercept - intercept.mean()

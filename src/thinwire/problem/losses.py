@@ -27,6 +27,7 @@ class Loss(ABC):
     target_kind: ClassVar[Literal["number", "count", "class"]] = "number"
     max_curvature: ClassVar[float] = math.inf  # a bound on the second derivative, which first-order methods need
     typical_curvature: ClassVar[float] = 1.0  # only guides preconditioning
+    is_exponential: ClassVar[bool] = False  # whether the curvature changes exponentially with z, so long steps mislead
 
     @staticmethod
     @abstractmethod
@@ -116,6 +117,7 @@ class Logistic(Loss):
     target_kind = "class"
     max_curvature = 0.25
     typical_curvature = 0.125
+    is_exponential = True
 
     @staticmethod
     def row(z: float, y: float, p: float, q: float) -> Triple:
@@ -163,6 +165,7 @@ class Poisson(Loss):
 
     name = "poisson"
     target_kind = "count"
+    is_exponential = True
 
     @staticmethod
     def row(z: float, y: float, p: float, q: float) -> Triple:
@@ -255,6 +258,7 @@ class Multinomial(Loss):
     target_kind = "class"
     max_curvature = 0.5
     typical_curvature = 0.05
+    is_exponential = True
 
     @staticmethod
     def row(z: Any, y: Any, p: float, q: float) -> Triple:

@@ -89,17 +89,26 @@ class RowBlock(ABC):
         parts = self._map(lambda line: passes.column_moments(line, self.weights, self.width), self.table)
         return [pool_moments(parts[first:last]) for first, last in pairwise(self._chunk_starts)]
 
+    def entry_counts(self, node: int) -> np.ndarray:
+        """How many of a node's rows store each column."""
+        shard = self.shards[node]
+        return (
+            np.full(self.width, len(shard.y))
+            if _is_dense(shard)
+            else np.bincount(shard.X.indices, minlength=self.width)
+        )
+
     def squared_norms(self) -> np.ndarray:
         """Each row's squared length."""
         return passes.squared_norms(self.node_table, self.frame, self.starts[-1]) + self.intercept
 
     def dense_blocks(self, node: int, rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Some of a node's rows and raw columns as centred, dense blocks, each with its place among `rows`."""
-        X, height = self.shards[node].X, max(256, BLOCK_ENTRIES // max(len(columns), 1))
+        X, height = self.shards[node].X, max(512, BLOCK_ENTRIES // max(len(columns), 1))
         for first in range(0, len(rows), height):
             part = slice(first, first + height)
             block = X[rows[part]] if len(columns) == self.width else X[rows[part]][:, columns]
-            yield part, block - self.frame[1, columns]
+            yield part, (block if isinstance(block, np.ndarray) else block.toarray()) - self.frame[1, columns]
 
     def gram(self, node: int, factors: np.ndarray, lines: np.ndarray, stride: int) -> np.ndarray:
         """sum(weight factor x x') over a node's rows, in some sorted lines of a point."""
@@ -240,14 +249,18 @@ class MultiOutput(RowBlock):
 
     def hessian(self, node: int, curvatures: np.ndarray, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:
         lines, outputs = np.divmod(coordinates, self.outputs)
-        used, places = np.unique(lines, return_inverse=True)
-        own, hessian = curvatures[self.node_rows[node]], np.empty((len(coordinates),) * 2)
-        for a in range(self.outputs):
-            for b in range(a + 1):
-                gram = self.gram(node, own[:, a] * (1 - own[:, a] if a == b else own[:, b]), used, stride)
-                left, right = np.flatnonzero(outputs == a), np.flatnonzero(outputs == b)
-                hessian[np.ix_(left, right)] = gram[np.ix_(places[left], places[right])] * (1 if a == b else -1)
-                hessian[np.ix_(right, left)] = hessian[np.ix_(left, right)].T
+        (used, places), own = np.unique(lines, return_inverse=True), self.node_rows[node]
+        rows, columns = np.arange(0, own.stop - own.start, stride), used[used < self.width]
+        chances, roots = curvatures[own][rows], np.sqrt(stride * self.weights[own][rows])
+        hessian, classes = np.zeros((len(coordinates),) * 2), [np.flatnonzero(outputs == k) for k in np.unique(outputs)]
+        for part, block in self.dense_blocks(node, rows, columns):
+            block = (
+                np.column_stack([block * self.frame[0, columns], np.ones(len(block))])[:, places] * roots[part, None]
+            )
+            weighted = block * chances[part][:, outputs]
+            hessian -= weighted.T @ weighted
+            for same in classes:
+                hessian[np.ix_(same, same)] += block[:, same].T @ weighted[:, same]
         return hessian
 
     def _blocks(self, line: np.ndarray, batch: int = 0, keys: Any = NO_KEYS) -> Iterator[tuple[Any, Any, float]]:

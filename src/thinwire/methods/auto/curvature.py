@@ -1,105 +1,118 @@
-"""The coordinator's estimate of the Hessian: a first guess from its own rows, corrected by BFGS pairs."""
+"""The coordinator's first guess at the Hessian, from its own rows and the pooled moments. It costs no bytes."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
+from scipy.linalg import lapack
 
-from thinwire.methods.auto.knobs import K
-from thinwire.methods.auto.models import DenseModel, LowRankModel, Model
 from thinwire.problem.base import Problem
 from thinwire.problem.linear import LinearProblem
 
-
-def _empty() -> np.ndarray:
-    return np.zeros(0)
+BLOCK_LIMIT, PARTIAL_BLOCK = 2000, 300  # with more coordinates in play than the first, a block covers the second
+TIME_SHARE = 1.5  # the work that blocks may cost, for each entry that a round reads
+DRIFT = 0.25  # the relative change of the rows' curvatures that outdates a block
+PRIOR_ROWS = 4  # the pooled diagonal counts like this many of the coordinator's rows in each column
+ROWS_PER_COORDINATE, FEWEST_ROWS = 100, 4000  # more rows than this would cost time and save no round
+BLAS_SPEEDUP = 8  # multiplications in a matrix product, for the time of one in a pass over rows
+_nothing = partial(np.zeros, 0)
 
 
 @dataclass
-class Memory:
-    places: list[np.ndarray] = field(default_factory=list)  # of each pair's entries
-    steps: list[np.ndarray] = field(default_factory=list)
-    changes: list[np.ndarray] = field(default_factory=list)  # of the gradient over each step
-    curvatures: np.ndarray = field(default_factory=_empty)  # of the coordinator's rows, at the base point
-    hessian: np.ndarray = field(default_factory=_empty)
-    hessian_places: np.ndarray = field(default_factory=_empty)
-    hessian_curvatures: np.ndarray = field(default_factory=_empty)
+class Guess:
+    """A dense block on the coordinates `places`, and `level` times the columns' mean squares elsewhere."""
 
-    def add(self, step: np.ndarray, change: np.ndarray) -> None:
-        places = np.flatnonzero((step != 0) | (change != 0))
-        keep = K["pairs"] if len(places) <= K["dense"] else K["bigpairs"]
-        for history, entry in ((self.places, places), (self.steps, step[places]), (self.changes, change[places])):
-            history[:] = [*history[1 - keep :], entry]
+    level: float = 0.0  # the mean curvature of a row
+    curvatures: np.ndarray = field(default_factory=_nothing)  # of the coordinator's rows at the base point
+    places: np.ndarray = field(default_factory=partial(np.zeros, 0, np.int64))
+    block: np.ndarray = field(default_factory=partial(np.zeros, (0, 0)))
+    block_level: float = 1.0
+    block_curvatures: np.ndarray = field(default_factory=_nothing)
+    credit: float = 0.0  # the work that blocks may still cost
+    columns: tuple[np.ndarray, np.ndarray] | None = field(default=None, compare=False)
+    factor: np.ndarray | None = field(default=None, compare=False)
 
-    def observe(self, problem: Problem) -> None:
+    def measure(self, problem: Problem) -> float:
+        """The level at the point last evaluated."""
+        if not isinstance(problem, LinearProblem):
+            return problem.curvature
+        rows, own = problem.rows, problem.rows.node_rows[0]
+        weights, prior = rows.weights[own], 0.1 / max(own.stop, 1)
+        total = weights.sum()
+        mean = weights @ _per_row(rows.curvatures[own]) / total if total else problem.curvature
+        return float(mean + prior * (problem.curvature - mean))
+
+    def move(self, problem: Problem, level: float) -> None:
+        """The point last evaluated has become the base."""
+        self.level = level
         if isinstance(problem, LinearProblem):
             self.curvatures = problem.rows.curvatures[problem.rows.node_rows[0]].copy()
 
-    def model(
-        self, problem: Problem, working: np.ndarray, ridge: np.ndarray, damping: float, sharpness: float | None
-    ) -> Model:
-        used = working.copy()
-        for places, step in zip(self.places, self.steps, strict=True):
-            used[places[step != 0]] = True
-        where = np.flatnonzero(used)
-        position = np.where(used, np.cumsum(used) - 1, len(where))
-        S, Y = np.zeros((2, len(self.steps), len(where) + 1))
-        for i, places in enumerate(self.places):
-            S[i, position[places]], Y[i, position[places]] = self.steps[i], self.changes[i]
-        S, Y = S[:, :-1], Y[:, :-1] + ridge[where] * S[:, :-1]
-        good = (S * Y).sum(axis=1) > 1e-8 * np.linalg.norm(S, axis=1) * np.linalg.norm(Y, axis=1)
-        S, Y = S[good], Y[good]
-        diagonal, own = self._diagonal(problem, where, sharpness)
-        if len(where) <= K["dense"]:
-            if own:
-                first = self._own_hessian(problem, where, diagonal) + np.diag(ridge[where])
-            else:
-                first = np.diag(_rescaled(diagonal + ridge[where], S, Y))
-            return DenseModel(where, working[where], first, S, Y, damping)
-        return LowRankModel(where, working[where], _rescaled(diagonal + ridge[where], S, Y), S, Y, damping)
+    def describe_columns(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+        """For each coordinate, its column's pooled mean square, and how many of the coordinator's rows have it."""
+        if self.columns is None:
+            self.columns = np.ones(problem.size), np.zeros(problem.size)
+            if isinstance(problem, LinearProblem) and problem.pooled.estimates is not None:
+                rows, (means, variances) = problem.rows, problem.pooled.estimates
+                parts = np.append((means**2 + variances).clip(1e-6), 1), np.append(rows.entry_counts(0), rows.starts[1])
+                squares, counts = (np.repeat(part, rows.outputs)[: problem.size] for part in parts)
+                self.columns = squares, counts
+        return self.columns
 
-    def _diagonal(self, problem: Problem, where: np.ndarray, sharpness: float | None) -> tuple[np.ndarray, bool]:
-        if not isinstance(problem, LinearProblem):
-            return np.full(len(where), problem.curvature), False
-        rows = problem.rows
+    def update(self, problem: Problem, working: np.ndarray, used: np.ndarray, nodes: int) -> None:
+        """Compute the block again if it is out of date and the time can be spared."""
+        if not isinstance(problem, LinearProblem) or not problem.rows.weights[: len(self.curvatures)].any():
+            return
+        income = TIME_SHARE * nodes * problem.work() + 2e5
+        self.credit += income * (1 if self.block_curvatures.size or self.credit else 4)
+        counts = self.describe_columns(problem)[1]
+        if len(used) <= min(BLOCK_LIMIT, 3 * len(working)):
+            working = used
+        if len(working) > BLOCK_LIMIT:  # then only the commonest columns, which hold most of the correlation
+            size = min(PARTIAL_BLOCK, len(self.curvatures) // 8)
+            working = np.sort(working[np.argpartition(-counts[working], size)[:size]])
+        if len(working) and self._is_stale(working, problem.size):
+            rows = len(self.curvatures)
+            stride = max(1, rows // max(ROWS_PER_COORDINATE * len(working), FEWEST_ROWS))
+            per_row = counts[working].sum() / rows
+            cost = rows / stride * min(per_row**2, len(working) ** 2 / BLAS_SPEEDUP) / 2 + 2 * len(working) ** 2
+            cost += len(working) ** 3 / (6 * BLAS_SPEEDUP) * (not problem.penalty.thresholds((problem.size,)).any())
+            if cost <= self.credit:
+                self.credit -= cost
+                self._compute(problem, working, stride)
+
+    def solve(self, v: np.ndarray, diagonal: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+        """The inverse of the guess plus `ridge`, times v; outside the block that sum is `diagonal`."""
+        result = v / diagonal
+        if len(self.places):
+            if self.factor is None:
+                self.factor = lapack.dpotrf(self.block + np.diag(ridge[self.places]), clean=0)[0]
+            result[self.places] = lapack.dpotrs(self.factor, v[self.places])[0]
+        return result
+
+    def _is_stale(self, working: np.ndarray, size: int) -> bool:
+        known = np.zeros(size, bool)
+        known[self.places] = True
+        if np.count_nonzero(~known[working]) > (len(working) > PARTIAL_BLOCK) * len(working) / 20:
+            return True
+        return bool(np.abs(self.block_curvatures - self.curvatures).sum() > DRIFT * self.curvatures.sum())
+
+    def _compute(self, problem: LinearProblem, places: np.ndarray, stride: int) -> None:
+        """The own rows' Hessian, drawn toward the pooled diagonal where they are too few to be trusted."""
+        rows, (squares, counts) = problem.rows, self.describe_columns(problem)
         weights = rows.weights[rows.node_rows[0]]
-        c = self.curvatures if rows.outputs == 1 else (self.curvatures * (1 - self.curvatures)).mean(axis=1)
-        own = weights @ c > 0
-        mean = (weights @ c + problem.curvature * weights.max() * 0.1) / weights.sum() if own else problem.curvature
-        assert problem.pooled.estimates is not None
-        means, variances = problem.pooled.estimates
-        squares = np.append(means**2 + variances, 1.0).clip(1e-6)
-        return mean * squares[where // rows.outputs], own
-
-    def _own_hessian(self, problem: LinearProblem, where: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
-        rows = problem.rows
-        weights = rows.weights[rows.node_rows[0]]
-        stride = max(1, len(weights) // max(100 * len(where), 10000))
-        moved = (
-            self.hessian_curvatures.shape != self.curvatures.shape
-            or np.abs(self.hessian_curvatures - self.curvatures).sum() > K["refresh"] * self.curvatures.sum()
-        )
-        if moved or not np.isin(where, self.hessian_places).all():
-            self.hessian = rows.hessian(0, self.curvatures, where, stride) / weights.sum()
-            self.hessian_places, self.hessian_curvatures = where, self.curvatures
-        at = np.searchsorted(self.hessian_places, where)
-        hessian = self.hessian[np.ix_(at, at)]
-        c = (self.curvatures if rows.outputs == 1 else (self.curvatures * (1 - self.curvatures)).sum(axis=1)) * weights
-        effective = c.sum() ** 2 / (c @ c) / stride
-        missing = 1 - weights.sum() / stride
-        X = rows.shards[0].X
-        if isinstance(X, np.ndarray):
-            counts = np.full(len(where), effective)
-        else:
-            counts = (
-                np.append(np.bincount(X.indices, minlength=rows.width), len(weights))[where // rows.outputs]
-                * effective
-                / len(weights)
-            )
-        share = K["pseudo"] / (K["pseudo"] + counts) + K["wide"] * (len(where) / (len(where) + effective)) ** 2
-        share = (share * max(missing, 0)).clip(1e-9, 1)
-        root = np.sqrt(1 - share)
-        return hessian * root * root[:, None] + np.diag(share * diagonal)
+        influence, share = weights * _per_row(self.curvatures), weights.sum()
+        effective = influence.sum() ** 2 / (influence @ influence + 1e-300) / stride
+        seen = counts[places] * effective / len(weights)
+        doubt = PRIOR_ROWS / (PRIOR_ROWS + seen) + 0.5 * (len(places) / (len(places) + effective)) ** 2
+        doubt = (doubt * (1 - share / stride)).clip(1e-9, 1)
+        trust = np.sqrt((1 - doubt) / share)
+        self.block = rows.hessian(0, self.curvatures, places, stride)
+        self.block *= trust
+        self.block *= trust[:, None]
+        self.block.flat[:: len(places) + 1] += doubt * self.level * squares[places]
+        self.places, self.block_level, self.block_curvatures, self.factor = places, self.level, self.curvatures, None
 
 
-def _rescaled(diagonal: np.ndarray, S: np.ndarray, Y: np.ndarray) -> np.ndarray:
-    return diagonal * ((Y[-1] ** 2 / diagonal).sum() / (S[-1] @ Y[-1])) if len(S) else diagonal
+def _per_row(curvatures: np.ndarray) -> np.ndarray:
+    return curvatures if curvatures.ndim == 1 else (curvatures * (1 - curvatures)).mean(axis=1)

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from thinwire.compression.integers import pack_scale
-from thinwire.methods.auto.knobs import K
-from thinwire.methods.auto.order import Flag, Order
-from thinwire.methods.auto.planner import Planner
+from thinwire.methods.auto.order import RESTING_ERROR, Flag, Order
+from thinwire.methods.auto.planner import Planner, Reading
 from thinwire.methods.base import Method, Report
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.run import Run
 from thinwire.protocols.tracked import Precision, TrackedSum
+
+FIRST_PRECISION = 2e-3  # of the first gradient, relative to its typical entry
 
 
 @dataclass
@@ -40,17 +41,19 @@ class Auto(Method[AutoState]):
 
     def start(self, run: Run, point: np.ndarray) -> AutoState:
         problem, network = run.problem, run.network
-        precision = pack_scale(problem.gradient_scale * K["first"] / network.nodes**0.5)[1]
+        precision = pack_scale(problem.gradient_scale * FIRST_PRECISION / network.nodes**0.5)[1]
         active = (point != 0) | (problem.penalty.thresholds(point.shape) == 0)
         anchors = np.zeros(problem.rows.starts[-1] if isinstance(problem, LinearProblem) and problem.is_kinked else 0)
         planner = Planner.at(point) if network.is_coordinator else None
         tracked = TrackedSum.empty(network, problem.size)
-        return AutoState(point, point, active, precision, tracked, anchors, K["sigma0"] * problem.curvature, planner)
+        return AutoState(
+            point, point, active, precision, tracked, anchors, pack_scale(2 * problem.curvature)[1], planner
+        )
 
     def restart(self, run: Run, state: AutoState, point: np.ndarray) -> AutoState:
         """Keeps the tracked gradients, the multipliers and the curvature pairs."""
         fresh = self.start(run, point)
-        planner = fresh.planner and state.planner and replace(fresh.planner, memory=state.planner.memory)
+        planner = fresh.planner and state.planner and replace(fresh.planner, pairs=state.planner.pairs)
         active = fresh.active | state.active
         return replace(fresh, active=active, tracked=state.tracked, anchors=state.anchors, planner=planner)
 
@@ -63,7 +66,21 @@ class Auto(Method[AutoState]):
         precision = Precision(np.maximum(coarse, state.precision), coarse == 0)
         totals, message, objective = state.tracked.update(network, gradients, scalars, precision, "updates"), None, 0.0
         if totals is not None and state.planner is not None:
-            order = state.planner.plan(run, x, *totals, precision, state.precision, state.sharpness)
+            gradient, sums = totals
+            value, objective = sums[[0, -1]] + problem.penalty.value(x)
+            mismatch = float(sums[-1] - sums[1]) if problem.is_kinked and value < np.inf else 0.0
+            reading = Reading(
+                x,
+                gradient,
+                state.active,
+                coarse <= 4 * state.precision,
+                state.precision,
+                state.sharpness,
+                float(value),
+                float(objective),
+                mismatch,
+            )
+            order = state.planner.plan(run, reading)
             message = order.encode(state.trial if Flag.ACCEPT in order.flags else state.base, state.active)
             objective = state.planner.best_objective
         message = network.broadcast(message, "updates")
@@ -72,9 +89,10 @@ class Auto(Method[AutoState]):
 
         if Flag.ACCEPT in order.flags:
             state.base = state.trial
-        if Flag.SHARPEN in order.flags and isinstance(problem, LinearProblem):
+        if Flag.ANCHOR in order.flags and isinstance(problem, LinearProblem):
             state.anchors = problem.rows.slopes.copy()
-            state.sharpness = min(K["sigmagrow"] * state.sharpness, K["sigmamax"] * problem.curvature)
+        if Flag.STAY in order.flags:
+            state.sharpness = order.sharpness
         state.trial, state.active, state.precision = order.point, order.active, order.precision
         return Report(objective, x, Flag.BEST in order.flags, Flag.CHECK in order.flags, Flag.STUCK in order.flags)
 
@@ -102,4 +120,4 @@ def _evaluate(run: Run, state: AutoState, x: np.ndarray) -> tuple[np.ndarray, np
 def _coarse_steps(run: Run, active: np.ndarray) -> np.ndarray:
     """Resting coordinates only need to be known well enough to show that they stay below their thresholds."""
     thresholds = run.problem.penalty.thresholds(active.shape)
-    return np.where(active, 0.0, thresholds * (2 * K["rest"] / max(run.network.nodes - 1, 1)))
+    return np.where(active, 0.0, thresholds * (2 * RESTING_ERROR / max(run.network.nodes - 1, 1)))

@@ -6,177 +6,207 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from thinwire.compression.integers import pack_scale
-from thinwire.methods.auto.curvature import Memory
-from thinwire.methods.auto.knobs import K
-from thinwire.methods.auto.order import Flag, Order
+from thinwire.methods.auto.curvature import Guess
+from thinwire.methods.auto.models import Model, Step, smooth_step
+from thinwire.methods.auto.order import RESTING_ERROR, Flag, Order
+from thinwire.methods.auto.pairs import Pairs
+from thinwire.problem.linear import LinearProblem
 from thinwire.problem.penalties import ElasticNetPenalty, Penalty
 from thinwire.protocols.certificate import foreseen_gap
 from thinwire.protocols.run import Run
-from thinwire.protocols.tracked import Precision
+
+STEP_ROUNDING, GRADIENT_ROUNDING = 0.01, 0.02  # the shares of a step's decrease that each may cost
+SAFE_MOVE = 0.7  # of a prediction, within which an exponential loss follows its model
+TWO_LOOP_SIZE = 300  # smooth problems above this size never form the model's matrix
+PATIENCE = 40  # rounds at the limit of float64 before giving up
+
+
+@dataclass
+class Reading:
+    """What the coordinator has learnt about a point."""
+
+    x: np.ndarray
+    gradient: np.ndarray
+    active: np.ndarray
+    known: np.ndarray  # where the gradient was rounded to about `precision`: there, and wherever that is coarse anyway
+    precision: float
+    sharpness: float
+    value: float  # of the function being minimised
+    objective: float  # differs from it where a kinked loss is smoothed
+    mismatch: float  # there, the part of the duality gap that the rows' multipliers cause
 
 
 @dataclass
 class Planner:
-    """`x`, `gradient` and `value` belong to the base point."""
-
-    x: np.ndarray
-    gradient: np.ndarray
-    fine: np.ndarray  # where that gradient is precise
-    memory: Memory
-    value: float = math.inf
+    base: Reading
+    guess: Guess = field(default_factory=Guess)
+    pairs: Pairs = field(default_factory=Pairs)
     best_objective: float = math.inf
-    expected: float = 0.0  # s'Bs / 2 for the step under trial; 0 if the base is being evaluated again
+    energy: float = 0.0  # s'Bs / 2 for the step under trial; 0 if the base is being evaluated again
     damping: float = 0.0
-    refusals: int = 0
-    checks: int = 0
-    last_gap: float = math.inf
-    split: tuple[np.ndarray, Penalty] | None = field(default=None, compare=False)
+    refusals: int = 0  # in a row
+    checked_gap: float = math.inf  # foreseen when a check was last asked for
+    since_check: int = 0
+    idle_rounds: int = 0
+    anchored_mismatch: float = math.inf  # kinked losses: when the multipliers last changed
+    setbacks: int = 0  # refusals since then
+    softenings: int = 0
+    split: tuple[np.ndarray, Penalty, np.ndarray] | None = field(default=None, compare=False)
 
     @classmethod
     def at(cls, point: np.ndarray) -> "Planner":
-        return cls(point, np.zeros(point.size), np.zeros(point.size, bool), Memory())
+        return cls(
+            Reading(point, np.zeros(point.size), *[np.zeros(point.size, bool)] * 2, 0.0, 0.0, math.inf, math.inf, 0.0)
+        )
 
-    def plan(
-        self,
-        run: Run,
-        x: np.ndarray,
-        gradient: np.ndarray,
-        sums: np.ndarray,
-        rounding: Precision,
-        step: float,
-        sharpness: float,
-    ) -> Order:
-        problem = run.problem
+    def plan(self, run: Run, new: Reading) -> Order:
+        problem, earlier = run.problem, self.energy
         if self.split is None:
             ridge, rest = problem.penalty.split_ridge()
-            self.split = np.broadcast_to(ridge, x.shape), rest
-        ridge, rest = self.split
-        penalty_value = problem.penalty.value(x)
-        value, objective = sums[0] + penalty_value, sums[-1] + penalty_value
-        fine = rounding.steps <= 4 * step
-        flags, earlier = self._judge(x, gradient, fine, value, ridge), self.expected
-        if objective < self.best_objective or (flags and objective <= self.best_objective * (1 + 1e-13)):
-            flags, self.best_objective = flags | Flag.BEST, objective
+            self.split = np.zeros(problem.size) + ridge, rest, np.array(rest.thresholds((problem.size,)))
+        ridge, rest, thresholds = self.split
+        flags = self._judge(run, new, ridge)
+        base = self.base
+        if base.value == math.inf or self.refusals % 3 == 2:  # the fault may lie in the base's rounded gradient
+            self.refusals += 1
+            precision = _floored(run, new.precision * (1024 if base.value == math.inf else 1 / 8))
+            return self._stay(run, flags | self._idle(run, base.value == math.inf), precision, new.active)
+
+        step, model = self._step(run, ridge, rest, thresholds)
+        self.energy = step.energy
+        spacing, point = self._round(step, model, ridge, rest)
+        # Rounding the next gradients may cost a small share of the decrease that is then likely to be left.
+        left = step.energy * (min(1.0, max(step.energy / earlier, 0.01)) if earlier else 0.3)
+        precision = math.sqrt(24 * GRADIENT_ROUNDING * left / (step.inverse_trace * max(run.network.nodes - 1, 1) or 1))
+        precision = _floored(run, min(max(precision, new.precision / 64), new.precision * 4))
+        active = new.active
+        if thresholds.any():
+            margin = np.where(active, 1 - 1.3 * RESTING_ERROR, 1 - RESTING_ERROR)
+            active = (np.abs(base.gradient) >= margin * thresholds) | (point != 0)
+
+        flags |= self._idle(run, step.energy <= 1e-29 * abs(base.value) or precision == _floored(run, 0))
         if Flag.ACCEPT in flags:
-            self.memory.observe(problem)
-        assert rounding.fine is not None
-        if self.value == math.inf or self.refusals % 3 == 2:
-            self.expected, self.refusals = 0.0, self.refusals + 1
-            finer = step * 1024 if self.value == math.inf else step / 8
-            return Order(flags | Flag.STAY, self._floor(run, finer), rounding.fine | (self.x != 0), self.x)
-
-        thresholds = rest.thresholds(x.shape)
-        working = self._working_set(rest, thresholds)
-        model = self.memory.model(problem, working, ridge, self.damping, sharpness if problem.is_kinked else None)
-        total = self.gradient + ridge * self.x
-        target = model.minimise(self.x, total, rest)
-        self.expected = model.energy(target - self.x)
-
-        spacing, point = self._round(model, target, total, rest)
-        shrink = min(1.0, max(self.expected / earlier, 0.01)) if earlier else 0.3
-        noise = model.inverse_trace * max(run.network.nodes - 1, 1) / 24
-        precision = math.sqrt(K["up"] * shrink * self.expected / noise) if noise else 0.0
-        precision = self._floor(run, min(max(precision, step / 64), step * 4))
-        near = np.abs(self.gradient) >= thresholds * np.where(rounding.fine, 1 - 1.3 * K["rest"], 1 - K["rest"])
-        active = near | (point != 0)
-
-        if K["verbose"]:
-            print(
-                f"r{run.network.ledger.rounds} b{run.network.ledger.bytes_per_link} F={objective:.15g} {flags!r} exp={self.expected:.1e} damp={self.damping:.1e} W={working.sum()} nz={(point != 0).sum()} act={active.sum()} up={precision:.1e} dn={spacing:.1e}"
-            )
-        if Flag.ACCEPT in flags:
-            mismatch = sums[-1] - sums[1] if problem.is_kinked else 0.0
-            if (
-                self.expected + mismatch <= run.tol * abs(objective)
-                or objective <= problem.negligible
-                or (self.expected < 1e-3 * run.tol * problem.gradient_scale**2 / problem.curvature and not mismatch)
-            ):
-                flags |= self._check(run, objective, mismatch)
-            if (
-                problem.is_kinked
-                and self.expected < K.get("inner", 0.1) * mismatch
-                and mismatch > 0.1 * run.tol * objective
-            ):
-                self.expected = 0.0
-                return Order(flags | Flag.STAY | Flag.SHARPEN, precision, active | (self.x != 0), self.x)
+            flags |= self._assess(run)
+        if Flag.ANCHOR in flags or self._is_too_sharp(run):
+            return self._stay(run, flags, precision, active)
         return Order(flags, precision, active, point, spacing)
 
-    def _judge(self, x: np.ndarray, gradient: np.ndarray, fine: np.ndarray, value: float, ridge: np.ndarray) -> Flag:
+    def _stay(self, run: Run, flags: Flag, precision: float, active: np.ndarray) -> Order:
+        """Evaluate the base again. A kinked loss is smoothed less with each new set of multipliers, up to a point
+        and beyond it while they converge slowly; it is smoothed more when many steps fail."""
+        base, sharpness, self.energy = self.base, self.base.sharpness or run.problem.curvature, 0.0
+        if Flag.ANCHOR in flags:
+            slow = base.mismatch > self.anchored_mismatch / 2
+            sharpness *= 3 if sharpness < 60 * run.problem.curvature / 10**self.softenings else 1 + slow
+            self.anchored_mismatch, self.setbacks = base.mismatch, 0
+        elif self._is_too_sharp(run):
+            sharpness, self.setbacks, self.softenings = sharpness / 10, 0, self.softenings + 1
+        return Order(flags | Flag.STAY, precision, active | (base.x != 0), base.x, sharpness=sharpness)
+
+    def _is_too_sharp(self, run: Run) -> bool:
+        return run.problem.is_kinked and self.setbacks >= 4 * 2**self.softenings
+
+    def _judge(self, run: Run, new: Reading, ridge: np.ndarray) -> Flag:
         """Learn from the step under trial, and accept it or damp the next."""
-        accepted = value < math.inf
-        if self.expected and accepted:
-            step = x - self.x
-            change = np.where((fine & self.fine) | (step != 0), gradient - self.gradient, 0.0)
-            ratio = (step @ change + ridge @ step**2) / (2 * self.expected)  # true curvature over the model's
-            if self.expected > 1e-10 * abs(value):
-                accepted = value < self.value
+        base, level, accepted = self.base, self.guess.measure(run.problem), new.value < math.inf
+        step, rise = new.x - base.x, new.value - base.value
+        if self.energy and accepted:
+            change = new.gradient - base.gradient
+            if self.energy > 1e-10 * abs(base.value):
+                accepted = rise < 0
             else:  # the objective's rounding errors hide the decrease, but the gradients show it
-                accepted = ratio < 2 and value <= self.value + 1e-9 * abs(value)
-            if accepted or value - self.value < 30 * self.expected:
-                self.memory.add(step, change)
+                accepted = step @ (change + ridge * step) < 4 * self.energy and rise <= 1e-9 * abs(base.value)
+            known = (new.known & base.known) | (step != 0)
+            if (accepted or rise < 30 * self.energy) and step.any():
+                places, change = np.flatnonzero(known), change / math.sqrt(level * self.guess.level)
+                self.pairs.add(*((places[:0], step, change) if known.all() else (places, step[places], change[places])))
         if accepted:
-            self.x, self.gradient, self.fine, self.value = x, gradient, fine, value
-            self.damping /= 4
-            self.refusals *= not self.expected
-            return Flag.ACCEPT
-        self.refusals += 1
-        if self.expected:
-            step = x - self.x
-            severity = min((value - self.value) / self.expected, 10.0) if value < math.inf else 10.0
-            self.damping = 2 * self.damping + max(severity, 0.5) * 0.5 * self.expected / max(step @ step, 1e-300)
-        return Flag(0)
+            self.base, self.damping, self.refusals = new, self.damping / 4, 0 if self.energy else self.refusals
+            self.guess.move(run.problem, level)
+        else:
+            severity = min(max(rise / self.energy, 0.5), 10.0) if self.energy and rise < math.inf else 10.0
+            length = float(self.guess.describe_columns(run.problem)[0] @ step**2)
+            self.damping = 2 * self.damping + (severity * self.energy / (2 * length) if length else 0.0)
+            self.refusals, self.setbacks = self.refusals + 1, self.setbacks + 1
+        is_best = new.objective < self.best_objective + accepted * 1e-13 * abs(new.objective)
+        self.best_objective = new.objective if is_best else self.best_objective
+        return Flag(Flag.ACCEPT * accepted + Flag.BEST * is_best)
 
-    def _working_set(self, penalty: Penalty, thresholds: np.ndarray) -> np.ndarray:
-        if not isinstance(penalty, ElasticNetPenalty):
-            return np.ones(len(self.x), bool)
-        working = (self.x != 0) | (thresholds == 0)
-        excess = np.where(working, 0.0, np.abs(self.gradient) - thresholds)
-        violators, room = np.flatnonzero(excess > 0), int(max(K["grow0"], K["grow"] * np.count_nonzero(self.x)))
-        if len(violators) > room:
-            violators = violators[np.argpartition(-excess[violators], room)[:room]]
-        working[violators] = True
-        return working
+    def _step(self, run: Run, ridge: np.ndarray, rest: Penalty, thresholds: np.ndarray) -> tuple[Step, Model | None]:
+        problem, x, gradient = run.problem, self.base.x, self.base.gradient + ridge * self.base.x
+        working = _working_set(x, gradient, thresholds) if isinstance(rest, ElasticNetPenalty) else np.arange(len(x))
+        used = self.pairs.with_moved(working, len(x))
+        self.guess.update(problem, working, used, run.network.nodes)
+        squares, counts = self.guess.describe_columns(problem)
+        if rest.is_zero and len(x) > TWO_LOOP_SIZE:
+            return smooth_step(x, gradient, self.guess, self.pairs, squares, ridge, self.damping), None
+        model = Model(working, used, self.guess, self.pairs, squares, ridge)
+        squares, counts = squares[model.where], counts[model.where]
+        model.stiffen(self.damping * squares)
+        step = model.minimise(x, gradient, rest)
+        if isinstance(problem, LinearProblem) and problem.loss.is_exponential and len(self.guess.curvatures):
+            # Curvature can grow e-fold for each unit that a prediction moves, and rare columns move their rows far.
+            entries, stiffness = np.sqrt(squares * (len(self.guess.curvatures) + 0.5) / (counts + 0.5)), 1.0
+            for _ in range(2):
+                reach = (np.abs(step.target[model.where] - x[model.where]) * entries / SAFE_MOVE).clip(1)
+                if reach.max(initial=0) < 1.3:
+                    break
+                growth = stiffness * (reach / (1 + np.log(reach)) - 1)
+                model.stiffen(growth * self.guess.level * squares)
+                stiffness, step = stiffness + growth, model.minimise(x, gradient, rest)
+        return step, model
 
-    def _round(
-        self, model: "Model", target: np.ndarray, gradient: np.ndarray, penalty: Penalty
-    ) -> tuple[float, np.ndarray]:
+    def _round(self, step: Step, model: Model | None, ridge: np.ndarray, penalty: Penalty) -> tuple[float, np.ndarray]:
         """The coarsest grid on which the step loses little of its decrease, and the target on it."""
-        allowed = K["down"] * self.expected
-        finest = 2.0**-50 * max(np.abs(target).max(), np.abs(self.x).max())
-        spacing = pack_scale(max(math.sqrt(24 * allowed / model.trace(target)), finest))[1]
-        if isinstance(penalty, ElasticNetPenalty):
-            levels = target / spacing
-            if penalty.is_bounded:  # round outward, so that projecting lands on the bound
-                levels = np.where(
-                    target <= penalty.lower,
-                    np.floor(levels),
-                    np.where(target >= penalty.upper, np.ceil(levels), levels),
-                )
-            return spacing, np.rint(levels) * spacing
-        slope = gradient + model.times(target - self.x)
+        target, x, allowed = step.target, self.base.x, STEP_ROUNDING * step.energy
+        finest = 2.0**-50 * max(np.abs(target).max(), np.abs(x).max(), 1e-200)
+        spacing = pack_scale(max(math.sqrt(24 * allowed / step.trace), finest))[1]
+        if isinstance(penalty, ElasticNetPenalty) or model is None:
+            levels = np.rint(target / spacing)
+            if isinstance(penalty, ElasticNetPenalty) and penalty.is_bounded:  # round outward, to land on the bound
+                levels = np.where(target <= penalty.lower, np.floor(target / spacing), levels)
+                levels = np.where(target >= penalty.upper, np.ceil(target / spacing), levels)
+            return spacing, levels * spacing
+        slope = self.base.gradient + ridge * x + model.times(target - x)
         while True:
             point = np.rint(target / spacing) * spacing
-            error = (landed := penalty.project(point)) - target
-            lost = model.energy(error) + slope @ error + penalty.value(landed) - penalty.value(target)
-            if lost <= 3 * allowed + 1e-15 * abs(self.value) or spacing <= 4 * finest:
+            landed = penalty.project(point)
+            lost = (slope + model.times(landed - target) / 2) @ (landed - target)
+            lost += penalty.value(landed) - penalty.value(target)
+            if lost <= 3 * allowed + 1e-15 * abs(self.base.value) or spacing <= 4 * finest:
                 return spacing, point
             spacing = pack_scale(spacing / 4)[1]
 
-    def _check(self, run: Run, objective: float, mismatch: float) -> Flag:
-        """Ask for a check once it should pass; after a failed one, only on real progress or ever more rarely."""
-        if objective <= run.problem.negligible:
+    def _assess(self, run: Run) -> Flag:
+        """Whether the base should pass a check and, for a kinked loss, whether its multipliers are due to change."""
+        base, allowed = self.base, run.tol * abs(self.base.objective)
+        if base.objective <= run.problem.negligible:
             return Flag.CHECK
-        gap = foreseen_gap(run, self.x, self.gradient, objective) + (mismatch and mismatch / (run.tol * objective))
-        self.checks += self.expected < 1e-26 * abs(objective) or (
-            self.last_gap < math.inf and not run.problem.is_kinked
-        )
-        if self.checks > 200:
-            return Flag.CHECK | Flag.STUCK
-        if gap <= min(0.7, self.last_gap / 2) or (gap <= 0.7 and self.checks % 5 == 4):
-            self.last_gap = gap
-            return Flag.CHECK
-        return Flag(0)
+        if isinstance(run.problem, LinearProblem) and self.energy > max(allowed, 0.1 * base.mismatch):
+            return Flag(0)
+        gap = foreseen_gap(run, base.x, base.gradient, base.objective)
+        mismatch, flags = base.mismatch / allowed if base.mismatch else 0.0, Flag(0)
+        self.since_check += 1
+        # After a failed check, wait for real progress, or for a few rounds.
+        if gap + mismatch <= 0.8 and (gap + mismatch < self.checked_gap / 2 or self.since_check > 5):
+            self.checked_gap, self.since_check, flags = gap + mismatch, 0, Flag.CHECK
+        return flags | Flag(Flag.ANCHOR * bool(mismatch > 0.1 and gap < 0.3 * mismatch))
 
-    @staticmethod
-    def _floor(run: Run, precision: float) -> float:
-        return max(precision, 2.0**-50 * run.problem.gradient_scale)
+    def _idle(self, run: Run, is_idle: bool) -> Flag:
+        self.idle_rounds = self.idle_rounds + 1 if is_idle else max(self.idle_rounds - 1, 0)
+        return Flag(Flag.STUCK * (self.idle_rounds > PATIENCE))
+
+
+def _working_set(x: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """The non-zeros, the coordinates without a threshold, and the strongest of those that pass theirs."""
+    working = (x != 0) | (thresholds == 0)
+    violators = np.flatnonzero((np.abs(gradient) > thresholds) & ~working)
+    room = int(max(300, 2 * np.count_nonzero(x)))
+    if len(violators) > room:
+        violators = violators[np.argpartition(thresholds[violators] - np.abs(gradient[violators]), room)[:room]]
+    working[violators] = True
+    return np.flatnonzero(working)
+
+
+def _floored(run: Run, precision: float) -> float:
+    return max(precision, 2.0**-50 * run.problem.gradient_scale)

@@ -1,0 +1,53 @@
+"""`thinwire compare`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from thinwire.cli.options import Files, with_settings, words
+
+
+@with_settings("method", "metrics", "inference", "robust", "confidence")
+def compare(
+    files: Files,
+    keywords: dict[str, Any],
+    methods: Annotated[list[str], Option(metavar="NAME[@COMPRESSOR],...", help="The methods to compare.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the CSV files and the plots.")],
+    compressors: Annotated[
+        list[str] | None, Option(metavar="SPEC,...", help="Run each method that takes a compressor with each.")
+    ] = None,
+    tune: Annotated[int, Option(metavar="TRIALS", help="First try this many step sizes for each method.")] = 0,
+    seeds: Annotated[int, Option(help="Repeat each run with this many seeds.")] = 1,
+    latency: Annotated[float, Option(metavar="MS", help="The modelled network's round trip.")] = 20.0,
+    bandwidth: Annotated[float, Option(metavar="MBIT/S", help="The modelled network's bandwidth.")] = 10.0,
+) -> None:
+    """Compare methods on your data: error against rounds, bytes and time. A run has 20,000 rounds by default."""
+    from thinwire.cli.report import table
+    from thinwire.errors import require
+    from thinwire.experiments import comparison
+    from thinwire.experiments.output import make_folder
+    from thinwire.network import mpi
+    from thinwire.storage import check_writable
+    from thinwire.text import printable
+
+    speaks = mpi.is_first_rank()
+
+    def announce(label: str) -> None:
+        if speaks:
+            print(f"running: {printable(label)}", file=sys.stderr, flush=True)
+
+    with mpi.abort_if_launched():
+        if speaks:
+            require("matplotlib", "plot")
+            make_folder(out)
+            for name in comparison.FILES:
+                check_writable(out / name, files)
+        del keywords["method"]
+        keywords |= {"seeds": seeds, "tune": tune, "latency_ms": latency, "bandwidth_mbit": bandwidth}
+        result = comparison.compare(files, words(methods), words(compressors), announce=announce, **keywords)
+    if speaks:
+        print(table(result.table(), left=2), "", *map(printable, result.notes()), sep="\n")
+        result.save(out)
+        print(f"The CSV files and plots are in {printable(str(out))}.")

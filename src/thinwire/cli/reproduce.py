@@ -1,0 +1,33 @@
+"""`thinwire reproduce`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def reproduce(
+    paper: Annotated[str, Argument(metavar="econtrol-da|eclk|ds-admm", help="The method whose paper to follow.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the plots and tables.")],
+    data: Annotated[Path | None, Option(metavar="DIR", help="The folder of LIBSVM and Fashion-MNIST files.")] = None,
+    quick: Annotated[bool, Option("--quick", help="Short runs and loose targets: under a minute.")] = False,
+) -> None:
+    """Run a paper's experiments again, and set each of its claims beside the measurement."""
+    from thinwire.cli.report import table
+    from thinwire.experiments import reproductions
+    from thinwire.network import mpi
+    from thinwire.text import printable
+
+    if not mpi.is_first_rank():
+        return
+    study = reproductions.reproduce(paper, out, data, quick, lambda line: print(printable(line), file=sys.stderr))
+    for name, rows in study.tables.items():
+        print(f"{name}\n{table(rows, left=2)}\n")
+    for claim in study.claims:
+        print(f"{claim.verdict:>3}  {claim.text}\n     {claim.measured}")
+    for reason in study.skipped:
+        print(f"skipped: {printable(reason)}")
+    if quick:
+        print("\nQuick runs are too short to settle a claim; leave out --quick for that.")
+    print(f"\nThe plots and tables are in {printable(str(out))}.")

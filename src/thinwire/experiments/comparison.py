@@ -1,0 +1,181 @@
+"""Several methods on the same rows, network and budget."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from thinwire import driver
+from thinwire.errors import InputError
+from thinwire.experiments import plots
+from thinwire.experiments.arena import Arena, Reference, open_arena
+from thinwire.experiments.entries import Compressors, Methods, make_entries
+from thinwire.experiments.output import count, make_folder, size, write_csv
+from thinwire.experiments.tracing import Cost, Link, Target, Trace, median_trace
+from thinwire.methods import Method, TunableMethod, check_pairing
+from thinwire.settings import Settings
+
+DEFAULT_ROUNDS = 20_000
+MAX_REPEATS = 100  # seeds, and tuning trials
+WARM_UP_ROUNDS = 60
+AXES = ("rounds", "bytes", "seconds", "modelled_seconds")
+FILES = ("summary.csv", "histories.csv", "comparison.png", *(f"{axis}.pdf" for axis in AXES))
+
+
+@dataclass
+class Comparison:
+    """`traces` holds each label's runs, one per seed; `refusals` says why other labels could not run."""
+
+    traces: dict[str, list[Trace]]
+    refusals: dict[str, str]
+    reference: Reference
+    tol: float
+    link: Link
+    is_coordinator: bool = True  # under MPI only the first rank has the byte counts, and only it saves
+
+    def table(self) -> list[list[str]]:
+        """A header and a row per label, for its median run."""
+        rows = [["method", "outcome", "step", "least error", "rounds", "bytes", "seconds", "modelled", "proven at"]]
+        for label, traces in self.traces.items():
+            run = median_trace(traces)
+            cost, outcome = run.to_target, _outcome(run)
+            alike = sum(_outcome(other) == outcome for other in traces)
+            times = [f"{value:.3g}" if value < math.inf else "-" for value in (cost.seconds, self.link.seconds(cost))]
+            rows.append([
+                label,
+                outcome + (f" ({alike} of {len(traces)})" if alike < len(traces) else ""),
+                f"x{run.method.step_factor:g}" if isinstance(run.method, TunableMethod) else "-",
+                f"{_least_error(run):.1e}",
+                *(count(cost.rounds), size(cost.bytes), *times),
+                f"{count(run.total.rounds)} / {size(run.total.bytes)}" if run.converged else "-",
+            ])  # fmt: skip
+        return rows + [[label, "refused", *["-"] * 7] for label in self.refusals]
+
+    def notes(self) -> list[str]:
+        gap, link = self.reference.gap, self.link
+        proof = "which no duality gap confirms" if gap is None else f"proven within {gap:.0e}"
+        return [
+            f"Errors are relative to the best objective found, {self.reference.optimum:.10g}, {proof}.",
+            f"Costs are to the first error below {self.tol:g}; bytes are the busiest link's, both ways.",
+            f"Modelled seconds add {link.latency_ms:g} ms a round and the bytes at {link.bandwidth_mbit:g} Mbit/s.",
+            *self.refusals.values(),
+        ]
+
+    def summary(self) -> list[dict[str, Any]]:
+        """A record per run. Costs are None where the target was not met."""
+        records = []
+        for label, traces in self.traces.items():
+            for run in traces:
+                factor = getattr(run.method, "step_factor", None)
+                record = {"method": label, "seed": run.seed, "outcome": _outcome(run), "step_factor": factor}
+                record |= {"least_error": _least_error(run)} | self._costs(run.to_target, "_to_tol")
+                records.append(record | self._costs(run.total))
+        blank = dict.fromkeys(records[0])
+        return records + [blank | {"method": label, "outcome": why} for label, why in self.refusals.items()]
+
+    def histories(self) -> list[dict[str, Any]]:
+        """A record per measurement."""
+        return [
+            {"method": label, "seed": run.seed, "objective": objective, "error": error} | self._costs(Cost(*cost))
+            for label, traces in self.traces.items()
+            for run in traces
+            for objective, error, *cost in zip(run.objectives.tolist(), run.errors.tolist(), *run.costs, strict=True)
+        ]
+
+    def plot(self, *axes: str) -> Any:
+        """A Matplotlib figure of the error against some of `AXES`; by default, all four."""
+        return plots.plot_traces(self.traces, axes or AXES, self.link, floor=self.tol / 100)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write `FILES`."""
+        if not self.is_coordinator:
+            return
+        make_folder(folder := Path(folder))
+        for name, records in (("summary.csv", self.summary()), ("histories.csv", self.histories())):
+            write_csv(folder / name, [list(records[0]), *(record.values() for record in records)])
+        plots.save(self.plot(), folder / "comparison.png")
+        for axis in AXES:
+            plots.save(self.plot(axis), folder / f"{axis}.pdf")
+
+    def _costs(self, cost: Cost, suffix: str = "") -> dict[str, Any]:
+        names = [name + suffix for name in ("rounds", "bytes_per_link", "seconds", "modelled_seconds")]
+        if cost.rounds == math.inf:
+            return dict.fromkeys(names)
+        values = int(cost.rounds), int(cost.bytes), float(cost.seconds), float(self.link.seconds(cost))
+        return dict(zip(names, values, strict=True))
+
+
+def compare(
+    data: Any,
+    methods: Methods,
+    compressors: Compressors = (),
+    *,
+    seeds: int = 1,
+    tune: int = 0,
+    latency_ms: float = Link.latency_ms,
+    bandwidth_mbit: float = Link.bandwidth_mbit,
+    engine: str = "auto",
+    announce: Callable[[str], None] = lambda label: None,
+    **settings: Any,
+) -> Comparison:
+    """Fit `data` with each method, and measure the error along the way. `data` and `settings` are as for `fit`.
+
+    `methods` holds names, such as "eclk" or "eclk@topk:1", and `Method` objects; a dict gives them labels. Each method
+    that takes a compressor runs with each of `compressors`. It first gets `tune` trials of its step size, then runs
+    with `seeds` seeds; every run may take `max_rounds` rounds. Under `mpiexec`, every rank makes this call.
+    """
+    for name, value, least in (("seeds", seeds, 1), ("tune", tune, 0)):
+        if not (isinstance(value, Integral) and least <= value <= MAX_REPEATS):
+            raise InputError(f"{name} must be a whole number from {least} to {MAX_REPEATS}, not {value!r}")
+    if "method" in settings:
+        raise InputError("a comparison takes its `methods`, not a `method`")
+    link, single = Link(latency_ms, bandwidth_mbit), settings.pop("compressor", None)
+    if single and compressors:
+        raise InputError("give either one compressor or a list of compressors")
+    entries = make_entries(methods, [single] if single else compressors, settings.pop("method_options", {}))
+    shared = Settings.from_keywords({"method": "auto"} | settings)
+    with open_arena(data, shared, engine) as arena:
+        refusals = {label: reason for label, entry in entries.items() if (reason := _refusal(arena, entry))}
+        if len(refusals) == len(entries):
+            raise InputError(next(iter(refusals.values())))
+        announce("the optimum")
+        reference, traces = arena.reference(shared.tol), {}
+        for label, method in entries.items():
+            if label not in refusals and isinstance(method, Method):
+                announce(label)
+                traces[label] = _runs(arena, method, reference.relative(shared.tol), seeds, tune)
+    runs = [run for some in traces.values() for run in some]
+    reference = replace(reference, optimum=float(min(reference.optimum, *(min(run.objectives) for run in runs))))
+    for run in runs:
+        run.target = reference.relative(shared.tol)
+    return Comparison(traces, refusals, reference, shared.tol, link, arena.engine.rank == 0)
+
+
+def _refusal(arena: Arena, entry: Method[Any] | str) -> str | None:
+    if isinstance(entry, str):
+        return entry
+    problem = arena.problem  # faults of the data or the settings stop everything
+    try:
+        check_pairing(entry, problem, on_graph=False)
+    except InputError as refusal:
+        return str(refusal)
+    return None
+
+
+def _runs(arena: Arena, method: Method[Any], target: Target, seeds: int, trials: int) -> list[Trace]:
+    budget, first = arena.settings.max_rounds or DEFAULT_ROUNDS, arena.settings.seed
+    arena.trace(method, target, WARM_UP_ROUNDS, certify=True)  # so that no run's time includes compiling
+    if trials > 1 and isinstance(method, TunableMethod):
+        method = arena.tune(method, target, budget, trials, seed=first).method
+    return [arena.trace(method, target, budget, seed, certify=True) for seed in range(first, first + seeds)]
+
+
+def _outcome(run: Trace) -> str:
+    return "converged" if run.converged else "diverged" if run.stopped_by == driver.DIVERGED else run.stopped_by
+
+
+def _least_error(run: Trace) -> float:
+    return min(error if error < math.inf else math.inf for error in run.errors.tolist())

@@ -1,0 +1,136 @@
+"""Figures of error against cost. They are made without pyplot, so they need no display and leave no global state."""
+
+import io
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thinwire.errors import InputError, require
+from thinwire.experiments.tracing import Link, Trace, median_trace
+from thinwire.storage import write_atomically
+from thinwire.text import printable
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")  # Okabe and Ito
+DASHES = ("-", "--", ":", "-.")
+MARKERS = "osv^DPX"
+RELATIVE_ERROR = r"$(F - F^*)\,/\,F^*$"
+X_LABELS = {
+    "steps": "iterations",
+    "rounds": "communication rounds",
+    "bytes": "bytes on the busiest link",
+    "seconds": "seconds, measured",
+    "modelled_seconds": "seconds at {0.latency_ms:g} ms and {0.bandwidth_mbit:g} Mbit/s",
+}
+
+
+def plot_histories(
+    results: Any, x: str = "rounds", *, optimum: float | None = None, path: str | os.PathLike[str] | None = None
+) -> Any:
+    """Plot the error of fits against "rounds" or "bytes"; return the Matplotlib figure, and save it if `path` is given.
+
+    `results` is a result, a list of them, or a dict from labels to results or their `history` lists. Without `optimum`,
+    errors are relative to the best objective among them, so the point that has it is not shown.
+    """
+    if x not in ("rounds", "bytes"):
+        raise InputError(f"histories are plotted against rounds or bytes, not {x!r}")
+    if isinstance(results, Mapping):
+        named = list(results.items())
+    else:
+        named = [(result.method, result) for result in (results if isinstance(results, Sequence) else [results])]
+    histories: list[Any] = [getattr(result, "history", result) for _, result in named]
+    if not (histories and all(histories)):
+        raise InputError("there is no history to plot; under MPI, only the first rank has one")
+    best = min(entry["objective"] for history in histories for entry in history) if optimum is None else optimum
+    figure, (ax,) = panels(1)
+    for place, ((label, _), history) in enumerate(zip(named, histories, strict=True)):
+        costs = [entry["round" if x == "rounds" else "bytes_per_link"] for entry in history]
+        errors = (np.array([entry["objective"] for entry in history]) - best) / (abs(best) or 1)
+        draw(ax, costs, np.where(errors > 0, errors, np.nan), str(label), place)
+    ax.set(xscale="log", yscale="log", xlabel=X_LABELS[x], ylabel=RELATIVE_ERROR if best else "$F$")
+    add_legend(figure)
+    if path is not None:
+        save(figure, Path(path))
+    return figure
+
+
+def plot_traces(traces: Mapping[str, Sequence[Trace]], axes: Sequence[str], link: Link, floor: float) -> Any:
+    for axis in axes:
+        if axis not in X_LABELS:
+            raise InputError(f"errors are plotted against {', '.join(X_LABELS)}, not {axis!r}")
+    figure, grid = panels(len(axes), columns=2)
+    for ax, axis in zip(grid, axes, strict=True):
+        draw_traces(ax, traces, axis, RELATIVE_ERROR, floor, link)
+    add_legend(figure)
+    return figure
+
+
+def panels(count: int, columns: int = 3) -> tuple[Any, list[Any]]:
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    figure = require("matplotlib.figure", "plot").Figure((0.9 + 3.7 * columns, 0.5 + 2.9 * rows), layout="constrained")
+    grid = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    for ax in grid:
+        ax.grid(color="0.9", linewidth=0.6)
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.tick_params(labelsize=9)
+    return figure, grid
+
+
+def draw(ax: Any, x: Any, y: Any, label: str | None, place: int, **style: Any) -> None:
+    """A line in the `place`-th style. Markers and dashes tell lines apart in grey too."""
+    own = {
+        "color": COLOURS[place % len(COLOURS)],
+        "linestyle": DASHES[place // len(COLOURS) % len(DASHES)],
+        "marker": MARKERS[place % len(MARKERS)],
+        "markevery": (0.03 * (place % 7), 0.2) if np.isfinite(y).sum() > 12 and np.isfinite(y).all() else None,
+    }
+    ax.plot(x, y, label=label and printable(label), linewidth=1.4, markersize=3.5, **own | style)
+
+
+def draw_traces(
+    ax: Any,
+    traces: Mapping[str, Sequence[Trace]],
+    axis: str,
+    y_label: str,
+    floor: float = 0.0,
+    link: Link | None = None,
+    styles: Sequence[int] | None = None,
+) -> None:
+    """Each label's median run, and faintly the others. Errors below `floor` are drawn at it."""
+    link, top = link or Link(), 10 * floor
+    for place, (label, runs) in zip(styles or range(len(traces)), traces.items(), strict=False):
+        median = median_trace(runs)
+        for run in runs:
+            shown = np.isfinite(run.errors)
+            costs = link.seconds(run.costs) if axis == "modelled_seconds" else getattr(run.costs, axis)
+            x, y = costs[shown], run.errors[shown].clip(floor, 1e30)
+            if run is median:
+                draw(ax, x, y, label, place)
+            else:
+                draw(ax, x, y, None, place, alpha=0.2, marker="")
+            top = max(top, 5 * min(y[:1].sum(), 1e3 * y.min(initial=1)) if run.late_error() == math.inf else 5 * y[0])
+    ax.set(xscale="log", yscale="log", xlabel=X_LABELS[axis].format(link), ylabel=y_label)
+    ax.set_ylim(max(ax.get_ylim()[0], floor / 2), top)  # a diverging run leaves through the top
+
+
+def add_legend(figure: Any) -> None:
+    """One legend below all panels. Labels are plain text."""
+    lines = {line.get_label(): line for ax in figure.axes for line in ax.lines if line.get_alpha() is None}
+    columns = max(1, min(len(lines), int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, lines))))))
+    figure.set_figheight(figure.get_figheight() + 0.2 * (math.ceil(len(lines) / columns) - 1))
+    legend = figure.legend(lines.values(), lines, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
+def save(figure: Any, path: Path, dpi: int = 150) -> None:
+    content, kind = io.BytesIO(), path.suffix[1:].lower()
+    if kind not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"cannot write {path}: end its name with .png, .pdf or .svg")
+    with require("matplotlib", "plot").rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3 fonts
+        figure.savefig(content, format=kind, dpi=dpi)
+    write_atomically(path, content.getvalue())

@@ -1,0 +1,32 @@
+"""Each paper's experiments, as plots and a table of claim against measurement."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from thinwire import job
+from thinwire.errors import InputError, require
+from thinwire.experiments.output import make_folder, write_csv
+from thinwire.experiments.reproductions import ds_admm, eclk, econtrol_da
+from thinwire.experiments.reproductions.study import Study
+from thinwire.storage import check_writable
+
+PAPERS = {"econtrol-da": econtrol_da.PARTS, "eclk": eclk.PARTS, "ds-admm": ds_admm.PARTS}
+
+
+def reproduce(
+    paper: str, out: Path, data: Path | None = None, quick: bool = False, announce: Callable[[str], None] = print
+) -> Study:
+    """Run the parts whose data is at hand, in this process, and write their plots and tables to `out`."""
+    if paper.lower() not in PAPERS:
+        raise InputError(f"unknown paper {paper!r}: use {', '.join(PAPERS)}")
+    if data is not None and not data.is_dir():
+        raise InputError(f"{data} is not a folder")
+    require("matplotlib", "plot")
+    study = Study(paper.lower(), out, data, quick, announce)
+    make_folder(out)
+    check_writable(study.path("claims.csv"))
+    with job.process("local"):
+        for part in PAPERS[study.paper]:
+            part(study)
+    write_csv(study.path("claims.csv"), [("claim", "measured", "reproduced"), *study.claims])
+    return study

@@ -1,0 +1,120 @@
+"""The experiments of "Error Compensated Distributed SGD Can Be Accelerated": logistic regression on 20 nodes.
+
+Columns are raw, there is no intercept, and each node draws one row a round.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from thinwire.experiments import plots
+from thinwire.experiments.arena import Arena, open_arena
+from thinwire.experiments.output import count
+from thinwire.experiments.reproductions import datasets
+from thinwire.experiments.reproductions.study import FROM_START, Study, slope
+from thinwire.experiments.tracing import Target, Trace, median_trace, objective_at
+from thinwire.methods import ECLK, Method, make_method
+from thinwire.methods.baselines import ECLSVRG, EFSGD, FISTA, LKatyusha
+from thinwire.methods.eclk import ECLKState
+from thinwire.protocols.run import Run
+from thinwire.settings import Settings
+
+NODES = 20
+PENALTIES = {"mushrooms": (0.0, 1e-3), "a9a": (1e-4, 1e-4), "w8a": (1e-4, 1e-4)}  # l1 and l2
+COMPRESSORS = {"Top1": "topk:1", "Top10": "topk:10", "dithering": "dither:11"}
+UNCOMPRESSED = ("L-Katyusha, p = 1/m", "L-Katyusha, p = 0.1", "FISTA")
+STYLES = [*(family + 8 * dash for family in range(3) for dash in range(3)), 6, 14, 3]  # a colour for each method
+RAW: dict[str, Any] = {"batch": 1, "precondition": False, "step_factor": 8.0}  # tuning starts from this factor
+
+
+def comparison(study: Study) -> None:
+    files = {name: study.libsvm_file(name) for name in PENALTIES}
+    sets: dict[str, Any] = {name: path for name, path in files.items() if path}
+    problems, tol = {}, study.sized(1e-6, 1e-3)
+    for name, data in (sets or {"generated data": datasets.binary_features(4000, 100)}).items():
+        study.announce(f"{name}: tuning 12 methods")
+        l1, l2 = PENALTIES.get(name, (0.0, 1e-3))
+        with open_arena([data], _settings(l1, l2), "local") as arena:
+            target, rows = arena.reference(tol).from_start(tol), sum(len(part) for part in arena.rows) / NODES
+            methods = _contenders(l2, rows)
+            problems[name] = {label: _repeated(study, arena, method, target) for label, method in methods.items()}
+    figure, grid = plots.panels(2 * len(problems), columns=max(2, len(problems)))
+    for ax, (axis, name) in zip(grid, [(axis, name) for axis in ("rounds", "bytes") for name in problems], strict=True):
+        medians = {label: [median_trace(runs)] for label, runs in problems[name].items()}
+        plots.draw_traces(ax, medians, axis, FROM_START, tol / 3, styles=STYLES)
+        ax.set_title(name)
+    study.figure("comparison", figure)
+    study.cost_table("comparison", problems)
+    _judge(study, {name: {label: median_trace(runs) for label, runs in own.items()} for name, own in problems.items()})
+
+
+def conditioning(study: Study) -> None:
+    path = datasets.find_libsvm(study.data, "mushrooms")
+    name, data = ("mushrooms", path) if path else ("generated data", datasets.binary_features(4000, 100))
+    study.announce(f"{name}: rounds as mu falls")
+    mus, tol = study.sized((1e-2, 1e-3, 1e-4, 1e-5, 1e-6), (1e-2, 1e-3, 1e-4)), study.sized(1e-6, 1e-3)
+    rounds: dict[str, list[float]] = {"ECLK Top10": [], "EC-LSVRG Top10": []}
+    with open_arena([data], _settings(0.0, 0.0), "local") as unpenalised:
+        for mu in mus:
+            arena = unpenalised.having(l2=mu)
+            target, methods = arena.reference(tol).from_start(tol), _contenders(mu, 1)
+            for label, line in rounds.items():
+                line.append(median_trace(_repeated(study, arena, methods[label], target)).to_target.rounds)
+    figure, (ax,) = plots.panels(1)
+    for place, (label, line) in enumerate(rounds.items()):
+        plots.draw(ax, 1 / np.array(mus), line, label, place)
+    ax.set(xscale="log", yscale="log", xlabel=r"$1\,/\,\mu$", ylabel=f"rounds to {tol:g}", title=name)
+    study.figure("conditioning", figure)
+    rows = [[label, *map(count, line)] for label, line in rounds.items()]
+    study.table("conditioning", [["rounds", *(f"mu = {mu:g}" for mu in mus)], *rows])
+    ours, theirs = (slope(1 / np.array(mus), line) for line in rounds.values())
+    measured = f"where the target was met, rounds go as (1/mu)^{ours:.2f}; EC-LSVRG's as (1/mu)^{theirs:.2f}"
+    study.claim("Rounds grow no faster than 1/sqrt(mu)", measured, None if math.isnan(ours) else ours <= 0.55)
+
+
+def _settings(l1: float, l2: float) -> Settings:
+    return Settings(loss="logistic", l1=l1, l2=l2, intercept=False, nodes=NODES)
+
+
+def _contenders(mu: float, rows: float) -> dict[str, Method[Any]]:
+    """L-Katyusha sends float32, as the compressors do."""
+    methods: dict[str, Method[Any]] = {}
+    families = (("ECLK", ECLK(mu=mu, **RAW)), ("EC-LSVRG", ECLSVRG(**RAW)), ("EC-SGD", EFSGD(batch=1, gamma=16.0)))
+    for name, method in families:
+        methods |= {f"{name} {label}": make_method(method, {"compressor": spec}) for label, spec in COMPRESSORS.items()}
+    plain = [LKatyusha("none:32", p=p, mu=mu, **RAW) for p in (1 / rows, 0.1)]
+    return methods | dict(zip(UNCOMPRESSED, [*plain, FISTA(precondition=False)], strict=True))
+
+
+def _repeated(study: Study, arena: Arena, method: Method[Any], target: Target) -> list[Trace]:
+    """Tune on one seed, then run two more."""
+    rounds = study.sized(20_000, 1000)
+    options = {"measure": _objective_at_y if isinstance(method, ECLK) else None, "resolution": study.sized(25, 8)}
+    tuned = arena.tune(method, target, rounds, study.sized(6, 2), **options)
+    seeds = () if study.quick or isinstance(method, FISTA) else (1, 2)
+    return [tuned, *(arena.trace(tuned.method, target, rounds, seed, **options) for seed in seeds)]
+
+
+def _objective_at_y(run: Run, state: ECLKState) -> float:
+    return objective_at(run, state.y)
+
+
+def _judge(study: Study, problems: dict[str, dict[str, Trace]]) -> None:
+    def pairs(ours: str, *others: str) -> dict[str, tuple[Trace, Trace]]:
+        """Against the other that sends least."""
+        return {
+            name: (runs[ours], min((runs[other] for other in others), key=lambda run: run.to_target.bytes))
+            for name, runs in problems.items()
+        }
+
+    for label in COMPRESSORS:
+        ours = f"ECLK {label}"
+        study.claim_cheaper(f"{ours} sends less than L-Katyusha (p = 1/m)", "bytes", pairs(ours, UNCOMPRESSED[0]))
+        study.claim_cheaper(f"{ours} sends less than any uncompressed method", "bytes", pairs(ours, *UNCOMPRESSED))
+        text = f"{ours} needs far fewer rounds than EC-LSVRG (by 1.5x or more)"
+        study.claim_cheaper(text, "rounds", pairs(ours, f"EC-LSVRG {label}"), by=1.5)
+        study.claim_cheaper(f"{ours} needs fewer rounds than EC-SGD", "rounds", pairs(ours, f"EC-SGD {label}"))
+
+
+PARTS = (comparison, conditioning)

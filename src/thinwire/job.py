@@ -37,6 +37,7 @@ class Job:
     shards: list[Shard]
     schema: Schema
     started: float
+    min_batch: int = 1  # the fewest rows that a message may describe, the same in every process
 
     @classmethod
     def agree(cls, engine: Engine, rows: Sequence[Rows], settings: Settings, min_level_rows: int = 0) -> Self:
@@ -48,6 +49,7 @@ class Job:
     def formulate(self) -> Run:
         settings = self.settings
         problem = formulate(self.network, self.shards, self.schema, settings)
+        problem.min_batch = self.min_batch
         check_pairing(settings.solver, problem, self.network.topology is not None)
         return Run(problem, self.network, settings.seed, settings.tol)
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -83,7 +83,7 @@ def _text(value: Any) -> str:
     if value is None or isinstance(value, str | bool):
         return str(value)
     if isinstance(value, Real):
-        return str(int(value)) if float(value).is_integer() and abs(float(value)) < 1e19 else repr(float(value))
+        return str(value) if isinstance(value, Integral) else repr(float(value)).removesuffix(".0")
     if isinstance(value, Mapping):
         return ", ".join(f"{key}={_text(item)}" for key, item in value.items())
     if isinstance(value, list | tuple) or (hasattr(value, "__array__") and np.size(value) <= 20):

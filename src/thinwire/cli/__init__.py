@@ -4,10 +4,11 @@ import sys
 
 import typer
 
-from thinwire.cli import demo, fit, predict, sites
+from thinwire.cli import demo, fit, path, predict, sites
 from thinwire.errors import ThinwireError
 from thinwire.text import printable
 
+COMMANDS = (demo.demo, fit.fit, path.path, predict.predict, path.evaluate, sites.certs, sites.serve, sites.join)
 app = typer.Typer(
     help="Fit regularised convex models to data split over machines, to a certified optimum, in few bytes.",
     epilog="Exit status: 0 converged, 1 a node or link failed, 2 bad input, 3 not converged.",
@@ -16,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, fit.fit, predict.predict, sites.certs, sites.serve, sites.join):
+for command in COMMANDS:
     app.command()(command)
 
 

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from thinwire.cli.fit import Checkpoint
 from thinwire.cli.options import AsJson, Out, with_settings
+from thinwire.cli.path import conclude_path, path_options
 
 Certs = Annotated[Path, Option(metavar="DIR", help="This process's folder of ca.pem, cert.pem and key.pem.")]
 Timeout = Annotated[
@@ -31,13 +32,14 @@ def certs(
     print("Give each folder to its owner alone, over a channel that you trust: key.pem is its proof of identity.")
 
 
-@with_settings("nodes", "split")
+@with_settings("nodes", "split", more=path_options)
 def serve(
     keywords: dict[str, Any],
     listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to wait; 0.0.0.0:PORT is every interface.")],
     sites: Annotated[str, Option(metavar="COUNT|NAME,...", help="How many sites take part, or which.")],
     certs: Certs,
     file: Annotated[Path | None, Argument(metavar="[FILE]", help="The coordinator's own rows, if any.")] = None,
+    path: Annotated[bool, Option("--path", help="Fit a path, as any of its options, such as --cv, implies.")] = False,
     checkpoint: Checkpoint = None,
     timeout: Timeout = None,
     out: Out = None,
@@ -47,7 +49,9 @@ def serve(
     from thinwire.sites import serve
 
     own = {"listen": listen, "sites": sites, "certs": certs, "checkpoint": checkpoint, "timeout": timeout, "out": out}
-    _take_part(serve, as_json, file, **own, **keywords)
+    unasked = path_options()
+    asked = {name: value for name, value in keywords.items() if name not in unasked or value != unasked[name]}
+    _take_part(serve, as_json, file, path=path, **own, **asked)
 
 
 def join(
@@ -73,10 +77,11 @@ def join(
 
 
 def _take_part(role: Any, as_json: bool, *arguments: Any, **keywords: Any) -> None:
+    from thinwire.analysis import PathResult
     from thinwire.cli.progress import live_progress
     from thinwire.cli.report import conclude
     from thinwire.result import NotConvergedWarning
 
     with live_progress() as callback, warnings.catch_warnings(action="ignore", category=NotConvergedWarning):
         result = role(*arguments, callback=callback, **keywords)
-    conclude(result, None, as_json)
+    (conclude_path if isinstance(result, PathResult) else conclude)(result, None, as_json)

@@ -55,9 +55,10 @@ def serve(
         try:
             while problem is not None:
                 try:
-                    engine, saves = hub.start(checkpoint is not None)
+                    engine, start = hub.start(checkpoint is not None)
                     job = Job.agree(engine, [rows], request.settings)
-                    supervise(job, checkpoint if saves else None, interrupts)
+                    job.min_batch = max(start.min_batch, 1)
+                    supervise(job, checkpoint if start.saves else None, interrupts)
                     result = request.run(job, callback)
                     if out is not None:
                         result.save(out)

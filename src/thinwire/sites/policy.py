@@ -34,7 +34,7 @@ class Policy:
 
     def __post_init__(self) -> None:
         for name in (threshold.name for threshold in fields(self)):
-            if not (isinstance(getattr(self, name), Integral) and getattr(self, name) >= 0):
+            if not (isinstance(getattr(self, name), Integral) and 0 <= getattr(self, name) < 2**31):
                 raise InputError(f"{name} must be a whole number of rows, not {getattr(self, name)!r}")
 
     def check_count(self, rows: Rows) -> None:
@@ -104,7 +104,6 @@ class SiteJob(Job):
     def formulate(self) -> Run:
         run = super().formulate()
         assert isinstance(run.problem, LinearProblem)
-        run.problem.min_batch = max(self.policy.min_batch, 1)
         self.policy.guard(run.problem.rows)
         return run
 

@@ -60,7 +60,7 @@ def join(
         raise InputError(f"{data}: there is no such file")
     check_outputs(data, checkpoint, out, log)
     with process("local"), Interrupts() as interrupts, audit_log(log) as audit:
-        spoke = Spoke(coordinator, credentials, checkpoint is not None, patience, interrupts, audit)
+        spoke = Spoke(coordinator, credentials, checkpoint is not None, int(min_batch), patience, interrupts, audit)
         result: Result | None = None
         request: Request | None = None
         try:
@@ -72,9 +72,10 @@ def join(
                         policy.check_count(rows)
                     elif changed := request.differences(asked):
                         raise ChangedRequest(f"the coordinator came back with other settings: {', '.join(changed)}")
-                    engine, saves = spoke.start("this site")
+                    engine, start = spoke.start()
                     job = _agree(engine, rows, request, policy)
-                    supervise(job, checkpoint if saves else None, interrupts)
+                    job.min_batch = max(start.min_batch, 1)
+                    supervise(job, checkpoint if start.saves else None, interrupts)
                     result = request.run(job, callback)
                     if out is not None:
                         result.save(out)

@@ -21,6 +21,8 @@ class Kind(IntEnum):
     START = 1  # to a site: run the job from the top, in a new epoch
     DONE = 2  # from a site: it has the result. To a site: all have
     ABORT = 3  # from a site: a `Reason`. To a site: text
+    PIECE = 4  # the start of a long payload, which the next frames go on with
+    RECEIPT = 5  # for a piece: a sender that hears nothing would take a slow link for a dead one
 
 
 class Reason(IntEnum):
@@ -70,6 +72,7 @@ class Hello(NamedTuple):
     link: str  # the conversation that it wants to go on with, if any
     received: int
     saves: bool  # whether it keeps checkpoints
+    min_batch: int
 
 
 class Welcome(NamedTuple):
@@ -82,6 +85,7 @@ class Start(NamedTuple):
     node: int
     nodes: int
     saves: bool  # whether every process keeps checkpoints
+    min_batch: int  # the strictest site's; methods size their steps by it, so all must use the same
 
 
 def encode(note: Hello | Welcome | Start) -> bytes:

@@ -26,7 +26,7 @@ LATECOMER_SECONDS = 10.0  # sites that come this long after another has declined
 class _Site(Link):
     def __init__(self, name: str, hello: Hello) -> None:
         super().__init__(secrets.token_hex(8))
-        self.name, self.process, self.saves = name, hello.process, hello.saves
+        self.name, self.hello = name, hello
         self.failure: str | None = None
 
 
@@ -43,7 +43,8 @@ class Hub:
         interrupts: Interrupts,
     ) -> None:
         self._job, self._patience, self._interrupts = job, patience, interrupts
-        self._count, self._roster = (sites, None) if isinstance(sites, int) else (len(sites), set(sites))
+        self._count = sites if isinstance(sites, int) else len(sites)
+        self._roster = None if isinstance(sites, int) else set(sites)  # fixed from the first attempt on
         self._sites: dict[str, _Site] = {}
         self._attempt: list[_Site] = []  # the sites of the current epoch, by name
         self._lock, self._epoch = threading.Lock(), 0
@@ -64,15 +65,16 @@ class Hub:
         self._server.start()
         log.info(f"listening on {address._replace(port=port)} for {self._count} site{'s' * (self._count > 1)}")
 
-    def start(self, saves: bool) -> tuple[Engine, bool]:
-        """Wait for all sites and begin an attempt. Also returns whether every process keeps checkpoints."""
+    def start(self, saves: bool) -> tuple[Engine, Start]:
+        """Wait for all sites and begin an attempt."""
         self._attempt, self._epoch = self._gather_sites(), (self._epoch + 1) % frames.EPOCHS
-        lacking = [COORDINATOR] * (not saves) + [site.name for site in self._attempt if not site.saves]
+        lacking = [COORDINATOR] * (not saves) + [site.name for site in self._attempt if not site.hello.saves]
         if 0 < len(lacking) <= self._count:
             log.warning(f"no checkpoint will be kept, since {', '.join(lacking)} gave no folder for it")
+        start = Start(0, self._count + 1, not lacking, max(site.hello.min_batch for site in self._attempt))
         for node, site in enumerate(self._attempt, 1):
-            site.send(Frame(Kind.START, 0, self._epoch, frames.encode(Start(node, self._count + 1, not lacking))))
-        return _HubEngine(self, [COORDINATOR, *(site.name for site in self._attempt)]), not lacking
+            site.send(Frame(Kind.START, 0, self._epoch, frames.encode(start._replace(node=node))))
+        return _HubEngine(self, [COORDINATOR, *(site.name for site in self._attempt)]), start
 
     def send(self, wishes: int, payload: bytes) -> None:
         frame = Frame(Kind.DATA, wishes, self._epoch, payload)
@@ -164,11 +166,11 @@ class Hub:
                 raise NodeError(f"{name} is not one of this run's sites")
             if name not in present and len(present) == self._count:
                 raise NodeError(f"this run has its {self._count} sites already")
-            if site is None or site.process != hello.process:
+            if site is None or site.hello.process != hello.process:
                 if site is not None and site.absent_since is None:
                     raise NodeError(
                         f"a site named {name} is connected already; "
-                        f"if that one has died, its name is free within {2 * self._patience.heartbeat:g} s"
+                        f"if that one has died, its name is free within {3 * self._patience.heartbeat:g} s"
                     )
                 site = self._sites[name] = _Site(name, hello)
                 log.info(f"site {name} joined ({len(present | {name})} of {self._count})")

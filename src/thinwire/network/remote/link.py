@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from numbers import Real
 
 from thinwire.errors import InputError, MessageError
-from thinwire.network.remote.frames import COUNTS, HEADER, MAX_MESSAGE, Frame
+from thinwire.network.remote.frames import COUNTS, MAX_MESSAGE, Frame, Kind
 
 POLL_SECONDS = 0.1  # a wait looks up this often, for failures elsewhere
 MAX_BACKLOG = 2 * MAX_MESSAGE  # bytes received and not yet read
+PIECE = 2**17  # bytes; a dropped connection loses no more of a long message than was under way
 FRAME_COST = 200  # what a frame adds to the backlog beside its payload
 
 
@@ -34,8 +35,8 @@ class Patience:
 
     @property
     def heartbeat(self) -> float:
-        """The time between heartbeats, and the time that an answer may take."""
-        return min(max(self.absence / 4, 1.0), 10.0)
+        """The silence after which a heartbeat is sent. Its answer may take twice as long."""
+        return min(max(self.absence / 6, 1.0), 5.0)
 
 
 class Link:
@@ -51,14 +52,16 @@ class Link:
         self._changed = threading.Condition()
         self._inbox: deque[Frame] = deque()
         self._outbox: deque[Frame] = deque()
+        self._pieces: list[bytes] = []
         self._acknowledged = self._sent = self._connection = self._backlog = 0
         self._closing = False
 
     def send(self, frame: Frame) -> None:
-        if len(frame.payload) + HEADER.size > MAX_MESSAGE:
+        if len(frame.payload) > MAX_MESSAGE:
             raise InputError(f"a message of {len(frame.payload):,} bytes passes the limit of {MAX_MESSAGE:,}")
+        *pieces, last = [frame.payload[at : at + PIECE] for at in range(0, len(frame.payload) or 1, PIECE)]
         with self._changed:
-            self._outbox.append(frame)
+            self._outbox += [*(Frame(Kind.PIECE, 0, 0, piece) for piece in pieces), frame._replace(payload=last)]
             self._changed.notify_all()
 
     def receive(self, seconds: float = POLL_SECONDS) -> Frame | None:
@@ -112,13 +115,23 @@ class Link:
         with self._changed:
             if connection == self._connection:
                 self._acknowledge(peer_received)
-                self._backlog += len(frame.payload) + FRAME_COST
-                if self._backlog > MAX_BACKLOG:
-                    raise MessageError("it sends more than was asked for")
-                self.received += 1
-                self._inbox.append(frame)
+                self._take(frame)
                 self._changed.notify_all()
         return frame
+
+    def _take(self, frame: Frame) -> None:
+        self.received += 1
+        if frame.kind == Kind.RECEIPT:
+            return
+        self._backlog += len(frame.payload) + FRAME_COST * (frame.kind != Kind.PIECE)
+        if self._backlog > MAX_BACKLOG or (frame.kind == Kind.PIECE and len(frame.payload) != PIECE):
+            raise MessageError("it sends more than was asked for, or in pieces of the wrong size")
+        self._pieces.append(frame.payload)
+        if frame.kind == Kind.PIECE:
+            self._outbox.append(Frame(Kind.RECEIPT, 0, 0, b""))
+        else:
+            self._inbox.append(frame._replace(payload=b"".join(self._pieces)))
+            self._pieces.clear()
 
     def _unsent(self) -> int:
         return self._acknowledged + len(self._outbox) - self._sent

@@ -41,11 +41,12 @@ class Spoke:
         address: Address,
         credentials: Credentials,
         saves: bool,
+        min_batch: int,
         patience: Patience,
         interrupts: Interrupts,
         audit: Audit,
     ) -> None:
-        self._address, self._credentials, self._saves = address, credentials, saves
+        self._address, self._credentials, self._saves, self._min_batch = address, credentials, saves, min_batch
         self._patience, self._interrupts, self._audit = patience, interrupts, audit
         self._grpc, self._process = load_grpc(), secrets.token_hex(8)
         self._latest = Link(""), ""  # the dialling thread's newest link, and its job
@@ -66,21 +67,23 @@ class Spoke:
             self._link, self._start = link, b""
         return job
 
-    def start(self, name: str) -> tuple[Engine, bool]:
-        """Wait for an attempt to begin. Also returns whether every process keeps checkpoints."""
+    def start(self) -> tuple[Engine, Start]:
+        """Wait for an attempt to begin."""
         while not self._start:
             self._next()
         message, self._start = self._start, b""
         try:
             start = frames.decode(Start, message)
-            if not 0 < start.node < start.nodes <= MAX_NODES or start.saves > self._saves:
+            if not 0 < start.node < start.nodes <= MAX_NODES:
                 raise MessageError("this site has no such place")
+            if start.saves > self._saves or start.min_batch < self._min_batch:
+                raise MessageError("it ignores this site's terms")
         except MessageError as error:
             raise NodeError(f"the coordinator sent a malformed message: {error}") from error
         if self._saves and not start.saves:
             log.warning("no checkpoint will be kept, since another process gave no folder for it")
-        names = [name if node == start.node else f"site {node}" for node in range(1, start.nodes)]
-        return _SpokeEngine(self, start.node, ["the coordinator", *names]), start.saves
+        names = ["this site" if node == start.node else f"site {node}" for node in range(1, start.nodes)]
+        return _SpokeEngine(self, start.node, ["the coordinator", *names]), start
 
     def send(self, kind: Kind, purpose: str, payload: bytes = b"", wishes: int = 0) -> None:
         self._audit(purpose, len(payload))
@@ -132,7 +135,8 @@ class Spoke:
             raise NodeError(f"no coordinator answered at {self._address} within {seconds:g} s")
 
     def _keep_dialling(self) -> None:
-        grpc, diagnoses = self._grpc, []
+        grpc = self._grpc
+        diagnoses: list[str | None] = []
         try:
             while not self._closed.is_set():
                 try:
@@ -156,7 +160,7 @@ class Spoke:
     def _converse(self) -> None:
         """One connection. Raises gRPC's error if it ends before the welcome."""
         grpc, link, read = self._grpc, self._latest[0], self._credentials.read
-        hello = frames.encode(Hello(self._process, link.token, link.received, self._saves))
+        hello = frames.encode(Hello(self._process, link.token, link.received, self._saves, self._min_batch))
         after_hello: queue.SimpleQueue[Iterator[bytes]] = queue.SimpleQueue()
 
         def outgoing() -> Iterator[bytes]:

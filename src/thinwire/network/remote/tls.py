@@ -29,7 +29,8 @@ def channel_options(patience: Patience) -> list[tuple[str, int]]:
         ("grpc.max_receive_message_length", MAX_MESSAGE),
         ("grpc.max_send_message_length", MAX_MESSAGE),
         ("grpc.keepalive_time_ms", heartbeat),
-        ("grpc.keepalive_timeout_ms", heartbeat),
+        ("grpc.keepalive_timeout_ms", 2 * heartbeat),
+        ("grpc.http2.ping_timeout_ms", 2 * heartbeat),  # the one that gRPC obeys
         ("grpc.http2.max_pings_without_data", 0),
         ("grpc.http2.max_ping_strikes", 0),
         ("grpc.http2.bdp_probe", 0),

@@ -1,0 +1,152 @@
+import os
+import stat
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+
+import grpc
+import numpy as np
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from loopback import HOST
+
+import thinwire
+from thinwire import InputError, NodeError
+from thinwire.network.remote import frames
+from thinwire.sites import join, make_certificates, serve
+
+TALK = f"/{frames.SERVICE}/{frames.METHOD}"
+
+
+def test_keys_are_private_and_never_overwritten(tmp_path):
+    umask = os.umask(0)
+    try:
+        folders = make_certificates(tmp_path, "fit.example.org, 10.0.0.1", "a, zürich")
+    finally:
+        os.umask(umask)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "coordinator", "zürich"]
+    for folder in folders.values():
+        assert stat.S_IMODE((folder / "key.pem").stat().st_mode) == 0o600
+        assert [path.name for path in folder.iterdir() if b"PRIVATE" in path.read_bytes()] == ["key.pem"]
+    key = (folders["a"] / "key.pem").read_bytes()
+    with pytest.raises(InputError, match="never overwritten"):
+        make_certificates(tmp_path, HOST, "a")
+    assert (folders["a"] / "key.pem").read_bytes() == key
+
+
+@pytest.mark.parametrize(
+    ("host", "sites"),
+    [(HOST, name) for name in ("../up", "a,A", "coordinator", "", "3", "x" * 65)] + [("h:70", "a"), ("0.0.0.0", "a")],
+)
+def test_bad_names_are_refused_before_anything_is_written(tmp_path, host, sites):
+    with pytest.raises(InputError):
+        make_certificates(tmp_path / "certs", host, sites)
+    assert not list(tmp_path.iterdir())
+
+
+def test_strangers_are_turned_away_and_the_run_goes_on(consortium, shards, tmp_path):
+    served = consortium.serve(None, "a,b", l2=0.1)
+    first = consortium.join("a", shards[0])
+    consortium.hear("site a joined")
+
+    foreign = make_certificates(tmp_path, HOST, "b")["b"]
+    with pytest.raises(InputError, match="one authority"):
+        consortium.join("b", shards[2], certs=foreign).result(15)
+    (foreign / "ca.pem").write_bytes((consortium.certs / "b" / "ca.pem").read_bytes())
+    with pytest.raises(InputError, match="does not accept the certificate"):
+        consortium.join("b", shards[2], certs=foreign).result(15)
+    with pytest.raises(InputError, match="named a is connected already"):
+        consortium.join("a", shards[2]).result(15)
+    with pytest.raises(InputError, match="c is not one of this run's sites"):
+        consortium.join("c", shards[2]).result(15)
+    with pytest.raises(InputError, match="host name"):
+        consortium.join("b", shards[2], f"localhost:{consortium.port}").result(15)
+
+    ca, key, cert = ((consortium.certs / "b" / name).read_bytes() for name in ("ca.pem", "key.pem", "cert.pem"))
+    hello, direct = frames.encode(frames.Hello("x", "", 0, False, 1)), [("grpc.enable_http_proxy", 0)]
+    clients = [
+        (None, hello, "UNAVAILABLE"),
+        (grpc.ssl_channel_credentials(ca), hello, "UNAVAILABLE"),
+        (grpc.ssl_channel_credentials(ca, key, cert), b"\x80\x04junk", "not JSON"),
+        (grpc.ssl_channel_credentials(ca, key, cert), b'[99,"x"]', "protocol 99"),
+    ]
+    for secure, greeting, complaint in clients:
+        address = consortium.address
+        channel = grpc.secure_channel(address, secure, direct) if secure else grpc.insecure_channel(address, direct)
+        with channel, pytest.raises(grpc.RpcError, match=complaint):
+            next(channel.stream_stream(TALK)(iter([greeting]), timeout=10))
+
+    second = consortium.join("b", shards[1])
+    alone = thinwire.fit(shards[:2], l2=0.1)
+    for future in (served, first, second):
+        assert future.result(60).objective == pytest.approx(alone.objective, rel=1e-6)
+
+
+def test_an_organisations_own_authority_works(consortium, shards, tmp_path):
+    """RSA keys, an intermediate authority, and no extended key usage."""
+    now, pem = datetime.now(UTC), serialization.Encoding.PEM
+
+    def issue(name, parent=None, *extensions, days=1):
+        key, subject = rsa.generate_private_key(65537, 2048), x509.Name.from_rfc4514_string(f"CN={name},O=Trust")
+        signer, issuer = (parent[0], parent[1].subject) if parent else (key, subject)
+        period = now - timedelta(days=9), now + timedelta(days=days)
+        builder = x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number(), *period)
+        for extension in extensions:
+            builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
+        return key, builder.sign(signer, hashes.SHA256())
+
+    def folder(name, *extensions, days=1):
+        key, certificate = issue(name, middle, *extensions, days=days)
+        (path := tmp_path / name).mkdir()
+        (path / "ca.pem").write_bytes(root[1].public_bytes(pem))
+        (path / "cert.pem").write_bytes(certificate.public_bytes(pem) + middle[1].public_bytes(pem))
+        form = serialization.PrivateFormat.TraditionalOpenSSL
+        (path / "key.pem").write_bytes(key.private_bytes(pem, form, serialization.NoEncryption()))
+        return path
+
+    root = issue("root", None, x509.BasicConstraints(True, None))
+    middle = issue("middle", root, x509.BasicConstraints(True, 0))
+    own = folder("hub", x509.SubjectAlternativeName([x509.DNSName("localhost")]))
+    served = consortium.serve(shards[0], ["St Mary's"], certs=own, l2=0.1)
+    with pytest.raises(InputError, match="valid only from"):
+        consortium.join("old", shards[1], certs=folder("old", days=-1)).result(15)
+    joined = consortium.join("", shards[1], f"localhost:{consortium.port}", certs=folder("St Mary's"))
+    np.testing.assert_array_equal(joined.result(60).coef, served.result(60).coef)
+
+
+def test_mistaken_folders_and_addresses_are_named(certs, shards, consortium):
+    with pytest.raises(InputError, match="lacks ca"):
+        join(consortium.address, shards[0], certs=certs)
+    with pytest.raises(InputError, match="not for a site"):
+        join(consortium.address, shards[0], certs=certs / "coordinator")
+    with pytest.raises(InputError, match="not for a coordinator"):
+        serve(listen=consortium.address, sites=1, certs=certs / "a")
+    with pytest.raises(InputError, match="HOST:PORT"):
+        join(HOST, shards[0], certs=certs / "a")
+    with pytest.raises(NodeError, match="no coordinator answered"):
+        join(consortium.address, shards[0], certs=certs / "a", timeout=0.2)
+    served = consortium.serve(None, "a,b", timeout=2)
+    consortium.hear("listening")
+    with pytest.raises(InputError, match="in use"):
+        serve(listen=consortium.address, sites=1, certs=certs / "coordinator")
+    with pytest.raises(NodeError, match="site b stayed away"):
+        consortium.join("a", shards[0]).result(15)
+    with pytest.raises(NodeError, match="1 of 2 sites"):
+        served.result(15)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"method": "ds-admm"}, {"topology": "ring"}, {"nodes": 2}, {"penalty": thinwire.ElasticNetPenalty(1.0)}],
+)
+def test_what_sites_cannot_do_is_refused_before_listening(consortium, caplog, settings):
+    with pytest.raises(InputError, match=r"one process or MPI|one node"):
+        consortium.serve(**settings).result(15)
+    assert "listening" not in caplog.text
+
+
+def test_help_loads_no_heavy_library():
+    check = "import sys, thinwire.cli; sys.exit(bool({'numpy', 'grpc', 'cryptography'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -1,0 +1,133 @@
+import inspect
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import thinwire
+from thinwire import InputError, NodeError
+from thinwire.cli import sites as commands
+from thinwire.data import no_rows
+from thinwire.network.remote.hub import Hub
+from thinwire.sites.policy import Policy
+
+pytestmark = pytest.mark.filterwarnings("ignore::thinwire.NotConvergedWarning")
+
+
+@pytest.fixture
+def heard(monkeypatch):
+    """Every message that the coordinator takes from a site."""
+    messages, receive = [], Hub.receive
+
+    def overhear(hub, kind):
+        frames = receive(hub, kind)
+        messages.extend(frame.payload for frame in frames)
+        return frames
+
+    monkeypatch.setattr(Hub, "receive", overhear)
+    return messages
+
+
+def refusal(consortium, data, **settings):
+    """The site's error, and the coordinator's."""
+    served, joined = consortium.start(None, [data], **settings)
+    at_site, at_coordinator = joined.exception(60), served.exception(60)
+    assert isinstance(at_site, InputError)
+    assert isinstance(at_coordinator, NodeError | InputError)
+    return str(at_site), str(at_coordinator)
+
+
+def table(rows=60):
+    generator = np.random.default_rng(0)
+    return pd.DataFrame({"age": generator.normal(50, 9, rows), "y": np.arange(rows) % 2})
+
+
+def test_a_site_with_very_few_rows_sends_nothing(consortium, heard):
+    own, told = refusal(consortium, table(9), target="y")
+    assert "9 rows" in own and "--min-rows" in own
+    assert told.startswith("site a declines") and not heard
+
+
+def test_the_site_sets_its_own_thresholds(consortium):
+    assert consortium.run(None, [table(6)], {"min_rows": 6, "min_level_rows": 3}, target="y", l2=0.1)[1].converged
+    with pytest.raises(InputError, match="unknown setting 'min_rows'"):
+        consortium.serve(min_rows=1).result(15)
+
+
+def test_a_column_of_names_stays_at_the_site(consortium, heard):
+    names = [f"Patient {'ABCDEFGHIJKLMNOPQRST'[row % 20]}" for row in range(60)]
+    own, told = refusal(consortium, table().assign(name=names), target="y")
+    assert "'name'" in own and "--drop" in own
+    assert "Patient" not in told and not heard
+
+
+def test_an_error_that_quotes_a_cell_stays_at_the_site(consortium, heard, tmp_path):
+    (tmp_path / "secret.csv").write_text(table().to_csv(index=False) + "Mrs Smith,1\n")
+    own, told = refusal(consortium, tmp_path / "secret.csv", target="y")
+    assert "Mrs Smith" in own
+    assert "Smith" not in told and "secret" not in told and not heard
+
+
+@pytest.mark.parametrize(
+    ("column", "settings", "complaint"),
+    [
+        (np.arange(60) == 7, {"target": "y", "weights": "flag"}, "worth of 1.0"),
+        (1 + 1e6 * (np.arange(60) == 7), {"target": "y", "weights": "flag"}, "worth of 1.0"),
+        (np.arange(60) == 7, {"target": "flag"}, "differ from the rest"),
+        (np.arange(60), {"target": "flag", "loss": "logistic", "positive": (7,)}, "in one of the classes"),
+    ],
+)
+def test_the_coordinator_cannot_pick_out_a_row_by_weight_or_target(consortium, heard, column, settings, complaint):
+    assert complaint in refusal(consortium, table().assign(flag=1.0 * column), **settings)[0]
+    assert len(heard) == 1  # the columns' names, and no sum
+
+
+def test_the_strictest_minimum_batch_holds_for_all(consortium, shards):
+    settings = {"loss": "logistic", "l2": 0.05, "method": "eclk"}
+    futures = (
+        consortium.serve(**settings),
+        consortium.join("a", shards[0]),
+        consortium.join("b", shards[1], min_batch=40),
+    )
+    alone = thinwire.fit([no_rows(), *shards[:2]], method_options={"batch": 40}, **settings)
+    for future in futures:
+        np.testing.assert_array_equal(future.result(60).coef, alone.coef)
+
+
+def test_folds_keep_a_minimum_size(consortium):
+    assert "fewer than 10 rows" in refusal(consortium, table(), target="y", cv=10)[0]
+
+
+def test_batches_of_mostly_weightless_or_light_rows_are_refused():
+    Policy().check_batch(np.ones(1000), 10)
+    Policy().check_batch(1.0 * (np.arange(1000) % 5 > 0), 16)
+    for weights in (1.0 * (np.arange(1000) % 10 == 0), np.where(np.arange(1000) < 20, 100.0, 1.0)):
+        with pytest.raises(InputError, match="larger batch"):
+            Policy().check_batch(weights, 16)
+
+
+@pytest.mark.parametrize("method", ["econtrol-da", "eclk"])
+def test_a_batch_of_one_is_refused(consortium, method):
+    own, _ = refusal(consortium, table(), target="y", method=method, method_options={"batch": 1})
+    assert "batch" in own and "10" in own
+
+
+@pytest.mark.parametrize(("batch", "policy", "readable"), [(1, {"min_batch": 1}, True), (10, {}, False)])
+def test_a_row_cannot_be_read_off_the_messages(consortium, heard, batch, policy, readable):
+    """The coordinator's best case: raw columns, and gradients in full precision. It needs a batch of one."""
+    generator = np.random.default_rng(0)
+    X, y = generator.normal(size=(200, 40)), np.arange(200) % 2
+    options = {"batch": batch, "gamma": 50.0, "eta": 0.0}
+    settings = {"method": "econtrol-da", "compressor": "none", "method_options": options, "max_rounds": 60}
+    consortium.run(None, [(X, y)], policy, loss="logistic", l2=0.1, intercept=False, **settings)
+    vectors = np.array([np.frombuffer(message) for message in heard if len(message) == 8 * 40])
+    guesses = np.vstack([vectors, np.cumsum(vectors[1:], axis=0)])  # later messages are changes of the gradient
+    cosines = np.abs(guesses @ X.T) / np.outer(np.linalg.norm(guesses, axis=1), np.linalg.norm(X, axis=1))
+    assert len(vectors) > 40
+    assert (cosines.max(axis=1) > 0.999).sum() > 40 if readable else cosines.max() < 0.8
+
+
+def test_the_command_has_the_librarys_thresholds():
+    defaults = inspect.signature(commands.join).parameters
+    assert {name: defaults[name].default for name in asdict(Policy())} == asdict(Policy())

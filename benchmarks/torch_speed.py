@@ -3,7 +3,7 @@
     python benchmarks/torch_speed.py            # on a GPU if there is one
 
 Nothing crosses a network: this measures computation alone. The goals on a GPU, for buckets of 25 MB and more, are an
-encode step 6 times faster than with torch.topk, twice as fast as rank-4 PowerSGD, and within 1.3 times the memory floor.
+encode step 6 times faster than with torch.topk, twice as fast as rank-4 PowerSGD, and within 1.3 memory floors.
 """
 
 import argparse
@@ -25,15 +25,16 @@ def best_times(jobs, device, repeats):
     """Milliseconds per call of each job: the best of rounds in which the jobs take turns."""
     calls = 10 if device.type == "cuda" else 1  # a queue of calls hides the time to launch one
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    clock = time.perf_counter if device.type == "cuda" else time.process_time
     best = dict.fromkeys(jobs, math.inf)
     for _ in range(repeats + 1):  # the first round compiles
         for name, job in jobs.items():
             wait()
-            start = time.perf_counter()
+            start = clock()
             for _ in range(calls):
                 job()
             wait()
-            best[name] = min(best[name], (time.perf_counter() - start) * 1e3 / calls)
+            best[name] = min(best[name], (clock() - start) * 1e3 / calls)
     return best
 
 

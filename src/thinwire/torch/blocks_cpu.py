@@ -119,7 +119,7 @@ def _decode(
             output[j] = np.float32(0) if shared is None else shared[j] * scale
         for rank in range(ranks):
             for block in range(first, last):
-                word = 0
+                word = np.int64(0)
                 for byte in range(word_bytes):
                     word |= np.int64(messages[rank, byte * blocks + block]) << 8 * byte
                 offset = word & (1 << offset_bits) - 1

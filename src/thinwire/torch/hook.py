@@ -12,13 +12,14 @@ from torch.futures import Future
 
 from thinwire.compression import Identity
 from thinwire.errors import InputError
+from thinwire.torch.callbacks import after
 from thinwire.torch.codec import Codec, unscaled
 from thinwire.torch.compressors import Compressor, make_codec, parse_compressor
 from thinwire.torch.memory import METHODS, Memory, MemoryStore, Snapshot
 
 FORMAT_VERSION = 1
 _COUNTERS = ("steps", "bytes_sent", "bytes_uncompressed")
-_Exchange = tuple[Future[Any], Callable[[], None]]  # a collective under way, and what to do once it has arrived
+_Exchange = tuple[dist.Work, Callable[[], None]]  # a collective under way, and what to do once it has arrived
 
 
 class _Layout(NamedTuple):
@@ -35,7 +36,12 @@ class _Step:
     last_bucket: int = -1
     snapshots: list[Snapshot] = field(default_factory=list)  # under a scaler, the memories before the pass
     output_sums: list[Tensor] = field(default_factory=list)  # under a scaler, not finite if the step is skipped
-    in_use: list[object] = field(default_factory=list)  # holds tensors that other CUDA streams may still read
+    in_use: list[object] = field(default_factory=list)  # what other threads and CUDA streams may still read
+
+    def follow(self, work: dist.Work, finish: Callable[[], Tensor]) -> Future[Tensor]:
+        future = after(work, finish)
+        self.in_use += [work, finish, future]
+        return future
 
 
 class EControlState:
@@ -162,17 +168,17 @@ class EControlState:
             return None
         return self.scaler.scale(torch.ones((), dtype=torch.float32, device=device))  # get_scale() waits for the device
 
-    def _average(self, tensor: Tensor) -> Future[Any]:
+    def _average(self, tensor: Tensor) -> dist.Work:
         """Start to replace the tensor by its mean over ranks."""
         self.bytes_sent += tensor.nbytes
         tensor.div_(dist.get_world_size(self.process_group))
-        return dist.all_reduce(tensor, group=self.process_group, async_op=True).get_future()
+        return dist.all_reduce(tensor, group=self.process_group, async_op=True)
 
-    def _gather(self, message: Tensor) -> tuple[Tensor, Future[Any]]:
+    def _gather(self, message: Tensor) -> tuple[Tensor, dist.Work]:
         """Start to collect one row per rank."""
         self.bytes_sent += message.nbytes
         messages = message.new_empty((dist.get_world_size(self.process_group), len(message)))
-        return messages, dist.all_gather(list(messages), message, self.process_group, async_op=True).get_future()
+        return messages, dist.all_gather(list(messages), message, self.process_group, async_op=True)
 
 
 def econtrol_hook(state: EControlState, bucket: dist.GradBucket) -> Future[Tensor]:
@@ -185,7 +191,7 @@ def econtrol_hook(state: EControlState, bucket: dist.GradBucket) -> Future[Tenso
     step = state._begin_bucket(bucket.index())
     if isinstance(state.compressor, Identity) or not gradient.numel():
         state.bytes_uncompressed += gradient.nbytes
-        return state._average(gradient).then(lambda done: done.value()[0])
+        return step.follow(state._average(gradient), lambda: gradient)
 
     layout, scale = state._layout(parameters, gradient), state._loss_scale(gradient.device)
     state.bytes_uncompressed += gradient.nbytes
@@ -194,19 +200,19 @@ def econtrol_hook(state: EControlState, bucket: dist.GradBucket) -> Future[Tenso
     if scale is not None:
         step.snapshots.append(Snapshot(layout.memory))
     if state.dense_start and state.steps == 1:
-        arrived, receive = _send_in_full(state, gradient, layout.memory, scale)
+        work, receive = _send_in_full(state, gradient, layout.memory, scale)
     else:
-        arrived, receive = _send_compressed(state, gradient, parameters, layout, scale)
+        work, receive = _send_compressed(state, gradient, parameters, layout, scale)
 
-    def finish(done: Future[Any]) -> Tensor:
-        done.value()  # raises if the exchange failed
+    output_sums = step.output_sums  # the step will hold finish, which must not hold the step in turn
+
+    def finish() -> Tensor:
         receive()
         if scale is not None:
-            step.output_sums.append(gradient.sum(dtype=torch.float32))
+            output_sums.append(gradient.sum(dtype=torch.float32))
         return gradient
 
-    step.in_use.append(receive)
-    return arrived.then(finish)
+    return step.follow(work, finish)
 
 
 def _send_compressed(
@@ -226,14 +232,14 @@ def _send_compressed(
     for flag in unused:
         message[flag].fill_(1)
     codec.encode(gradient, memory, scale, message)
-    messages, arrived = state._gather(message)
+    messages, work = state._gather(message)
 
     def receive() -> None:
         codec.decode(messages, memory, scale, gradient)
         for flag, snapshot in unused.items():
             snapshot.restore_if(messages[:, flag].bool().all())
 
-    return arrived, receive
+    return work, receive
 
 
 def _send_in_full(state: EControlState, gradient: Tensor, memory: Memory, scale: Tensor | None) -> _Exchange:

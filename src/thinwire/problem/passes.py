@@ -19,6 +19,7 @@ from thinwire.streams import uniform
 VALUES, INDICES, STARTS, FIRST, LAST, BASE, NODE = range(7)
 # What `sweep` does.
 LOSS_AND_GRADIENT, FORWARD, BACKWARD = range(3)
+_TILE_ENTRIES = 2048  # few enough that the second reading finds them in the L1 cache
 _UNBOUNDED = 1 << 60
 
 
@@ -39,6 +40,18 @@ def _call_loss(typing_context: Any, function: Any, tile: Any, count: Any, p: Any
         return context.get_dummy_value()
 
     return numba.void(numba.int64, numba.uint64, numba.int64, numba.float64, numba.float64), build
+
+
+@intrinsic
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer, word = builder.inttoptr(args[0], context.get_value_type(numba.types.voidptr)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+        builder.call(function, [pointer, word(0), word(2), word(1)])
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64), build
 
 
 @kernel
@@ -98,10 +111,14 @@ def _dense_sums(
     for i in range(0, count, 4):
         a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width
         p, q, r, s = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
-        for j in range(width):
-            middle = centre[j]
-            near = p * _minus(values[a + j], middle) + q * _minus(values[b + j], middle)
-            out[j] += near + r * _minus(values[c + j], middle) + s * _minus(values[d + j], middle)
+        for first in range(np.uint64(0), width, np.uint64(64)):
+            end = min(first + np.uint64(64), width)
+            for at in range(4 * np.int64(first), 4 * np.int64(end), 8):  # the next tile, so that memory is never idle
+                _prefetch(line[VALUES] + 8 * (np.int64(a) + count * centre.size + at))
+            for j in range(first, end):
+                middle = centre[j]
+                near = p * _minus(values[a + j], middle) + q * _minus(values[b + j], middle)
+                out[j] += near + r * _minus(values[c + j], middle) + s * _minus(values[d + j], middle)
 
 
 @numba.njit(cache=True, fastmath=False, forceinline=True)
@@ -148,7 +165,9 @@ def sweep(
                 out[j] = 0.0
         sampled = 0 < batch < available
         wanted, stratum = (batch, available / batch) if sampled else (available, 1.0)
-        height = min(TILE, max(8, 4096 // max(width, 1) & ~7)) if dense else TILE  # a dense tile stays in the L1 cache
+        starts = open_chunk(line)[2]
+        per_row = width if dense else np.int64(starts[line[LAST]] - starts[line[FIRST]]) // (2 * available + 1)
+        height = min(TILE, max(4, _TILE_ENTRIES // (per_row + 1) & ~3))
         total_loss = total_factor = 0.0
         for done in range(0, wanted, height):
             count = min(height, wanted - done)

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from thinwire.estimators import PoissonRegressorCV as PoissonRegressorCV
     from thinwire.estimators import Ridge as Ridge
     from thinwire.estimators import RidgeCV as RidgeCV
+    from thinwire.experiments import compare as compare
+    from thinwire.experiments import plot_histories as plot_histories
     from thinwire.methods.dual_averaging import DualAverage as DualAverage
     from thinwire.model import Model as Model
     from thinwire.problem.functions import LocalFunction as LocalFunction
@@ -72,6 +74,7 @@ _NAMES = {
         "Ridge",
         "RidgeCV",
     ),
+    "experiments": ("compare", "plot_histories"),
     "methods.dual_averaging": ("DualAverage",),
     "model": ("Model",),
     "problem.functions": ("LocalFunction",),

@@ -11,10 +11,12 @@ from thinwire.analysis.plan import MAX_FOLDS, PathSettings
 from thinwire.analysis.records import Validation
 from thinwire.analysis.walk import HALTS, Walk
 from thinwire.data import Shard
+from thinwire.data.structure import expect, matches
 from thinwire.errors import InputError
 from thinwire.job import Job
 from thinwire.streams import node_keys, uniforms
 
+PLAN = "the coordinator's plan of the folds"
 STREAM = 100  # apart from those that methods draw from
 
 
@@ -29,49 +31,61 @@ class Fold:
 
 def make_folds(job: Job, cv: int | str, min_rows: int = 1) -> Iterator[Fold]:
     """Costs one round trip. A node with a threshold refuses before any sum over too few of its rows is sent."""
-    network, names = job.network, job.network.engine.names
-    weighty = [_weights(shard) > 0 for shard in job.shards]
-    if cv == "sites" and job.settings.site_intercepts:
+    places, names = _by_site(job) if cv == "sites" else _dealt(job, int(cv), min_rows)
+    return (Fold(name, [own != at for own in places], [own == at for own in places]) for at, name in names.items())
+
+
+def _by_site(job: Job) -> tuple[list[np.ndarray], dict[int, str]]:
+    """Each local row's fold, and the folds' names: one for each node that has rows with weight."""
+    network = job.network
+    if job.settings.site_intercepts:
         raise InputError("a site that is left out has no intercept of its own; use a number of folds")
-    counts = [int(mask.sum()) for mask in weighty]
 
-    def decide(reports: list[int]) -> list[int]:
-        if cv == "sites":
-            held = [node for node, report in enumerate(reports) if report]
-            if not 2 <= len(held) <= MAX_FOLDS:
-                raise InputError(f"leaving out sites takes from 2 to {MAX_FOLDS:,} nodes with rows, not {len(held):,}")
-            return held
-        if -1 in reports:
-            name = names[reports.index(-1)]
-            raise InputError(f"{cv} folds would leave fewer than {min_rows} rows of {name} in one; use fewer folds")
-        if sum(reports) < int(cv):
-            raise InputError(f"{cv} folds need at least {cv} rows, not {sum(reports)}")
-        return (np.cumsum([0, *reports[:-1]]) % int(cv)).tolist()
+    def decide(reports: list[bool]) -> list[int]:
+        held = [node for node, has_rows in enumerate(reports) if has_rows]
+        if not 2 <= len(held) <= MAX_FOLDS:
+            raise InputError(f"leaving out sites takes from 2 to {MAX_FOLDS:,} nodes with rows, not {len(held):,}")
+        return held
 
-    def report(count: int) -> int:
-        if cv == "sites":
-            return min(count, 1)
-        return -1 if min_rows > 1 and 0 < count < min_rows * int(cv) else count
-
-    agreed = network.agree([report(count) for count in counts], decide)
-    if cv == "sites":
-        places = [np.full(len(mask), node) for mask, node in zip(weighty, network.local, strict=True)]
-        labels = {node: names[node] for node in agreed}
-    else:
-        places = [_deal(job, index, agreed[node], int(cv)) for index, node in enumerate(network.local)]
-        labels = {fold: f"fold {fold + 1}" for fold in range(int(cv))}
-    return (
-        Fold(name, [own != label for own in places], [own == label for own in places]) for label, name in labels.items()
-    )
+    held = network.agree([bool(_weights(shard).any()) for shard in job.shards], decide)
+    expect(matches(held, [range(network.nodes)]), PLAN)
+    places = [np.full(len(shard.y), node) for shard, node in zip(job.shards, network.local, strict=True)]
+    return places, {node: network.engine.names[node] for node in held}
 
 
-def _deal(job: Job, index: int, first: int, folds: int) -> np.ndarray:
-    """Deal a node's shuffled rows in turn, class by class, going on from the fold at which the node before stopped."""
-    shard, key = job.shards[index], node_keys(job.settings.seed, STREAM, 0, job.network.local[index], 1)
-    classes = shard.y if job.schema.classes else np.zeros(len(shard.y))
-    places = np.empty(len(shard.y), np.intp)
-    places[np.lexsort((uniforms(key, len(places))[0], classes, _weights(shard) == 0))] = np.arange(len(places))
-    return (places + first) % folds
+def _dealt(job: Job, folds: int, min_rows: int) -> tuple[list[np.ndarray], dict[int, str]]:
+    """Each node deals its shuffled rows in turn, class by class, from the fold at which the node before stopped."""
+    network, turns, reports = job.network, [], []
+    for shard, key in zip(
+        job.shards, node_keys(job.settings.seed, STREAM, 0, job.network.local.start, len(job.shards)), strict=True
+    ):
+        weights, classes = _weights(shard), shard.y if job.schema.classes else np.zeros(len(shard.y))
+        turns.append(np.lexsort((uniforms(np.array([key]), len(weights))[0], classes, weights == 0)).argsort() % folds)
+        too_few = min_rows > 1 and weights.any() and _least_worth(turns[-1], weights, folds) < min_rows
+        reports.append([int(np.count_nonzero(weights)), int(min_rows * too_few)])
+
+    def decide(reports: list[list[int]]) -> list[int]:
+        for name, report in zip(network.engine.names, reports, strict=True):
+            expect(matches(report, (range(2**48), int)), f"{name}'s count of its rows")
+            if report[1]:
+                raise InputError(
+                    f"{folds} folds would leave fewer than {report[1]} rows of {name} in one; use fewer folds"
+                )
+        before = np.cumsum([0, *(count for count, _ in reports)])
+        if before[-1] < folds:
+            raise InputError(f"{folds} folds need at least {folds} rows, not {before[-1]}")
+        return (before[:-1] % folds).tolist()
+
+    firsts = network.agree(reports, decide)
+    expect(matches(firsts, (range(folds),) * network.nodes), PLAN)
+    places = [(turn + firsts[node]) % folds for turn, node in zip(turns, network.local, strict=True)]
+    return places, {fold: f"fold {fold + 1}" for fold in range(folds)}
+
+
+def _least_worth(places: np.ndarray, weights: np.ndarray, folds: int) -> float:
+    """The equal rows that the poorest fold is worth: one heavy row among light ones counts as one."""
+    sums, squares = (np.bincount(places, (weights / weights.max()) ** power, folds) for power in (1, 2))
+    return float((sums**2 / squares.clip(1e-300)).min())
 
 
 def cross_validate(

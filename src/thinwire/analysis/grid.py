@@ -60,7 +60,8 @@ def _largest(walk: Walk, plan: PathSettings) -> float:
     """The strongest pull on a penalised column or group, once the other columns are fitted."""
     job, problem = walk.job, walk.problem
     width = len(problem.penalised)
-    unit = make_penalty(replace(job.settings, l1=1.0, l2=0.0, group_l1=0.0), job.schema, 1, problem.pooled.deviation)
+    separable = replace(job.settings, l1=1.0, l2=0.0, group_l1=0.0, l1_ball=None, l2_ball=None, simplex=None)
+    unit = make_penalty(separable, job.schema, 1, problem.pooled.deviation)
     assert isinstance(unit, ElasticNetPenalty)
     weights, _, lower, upper = unit.table((width,))
     members = None

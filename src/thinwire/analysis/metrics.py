@@ -6,29 +6,34 @@ from typing import Any
 import numpy as np
 
 from thinwire.analysis.records import Metrics
+from thinwire.compression.integers import pack_scale
 from thinwire.data import Shard
 from thinwire.errors import InputError, NodeError
 from thinwire.model import Model
 from thinwire.network import Network
 from thinwire.problem.losses import Loss, Multinomial
 from thinwire.problem.rows import MultiOutput, SingleOutput
+from thinwire.protocols.tracked import Precision, TrackedSum
 
 PURPOSE = "metrics"
 BINS = 256  # of the scores, for the area under the ROC curve
+GRAIN = 2.0**-18  # a fold's counts in them are rounded to this share of its weight
 RISING = ("r2", "accuracy", "balanced_accuracy", "auc")  # higher is better
 
 
-def offered(loss: Loss, min_rows: int = 1) -> list[str]:
-    """A bin or a class may hold a single row, so the metrics that count by them yield to a site's threshold."""
+def offered(loss: Loss, guarded: bool = False) -> list[str]:
+    """A bin or a class may hold a single row, so a `guarded` site, one with a threshold, does not count by them."""
     if loss.target_kind != "class":
         return ["loss", "mse", "rmse", "mae", "r2"]
-    by_class = ["balanced_accuracy", *["auc"] * (not isinstance(loss, Multinomial))]
-    return ["loss", "accuracy", *by_class * (min_rows == 1), *["brier"] * (loss.name in ("logistic", "multinomial"))]
+    by_class = [] if guarded else ["balanced_accuracy", *["auc"] * (not isinstance(loss, Multinomial))]
+    return ["loss", "accuracy", *by_class, *["brier"] * (loss.name in ("logistic", "multinomial"))]
 
 
 def check_metric(name: str, loss: Loss, min_rows: int = 1) -> None:
-    if name not in offered(loss, min_rows):
-        raise InputError(f"the metric must be one of {', '.join(offered(loss, min_rows))} here, not {name!r}")
+    if name not in offered(loss):
+        raise InputError(f"the metric must be one of {', '.join(offered(loss))} for this model, not {name!r}")
+    if name not in offered(loss, min_rows > 1):
+        raise InputError(f"the {name} takes counts that may describe a single row, so it needs --min-batch 1 here")
 
 
 class Scorer:
@@ -47,8 +52,14 @@ class Scorer:
     def pooled(self, model: Model) -> dict[str, float] | None:
         """On the coordinator. The sums ride on the next round; the area under the curve costs one of its own."""
         sums = self._sums(model)
-        totals = self.network.total(np.hstack(list(sums.values())), PURPOSE)
-        return None if totals is None else self._metrics(totals, sums)
+        if "auc" not in sums:
+            totals = self.network.total(np.hstack(list(sums.values())), PURPOSE)
+            return None if totals is None else self._metrics(totals, sums)
+        counts = sums.pop("auc")
+        precision = Precision(np.full(2 * BINS, pack_scale(self._weight * GRAIN / self.network.nodes**0.5)[1]))
+        tracked = TrackedSum.empty(self.network, 2 * BINS)
+        both = tracked.update(self.network, counts, np.hstack(list(sums.values())), precision, PURPOSE)
+        return None if both is None else self._metrics(np.append(both[1], both[0]), {**sums, "auc": counts})
 
     def by_node(self, model: Model) -> Metrics:
         """All processes learn the pooled metrics, and only the coordinator each node's."""
@@ -107,7 +118,7 @@ class Scorer:
         parts = np.split(line, np.cumsum([sums.shape[1] for sums in layout.values()])[:-1])
         found = {"weight": float(line[0])}
         with np.errstate(all="ignore"):
-            for name, sums in zip(self.names, parts[1:], strict=True):
+            for name, sums in zip(list(layout)[1:], parts[1:], strict=True):
                 found[name] = float(_FORMULAS.get(name, lambda means: means[0])(sums / line[0]))
         return found
 
@@ -115,6 +126,7 @@ class Scorer:
         """The pooled mean and standard deviation."""
         own = [self.rows.node_sums(values**power) for power in range(3)]
         weight, first, second = self.network.all_total(np.column_stack(own), PURPOSE)
+        self._weight = weight
         mean = first / (weight or 1)
         return mean, np.sqrt(max(second / (weight or 1) - mean**2, 1e-14 * mean**2, 1e-200))
 

@@ -59,7 +59,7 @@ class PathResult(Result):
 
 def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = None) -> PathResult:
     """Every process ends with the whole path and the chosen model. Open the job with `plan.prepare(settings)`."""
-    if job.settings != plan.at(job.settings, 1.0):
+    if job.schema.options.reference_levels:
         raise ValueError("the job must be opened with the settings from PathSettings.prepare")
     walk, ledger = Walk(job, callback), job.network.ledger
     problem = walk.problem
@@ -104,5 +104,5 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
     outcome = figures(run, job.settings, progress, job.started)
     if shortfall:
         outcome |= {"converged": False, "stopped_by": shortfall}
-    path = {"alphas": alphas, "chosen": chosen, "coefs": coefs, "intercepts": intercepts, "steps": steps}
-    return PathResult(coef=model.coef, model=model, validation=validation, **path, **checks, **outcome)
+    outcome |= {"alphas": alphas, "chosen": chosen, "coefs": coefs, "intercepts": intercepts, "steps": steps}
+    return PathResult(coef=model.coef, model=model, validation=validation, **checks, **outcome)

@@ -66,7 +66,7 @@ class PathSettings:
     def at(self, settings: Settings, alpha: float) -> Settings:
         """The settings of a single fit at this strength."""
         sparse, l2 = float(alpha * self.l1_ratio), float(alpha * (1 - self.l1_ratio))
-        return replace(settings, l1=0.0 if self.group else sparse, group_l1=sparse if self.group else 0.0, l2=l2)
+        return replace(settings, group_l1=sparse, l2=l2) if self.group else replace(settings, l1=sparse, l2=l2)
 
 
 def _descending(alphas: Any) -> tuple[float, ...]:

@@ -1,5 +1,6 @@
 """A series of fits to the same rows, each started from the last ones."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from thinwire.problem.penalties import Penalty
 from thinwire.protocols.run import Run
 
 HALTS = (driver.INTERRUPTED, driver.CALLBACK)  # these end the whole series
+MAX_KNOTS = 5  # the solutions that a start is extrapolated from
+MAX_GAIN = 100  # the most by which that may amplify their errors
 
 
 class Walk:
@@ -43,17 +46,31 @@ class Walk:
             start = _extrapolate(run, points, alphas[at - len(points) : at + 1]) if points else self.start
             progress = driver.begin(run, method, start, state)
             progress = driver.solve(run, method, progress, limit and job.network.ledger.rounds + limit, self.callback)
-            points, state = [*points[-1:], progress.point], progress.state if progress.converged else None
+            points, state = [*points[-MAX_KNOTS:], progress.point], progress.state if progress.converged else None
             yield run, progress
             if progress.stopped_by in HALTS:
                 return
 
 
 def _extrapolate(run: Run, points: list[np.ndarray], alphas: np.ndarray) -> np.ndarray:
-    """Continue the line through the last two solutions; a sparse model's coefficient stops at zero."""
+    """Continue a polynomial through the last solutions: the one that would have foreseen the very last one best.
+
+    It is a polynomial in alpha, since a lasso's path has straight pieces, or in the place on the grid.
+    """
     if len(points) < 2:
         return points[-1]
-    (before, last), (older, old, new) = points, alphas
-    guess = last + (last - before) * min((new - old) / (old - older), 1.0)
-    stops = (last == 0) | ((guess * last < 0) & (run.problem.penalty.thresholds(last.shape) > 0))
-    return np.where(stops, 0.0, guess)
+    kinks = run.problem.penalty.thresholds(points[0].shape) > 0
+
+    def guess(knots: list[float], count: int, place: int) -> np.ndarray:
+        used, last = range(place - count, place), points[place - 1]
+        weights = [math.prod((knots[place] - knots[j]) / (knots[i] - knots[j]) for j in used if j != i) for i in used]
+        if not sum(map(abs, weights)) <= MAX_GAIN:
+            return last
+        point = sum(weight * points[i] for weight, i in zip(weights, used, strict=True))
+        return np.where((last == 0) | (kinks & (point * last < 0)), 0.0, point)  # a coefficient stops at zero
+
+    now, scales = len(points), (alphas.tolist(), [float(place) for place in range(len(alphas))])
+    rules = [(knots, count) for count in range(2, now) for knots in scales] or [(scales[0], 2)]
+    if len(rules) > 1:
+        rules.sort(key=lambda rule: np.abs(guess(rule[0], rule[1], now - 1) - points[-1]).max())
+    return guess(*rules[0], now)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import get_scorer
 from sklearn.utils.class_weight import compute_class_weight
 
 from thinwire.errors import InputError
@@ -76,7 +77,7 @@ def _class_totals(job: Job) -> np.ndarray:
 
 
 def _strength(C: Any) -> float:
-    if not (isinstance(C, Real) and 0 < C <= np.inf):
+    if not (isinstance(C, Real) and float(C) > 0):
         raise InputError(f"C must be a positive number, not {C!r}")
     return 1 / float(C)
 
@@ -173,6 +174,10 @@ class LogisticRegressionCV(_Logistic, _SearchOfC):
         if not self.refit or self.use_legacy_attributes:
             raise InputError("refit must be True, and use_legacy_attributes False")
         return _l1_ratio(self.penalty, ("elasticnet", "deprecated"), self.l1_ratios)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """By `scoring`, as in scikit-learn."""
+        return get_scorer(self.scoring or "accuracy")(self, X, y, sample_weight=sample_weight)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

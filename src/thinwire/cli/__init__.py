@@ -4,11 +4,22 @@ import sys
 
 import typer
 
-from thinwire.cli import demo, fit, path, predict, sites
+from thinwire.cli import compare, demo, fit, path, predict, reproduce, sites
 from thinwire.errors import ThinwireError
 from thinwire.text import printable
 
-COMMANDS = (demo.demo, fit.fit, path.path, predict.predict, path.evaluate, sites.certs, sites.serve, sites.join)
+COMMANDS = (
+    demo.demo,
+    fit.fit,
+    path.path,
+    predict.predict,
+    path.evaluate,
+    sites.certs,
+    sites.serve,
+    sites.join,
+    compare.compare,
+    reproduce.reproduce,
+)
 app = typer.Typer(
     help="Fit regularised convex models to data split over machines, to a certified optimum, in few bytes.",
     epilog="Exit status: 0 converged, 1 a node or link failed, 2 bad input, 3 not converged.",

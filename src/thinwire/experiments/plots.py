@@ -17,6 +17,7 @@ from thinwire.text import printable
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")  # Okabe and Ito
 DASHES = ("-", "--", ":", "-.")
 MARKERS = "osv^DPX"
+FAINT = {"alpha": 0.2, "marker": ""}
 RELATIVE_ERROR = r"$(F - F^*)\,/\,F^*$"
 X_LABELS = {
     "steps": "iterations",
@@ -51,7 +52,7 @@ def plot_histories(
         errors = (np.array([entry["objective"] for entry in history]) - best) / (abs(best) or 1)
         draw(ax, costs, np.where(errors > 0, errors, np.nan), str(label), place)
     ax.set(xscale="log", yscale="log", xlabel=X_LABELS[x], ylabel=RELATIVE_ERROR if best else "$F$")
-    add_legend(figure)
+    finish(figure)
     if path is not None:
         save(figure, Path(path))
     return figure
@@ -64,7 +65,7 @@ def plot_traces(traces: Mapping[str, Sequence[Trace]], axes: Sequence[str], link
     figure, grid = panels(len(axes), columns=2)
     for ax, axis in zip(grid, axes, strict=True):
         draw_traces(ax, traces, axis, RELATIVE_ERROR, floor, link)
-    add_legend(figure)
+    finish(figure)
     return figure
 
 
@@ -80,7 +81,7 @@ def panels(count: int, columns: int = 3) -> tuple[Any, list[Any]]:
     return figure, grid
 
 
-def draw(ax: Any, x: Any, y: Any, label: str | None, place: int, **style: Any) -> None:
+def draw(ax: Any, x: Any, y: Any, label: str, place: int, **style: Any) -> None:
     """A line in the `place`-th style. Markers and dashes tell lines apart in grey too."""
     own = {
         "color": COLOURS[place % len(COLOURS)],
@@ -88,7 +89,7 @@ def draw(ax: Any, x: Any, y: Any, label: str | None, place: int, **style: Any) -
         "marker": MARKERS[place % len(MARKERS)],
         "markevery": (0.03 * (place % 7), 0.2) if np.isfinite(y).sum() > 12 and np.isfinite(y).all() else None,
     }
-    ax.plot(x, y, label=label and printable(label), linewidth=1.4, markersize=3.5, **own | style)
+    ax.plot(x, y, label=printable(label), linewidth=1.4, markersize=3.5, **own | style)
 
 
 def draw_traces(
@@ -100,25 +101,34 @@ def draw_traces(
     link: Link | None = None,
     styles: Sequence[int] | None = None,
 ) -> None:
-    """Each label's median run, and faintly the others. Errors below `floor` are drawn at it."""
-    link, top = link or Link(), 10 * floor
+    """Each label's median run, and faintly the others. Runs leave the panel below `floor`, or well above the start."""
+    link, starts = link or Link(), [10 * floor]
     for place, (label, runs) in zip(styles or range(len(traces)), traces.items(), strict=False):
         median = median_trace(runs)
         for run in runs:
-            shown = np.isfinite(run.errors)
             costs = link.seconds(run.costs) if axis == "modelled_seconds" else getattr(run.costs, axis)
-            x, y = costs[shown], run.errors[shown].clip(floor, 1e30)
-            if run is median:
-                draw(ax, x, y, label, place)
-            else:
-                draw(ax, x, y, None, place, alpha=0.2, marker="")
-            top = max(top, 5 * min(y[:1].sum(), 1e3 * y.min(initial=1)) if run.late_error() == math.inf else 5 * y[0])
+            errors = np.nan_to_num(run.errors, nan=1e30).clip(floor / 10, 1e30)
+            draw(ax, costs, errors, label, place, **({} if run is median else FAINT))
+            starts.append(min(errors[0], 10 * run.target.error(run.start)))
     ax.set(xscale="log", yscale="log", xlabel=X_LABELS[axis].format(link), ylabel=y_label)
-    ax.set_ylim(max(ax.get_ylim()[0], floor / 2), top)  # a diverging run leaves through the top
+    ax.set_ylim(max(min(line.get_ydata().min() for line in ax.lines) / 1.5, floor), 2 * max(starts))
 
 
-def add_legend(figure: Any) -> None:
-    """One legend below all panels. Labels are plain text."""
+def _label_short_axes(figure: Any) -> None:
+    """Where a logarithmic axis spans little, label 1, 2 and 5; Matplotlib's own choice lets labels collide."""
+    ticker = require("matplotlib.ticker", "plot")
+    for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis) if axis.get_scale() == "log"):
+        low, high = axis.get_view_interval()
+        if 3 * low < high < 30 * low:
+            axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter("{x:,g}")
+        if 3 * low < high:
+            axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def finish(figure: Any) -> None:
+    """Add one legend below all panels. Its labels are plain text."""
+    _label_short_axes(figure)
     lines = {line.get_label(): line for ax in figure.axes for line in ax.lines if line.get_alpha() is None}
     columns = max(1, min(len(lines), int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, lines))))))
     figure.set_figheight(figure.get_figheight() + 0.2 * (math.ceil(len(lines) / columns) - 1))

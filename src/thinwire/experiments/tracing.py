@@ -65,6 +65,7 @@ class Trace:
     method: Method[Any]
     seed: int
     target: Target
+    start: float  # the objective before any step
     objectives: np.ndarray = field(repr=False)
     costs: Cost = field(repr=False)
     total: Cost
@@ -150,7 +151,9 @@ def trace(
     counts = run.network.final_counts()
     total, stopped_by = Cost(progress.steps, *counts[:2], spent), ending or str(progress.stopped_by)
     converged = progress.converged and ending is None
-    return Trace(method, run.seed, target, objectives, Cost(*costs), total, stopped_by, converged, progress.point)
+    return Trace(
+        method, run.seed, target, first, objectives, Cost(*costs), total, stopped_by, converged, progress.point
+    )
 
 
 def objective_at(run: Run, point: np.ndarray) -> float:

@@ -111,11 +111,11 @@ class ECLK(CompressingMethod[ECLKState]):
         state.rounds += 1
         refresh = w.send(run, self.codec) if w.stale else None
         keys = run.keys(ROWS, t)
-        differences = problem.evaluate(state.x, state.batch, keys)[1]
-        differences -= problem.evaluate(w.point, state.batch, keys)[1] if state.batch else w.node_gradients
+        at_x = problem.evaluate(state.x, state.batch, keys)[1]
+        at_w = problem.evaluate(w.point, state.batch, keys)[1] if state.batch else w.node_gradients
         if self.ridge_in_f:
-            differences += ridge * (state.x - w.point) / run.network.nodes
-        state.errors += state.s * differences
+            at_x += ridge * (state.x - w.point) / run.network.nodes
+        _add_difference(state.errors, state.s, at_x, at_w)
         sent, total = send(run, self.codec, state.errors, t, "updates")
         state.errors -= sent
         objective = None if refresh is None else w.receive(run, self.codec, refresh)
@@ -127,9 +127,8 @@ class ECLK(CompressingMethod[ECLKState]):
         c, theta1, gradient = state.s * state.mu_f / 2, state.theta1, w.gradient
         if self.ridge_in_f:
             gradient = gradient + ridge * w.point
-        z = penalty.prox(
-            _blend(c / (1 + c), state.x, 1 / (1 + c), state.z - total, -state.s / (1 + c), gradient), state.s / (1 + c)
-        )
+        inputs = _blend(1.0, state.z, -1.0, total, -state.s, gradient)
+        z = penalty.prox((c * state.x + inputs) / (1 + c) if c else inputs, state.s / (1 + c))
         previous_y, state.y, state.z = state.y, _blend(1.0, state.x, theta1, z, -theta1, state.z), z
         if objective is not None:
             self._advance_schedule(state)
@@ -198,6 +197,13 @@ class ECLK(CompressingMethod[ECLKState]):
         state.smoothness, state.refreshes = 2 * state.smoothness, 0
         self._set_steps(state)
         return True
+
+
+@exact_kernel
+def _add_difference(errors: np.ndarray, s: float, at_x: np.ndarray, at_w: np.ndarray) -> None:
+    for i in range(errors.shape[0]):
+        for j in range(errors.shape[1]):
+            errors[i, j] += s * (at_x[i, j] - at_w[i, j])
 
 
 @exact_kernel

@@ -4,6 +4,7 @@ Columns are raw, there is no intercept, and each node draws one row a round.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,9 @@ def comparison(study: Study) -> None:
             problems[name] = {label: _repeated(study, arena, method, target) for label, method in methods.items()}
     figure, grid = plots.panels(2 * len(problems), columns=max(2, len(problems)))
     for ax, (axis, name) in zip(grid, [(axis, name) for axis in ("rounds", "bytes") for name in problems], strict=True):
-        medians = {label: [median_trace(runs)] for label, runs in problems[name].items()}
+        medians = {label: [_best_so_far(median_trace(runs))] for label, runs in problems[name].items()}
         plots.draw_traces(ax, medians, axis, FROM_START, tol / 3, styles=STYLES)
-        ax.set_title(name)
+        ax.set_title(f"{name}: least error so far")
     study.figure("comparison", figure)
     study.cost_table("comparison", problems)
     _judge(study, {name: {label: median_trace(runs) for label, runs in own.items()} for name, own in problems.items()})
@@ -94,6 +95,10 @@ def _repeated(study: Study, arena: Arena, method: Method[Any], target: Target) -
     tuned = arena.tune(method, target, rounds, study.sized(6, 2), **options)
     seeds = () if study.quick or isinstance(method, FISTA) else (1, 2)
     return [tuned, *(arena.trace(tuned.method, target, rounds, seed, **options) for seed in seeds)]
+
+
+def _best_so_far(run: Trace) -> Trace:
+    return replace(run, objectives=np.fmin.accumulate(run.objectives))
 
 
 def _objective_at_y(run: Run, state: ECLKState) -> float:

@@ -66,7 +66,8 @@ def noise_floor(study: Study) -> None:
         plots.draw_traces(ax, traces, "rounds", GAP)
         ax.set(xscale="linear", title=title)
         floors.append(np.array([run.late_error(0.5) for (run,) in traces.values()]))
-    grid[2].set_ylim(grid[1].get_ylim())
+    for ax in grid[1:]:
+        ax.set_ylim(floors[2].min() / 3, 3 * floors[1].max())
     study.figure("noise-floor", figure)
     rows = [[title, *(f"{floor:.1e}" for floor in line)] for title, line in zip(series, floors, strict=True)]
     study.table("noise-floor", [["mean gap of the last half", *(f"{n} clients" for n in CLIENTS)], *rows])

@@ -83,7 +83,7 @@ class Study:
         self.table(name, rows)
 
     def figure(self, name: str, figure: Any) -> None:
-        plots.add_legend(figure)
+        plots.finish(figure)
         plots.save(figure, self.path(f"{name}.png"), dpi=110)
 
 

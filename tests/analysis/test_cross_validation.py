@@ -86,6 +86,11 @@ def test_a_single_node_cannot_be_left_out():
         thinwire.path((X, Y), cv="sites")
 
 
+def test_a_fold_that_would_train_on_one_class_is_named():
+    with pytest.raises(thinwire.InputError, match="without node 0, the rows are all of one class"):
+        thinwire.path([(X[label == Y], Y[label == Y]) for label in (0, 1)], loss="logistic", cv="sites")
+
+
 def test_the_settings_are_plain_values():
     plan = thinwire.PathSettings(alphas=np.array([0.1, 1, 0.1]), cv="sites")
     assert asdict(plan)["alphas"] == (1.0, 0.1)

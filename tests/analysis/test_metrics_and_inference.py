@@ -85,6 +85,8 @@ def test_evaluation_names_rows_without_a_known_label():
     result = thinwire.fit((X, TARGETS["logistic"]), loss="logistic")
     with pytest.raises(thinwire.InputError, match="a label that the model lacks"):
         thinwire.evaluate(result, (X, TARGETS["multinomial"]))
+    with pytest.raises(thinwire.InputError, match="weight is negative"):
+        thinwire.evaluate(result, (X, TARGETS["logistic"], -PRECISIONS))
 
 
 def assert_matches(found, peer, level=0.95):

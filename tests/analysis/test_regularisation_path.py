@@ -117,6 +117,36 @@ def test_warm_starts_cost_a_fraction_of_cold_ones():
     assert sum(step["bytes_per_link"] for step in found.steps) <= found.bytes_per_link
 
 
+@settings(max_examples=15)
+@given(st.integers(0, 10**6))
+def test_the_first_model_is_empty(seed):
+    X = problem(seed=seed)[0]
+    found = thinwire.path(shards(X, X[:, 0] > np.median(X[:, 0])), loss="logistic", alphas=1)
+    assert found.converged
+    assert not found.coef.any()
+
+
+def test_a_ridge_path_spans_columns_of_any_scale():
+    X, y = problem()
+    data = shards(X * [1, 1, 1, 1, 1, 1e6], y)
+    np.testing.assert_allclose(thinwire.path(data, l1_ratio=0, alphas=10).coef, thinwire.fit(data).coef, atol=0.01)
+
+
+def test_free_columns_that_separate_the_classes_are_refused(monkeypatch):
+    monkeypatch.setattr("thinwire.analysis.grid.NULL_ROUNDS", 100)
+    X = problem()[0]
+    with pytest.raises(thinwire.InputError, match="separate the classes"):
+        thinwire.path((X, X[:, 0] > X[:, 0].mean()), loss="logistic", l1_weights=[0, *[1] * 5])
+
+
+def test_a_path_ends_at_a_fit_that_uses_up_the_methods_own_limit(monkeypatch):
+    monkeypatch.setattr(thinwire.methods.Auto, "default_max_rounds", 3)
+    with pytest.warns(thinwire.NotConvergedWarning):
+        found = thinwire.path(shards(*problem()), alphas=[0.1, 0.01, 0.001], cv=2)
+    assert found.alphas.tolist() == [0.1]
+    assert found.validation.scores.shape == (2, 1)
+
+
 def test_a_constant_target_gives_empty_models():
     found = thinwire.path(shards(problem()[0], np.full(150, 3.0)), alphas=3)
     assert found.converged

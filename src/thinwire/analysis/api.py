@@ -58,12 +58,17 @@ def evaluate(model: Model | Result | str | os.PathLike[str], data: Any, *, engin
             parts = map(model.schema.read, files[rank * len(files) // ranks : (rank + 1) * len(files) // ranks])
         shards = [_labelled(model, rows) for rows in job.own_rows(parts, Settings(), rank, ranks)]
         network = job.connect(job.make_engine([shard.name for shard in shards], under_mpi), Settings())
-        return Scorer(network, shards, model, offered(model.loss)).by_node(model)
+        metrics = Scorer(network, shards, model, offered(model.loss)).by_node(model)
+        if not metrics.pooled["weight"]:
+            raise InputError("there is no row with weight to evaluate")
+    return metrics
 
 
 def _labelled(model: Model, rows: Rows) -> Shard:
     """Rows without a target are left out if the fit was told what to do with missing cells."""
     shard = model.schema.transform(rows)
+    if shard.weights is not None and not (usable := (shard.weights >= 0) & (shard.weights < np.inf)).all():
+        raise rows.error("a weight is negative, missing or infinite", ~usable)
     unknown = np.isnan(shard.y)
     if not unknown.any():
         return shard

@@ -14,6 +14,7 @@ from thinwire.data import Shard
 from thinwire.data.structure import expect, matches
 from thinwire.errors import InputError
 from thinwire.job import Job
+from thinwire.problem.linear import LinearProblem
 from thinwire.streams import node_keys, uniforms
 
 PLAN = "the coordinator's plan of the folds"
@@ -104,6 +105,7 @@ def cross_validate(
     for fold in folds:
         # Moments for standardising and balanced class weights are pooled afresh, from the training rows alone.
         walk, scorer, found = Walk(replace(job, shards=_masked(job.shards, fold.train)), callback), None, []
+        _check_training(walk.problem, fold)
         for run, progress in walk.along(plan, alphas / (walk.problem.pooled.weight if summed else 1)):
             if progress.stopped_by in HALTS:
                 return None, progress.stopped_by
@@ -111,6 +113,7 @@ def cross_validate(
             scorer = scorer or Scorer(job.network, _masked(job.shards, fold.test), model, [plan.metric])
             found.append(scorer.pooled(model) or {})
             shortfall = shortfall or (None if progress.converged else progress.stopped_by)
+        found += found[-1:] * (len(alphas) - len(found))  # the walk gave up
         own = np.array([found[0]["weight"], *(metrics[plan.metric] for metrics in found)]) if found[0] else None
         names.append(fold.name)
         lines.append(job.network.share(own, 1 + len(alphas), PURPOSE))
@@ -119,6 +122,14 @@ def cross_validate(
     if np.isnan(validation.mean).all():
         raise InputError(f"no fold's held-out rows define the {plan.metric}; use fewer folds or another metric")
     return validation, shortfall
+
+
+def _check_training(problem: LinearProblem, fold: Fold) -> None:
+    """With these targets the intercept would run off to infinity."""
+    mean, name = problem.pooled.target_mean[0], problem.loss.name
+    if problem.rows.intercept and ((name == "logistic" and abs(mean) > 1 - 1e-12) or (name == "poisson" and not mean)):
+        rest = "are all of one class" if name == "logistic" else "all count zero"
+        raise InputError(f"without {fold.name}, the rows {rest}; choose other folds")
 
 
 def _weights(shard: Shard) -> np.ndarray:

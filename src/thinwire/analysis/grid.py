@@ -20,6 +20,7 @@ from thinwire.protocols.tracked import Precision, TrackedSum
 PURPOSE = "setup"
 EPS, WIDE_EPS, RIDGE_EPS = 1e-3, 1e-2, 1e-6  # default ranges; the second is for more columns than rows
 NULL_TOL = 1e-12  # a gradient is only as precise as the root of the objective's error
+NULL_ROUNDS = 2_000
 REFITS = 20
 
 
@@ -30,11 +31,11 @@ def strengths(walk: Walk, plan: PathSettings) -> np.ndarray:
     network, problem = walk.job.network, walk.problem
     if not len(problem.penalised):
         raise InputError("a path needs a column to penalise")
-    largest = _largest(walk, plan) if plan.l1_ratio else _largest_ridge(walk)
-    counts = problem.rows.node_rows
-    rows, own = network.total(np.array([[np.count_nonzero(problem.rows.weights[at])] for at in counts]), PURPOSE), None
+    largest, eps = (_largest(walk, plan), EPS) if plan.l1_ratio else _ridge_range(problem)
+    counts = np.array([[np.count_nonzero(problem.rows.weights[at])] for at in problem.rows.node_rows])
+    rows, own = network.total(counts, PURPOSE), None
     if rows is not None:
-        eps = plan.eps or (RIDGE_EPS if not plan.l1_ratio else WIDE_EPS if rows[0] < problem.rows.width else EPS)
+        eps = plan.eps or (WIDE_EPS if plan.l1_ratio and rows[0] < problem.rows.width else eps)
         own = np.array([largest or 1.0, eps ** (1 / max(plan.count - 1, 1))])
     largest, ratio = network.share(own, 2, PURPOSE)
     return np.cumprod([largest, *[ratio] * (plan.count - 1)])
@@ -46,14 +47,21 @@ def penalty_units(problem: LinearProblem) -> np.ndarray:
     return (pooled.scale / (1 if pooled.deviation is None else pooled.deviation))[problem.penalised]
 
 
-def _largest_ridge(walk: Walk) -> float:
-    """No ridge penalty empties a model. This power of ten leaves it a tenth of a degree of freedom or less."""
-    problem, pooled = walk.problem, walk.problem.pooled
-    if pooled.estimates is None:  # only the coordinator's answer counts
-        return 0.0
-    means, variances = pooled.estimates
-    trace = (variances + (not problem.rows.intercept) * means**2)[problem.penalised] @ penalty_units(problem) ** 2
-    return 10.0 ** math.ceil(math.log10(10 * problem.curvature * trace)) if trace > 0 else 0.0
+def _ridge_range(problem: LinearProblem) -> tuple[float, float]:
+    """The largest strength and eps, on the coordinator.
+
+    No ridge penalty empties a model. The path runs between powers of ten: from one that leaves about a tenth of a
+    degree of freedom, to one that hardly touches a typical column.
+    """
+    if problem.pooled.estimates is None:
+        return 0.0, RIDGE_EPS
+    means, variances = problem.pooled.estimates
+    squares = (variances + (not problem.rows.intercept) * means**2)[problem.penalised]
+    curvatures = (problem.curvature * squares * penalty_units(problem) ** 2)[squares > 1e-20]
+    if not len(curvatures):
+        return 0.0, RIDGE_EPS
+    top, bottom = math.ceil(math.log10(10 * curvatures.sum())), math.floor(math.log10(np.median(curvatures) / 100))
+    return 10.0**top, min(RIDGE_EPS, 10.0 ** (bottom - top))
 
 
 def _largest(walk: Walk, plan: PathSettings) -> float:
@@ -97,8 +105,15 @@ def _null_gradients(walk: Walk, l2: float, lower: np.ndarray, upper: np.ndarray)
         if not free.size or np.abs(run.network.all_total(free, PURPOSE)).max() <= 1e-9 * problem.gradient_scale:
             return gradients
     run = replace(run, tol=run.tol if problem.is_kinked else min(run.tol, NULL_TOL))
-    point = driver.solve(run, Auto(), driver.begin(run, Auto())).point
-    walk.start = point
+    limit = run.network.ledger.rounds + NULL_ROUNDS * run.network.round_trip
+    progress = driver.solve(run, Auto(), driver.begin(run, Auto()), limit)
+    if (
+        progress.stopped_by == driver.ROUND_LIMIT
+        and problem.loss.target_kind == "class"
+        and not progress.lower_bound > 0
+    ):
+        raise InputError("the unpenalised columns have no best fit, as when they separate the classes; penalise them")
+    walk.start = point = progress.point
     return rows.backward(rows.weighted(rows.slopes)) if problem.is_kinked else problem.evaluate(point)[1]
 
 

@@ -97,9 +97,10 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
             kept = run, progress, model
 
     run, progress, model = kept
-    if len(steps) < len(alphas):  # halted
+    if len(steps) < len(alphas):  # the walk ended early
         alphas, coefs, intercepts = (values[: len(steps)] for values in (alphas, coefs, intercepts))
-        chosen, validation = min(chosen, len(steps) - 1), None
+        chosen = min(chosen, len(steps) - 1)
+        validation = validation and replace(validation, scores=validation.scores[:, : len(steps)])
     checks = extras(job, run, model)
     outcome = figures(run, job.settings, progress, job.started)
     if shortfall:

@@ -36,7 +36,10 @@ class Walk:
         return replace(self._first, problem=problem)
 
     def along(self, plan: PathSettings, alphas: np.ndarray) -> Iterator[tuple[Run, driver.Progress]]:
-        """The finished fit at each strength in turn. The round limit holds for each fit on its own."""
+        """The finished fit at each strength in turn. The round limit holds for each fit on its own.
+
+        The series ends early if a fit uses up the method's own generous limit: weaker penalties would fare no better.
+        """
         job, method, limit = self.job, self.job.settings.solver, self.job.settings.max_rounds
         points: list[np.ndarray] = []
         state = None
@@ -46,10 +49,26 @@ class Walk:
             start = _extrapolate(run, points, alphas[at - len(points) : at + 1]) if points else self.start
             progress = driver.begin(run, method, start, state)
             progress = driver.solve(run, method, progress, limit and job.network.ledger.rounds + limit, self.callback)
+            if at == 0:
+                progress = _sparser(run, progress, start)
             points, state = [*points[-MAX_KNOTS:], progress.point], progress.state if progress.converged else None
             yield run, progress
-            if progress.stopped_by in HALTS:
+            if progress.stopped_by in HALTS or (progress.stopped_by == driver.ROUND_LIMIT and limit is None):
                 return
+
+
+def _sparser(run: Run, progress: driver.Progress, start: np.ndarray | None) -> driver.Progress:
+    """Go back to the start if it has fewer columns and is as good: at the largest strength, one may just slip in."""
+    start = run.problem.start if start is None else start
+    if not progress.converged or np.count_nonzero(progress.point) <= np.count_nonzero(start):
+        return progress
+    loss = run.network.all_total(run.problem.evaluate(start)[0][:, None], "certificate")[0]
+    objective = float(loss + run.problem.penalty.value(start))
+    return (
+        replace(progress, point=start, objective=objective)
+        if objective <= progress.objective * (1 + 1e-14)
+        else progress
+    )
 
 
 def _extrapolate(run: Run, points: list[np.ndarray], alphas: np.ndarray) -> np.ndarray:

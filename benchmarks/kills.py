@@ -123,7 +123,7 @@ class Trial:
                     *self.thinwire,
                     *command,
                     "--timeout",
-                    PATIENCE / 2,
+                    PATIENCE / 4,
                     "--certs",
                     self.folder / "certs" / name,
                     *outputs(name),

@@ -1,8 +1,8 @@
 """Time to within 1e-6 over slow links, against dense quasi-Newton: `python benchmarks/slow_link.py DATA_FOLDER`.
 
-Four site processes hold shuffled quarters of a case in the folder's optima.json, and a coordinator without rows serves
-them. Each link passes through its own relay. The clock starts when the last site has joined, with its rows in memory
-and its kernels loaded, and so includes the set-up rounds.
+Four processes hold shuffled quarters of a case in the folder's optima.json. Either the first of them coordinates, or a
+fifth without rows does. Each link passes through its own relay. The clock starts when the last site has joined, with
+its rows in memory and its kernels loaded, and so includes the set-up rounds.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from loopback import HOST, Relay, free_port
+from scipy.sparse import load_npz, save_npz
 
 import thinwire
 from thinwire.compression import Identity
@@ -47,7 +48,10 @@ class OWLQNState:
 
 @dataclass(frozen=True)
 class OWLQN(Method):
-    """Andrew and Gao's OWL-QN, as in Spark MLlib: each round, float64 gradients go up and a point comes down."""
+    """Andrew and Gao's OWL-QN, as in Spark MLlib: each round, float64 gradients go up and a point comes down.
+
+    Two changes save it rounds: only free coordinates give curvature, and only zeros must follow their slope.
+    """
 
     name = "dense-owlqn"
     schedules_checks = True
@@ -83,8 +87,10 @@ class OWLQN(Method):
                 state.pairs = [*state.pairs[1 - self.memory :], (step, gradient - state.gradient)]
             state.x, state.gradient, state.value = state.trial, gradient, value
             slope = _steepest(state.x, gradient, l1)
-            direction = -_inverse_hessian_times(slope, state.pairs)
-            state.direction = np.where((direction * slope < 0) | (l1 == 0), direction, 0.0)
+            free = (state.x != 0) | (slope != 0)
+            pairs = [(step * free, change * free) for step, change in state.pairs]
+            direction = -_inverse_hessian_times(slope, [pair for pair in pairs if pair[0] @ pair[1] > 0])
+            state.direction = np.where((direction * slope < 0) | (state.x != 0) | (l1 == 0), direction, 0.0)
             state.length = 1.0 if state.pairs else 1 / np.linalg.norm(slope)
         else:
             state.length /= 2
@@ -118,8 +124,6 @@ def site(address, folder, name):
 
 @cache
 def _own_rows(path):
-    from scipy.sparse import load_npz
-
     return load_npz(path), np.load(path.with_suffix(".npy"))
 
 
@@ -127,12 +131,12 @@ def first_within(history, optimum):
     return next((entry for entry in history if entry["objective"] <= optimum * (1 + TOLERANCE)), None)
 
 
-def over_links(pools, folder, settings, optimum, link):
-    """Returns the seconds to the tolerance, and the result."""
+def over_links(own, pools, folder, settings, optimum, link=()):
+    """Returns the seconds to the tolerance, and the result. `pools` has a process for each site that dials."""
     port, times, log = free_port(), {}, logging.getLogger("thinwire")
 
     def joined(record):
-        if f"({len(SITES)} of" in record.getMessage():
+        if f"({len(pools)} of" in record.getMessage():
             times["start"] = time.perf_counter()
 
     def note(run, progress):
@@ -142,48 +146,55 @@ def over_links(pools, folder, settings, optimum, link):
     log.setLevel(logging.INFO)
     log.filters = [joined]
     with ExitStack() as stack:
-        relays = [stack.enter_context(Relay(port, *link)) for _ in SITES]
-        sites = [
-            p.submit(site, relay.address, folder, name) for p, relay, name in zip(pools, relays, SITES, strict=True)
-        ]
-        certs = folder / "coordinator"
-        result = serve(listen=f"{HOST}:{port}", sites=len(SITES), certs=certs, callback=note, timeout=120, **settings)
+        relays = {name: stack.enter_context(Relay(port, *link)) for name in pools}
+        sites = [pool.submit(site, relays[name].address, folder, name) for name, pool in pools.items()]
+        place = {"listen": f"{HOST}:{port}", "sites": len(pools), "certs": folder / "coordinator"}
+        result = serve(own, callback=note, **place, **settings)
         for outcome in sites:
             outcome.result()
     return times["reached"] - times["start"], result
 
 
-def best_peer(shards, settings, optimum):
+def best_peer(nodes, settings, optimum):
     """The settings with which OWL-QN needs the fewest rounds, found in one process, and stopped right there."""
+
+    def reached(run, progress):
+        return bool(first_within(progress.history[-1:], optimum))
+
     found = []
     for scaled in (True, False):
         own = {"method": OWLQN.name, "method_options": {"scaled": scaled}}
-        stop = lambda run, progress: bool(first_within(progress.history[-1:], optimum))  # noqa: E731
-        history = thinwire.fit([no_rows(), *shards], **settings, **own, max_rounds=500, callback=stop).history
+        history = thinwire.fit(nodes, **settings, **own, max_rounds=300, callback=reached).history
         if entry := first_within(history, optimum):
-            print(f"OWL-QN on {'scaled' if scaled else 'raw'} columns needs {entry['round']} rounds")
             found.append(own | {"max_rounds": entry["round"]})
-    return min(found, key=lambda own: own["max_rounds"])
+    return settings | min(found, key=lambda own: own["max_rounds"])
+
+
+def race(nodes, pools, folder, case, link, repeats):
+    settings, optimum = {name: case[name] for name in ("loss", "l1", "l2")}, case["optimum"]
+    best = {}
+    for name, own in {"auto": settings, "dense OWL-QN": best_peer(nodes, settings, optimum)}.items():
+        over_links(nodes[:1], pools, folder, own, optimum)  # loads rows and kernels
+        runs = [over_links(nodes[:1], pools, folder, own, optimum, link) for _ in range(repeats)]
+        best[name], result = min(runs, key=lambda run: run[0])
+        entry = first_within(result.history, optimum)
+        certified = f"; certified after {result.seconds:.2f} s and {result.rounds} rounds" * result.converged
+        print(f"  {name}: {best[name]:.2f} s, {entry['round']} rounds, {byte_size(entry['bytes_per_link'])}{certified}")
+    print(f"  auto is {best['dense OWL-QN'] / best['auto']:.1f} times sooner", flush=True)
 
 
 def main():
-    from scipy.sparse import save_npz
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--case", default="imdb-l1")
     parser.add_argument("--round-trip-ms", type=float, default=50)
     parser.add_argument("--megabits", type=float, default=10)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=3, help="the best run of each method counts")
     options = parser.parse_args()
     case = json.loads((options.data / "optima.json").read_text())[options.case]
-    settings, optimum = {name: case[name] for name in ("loss", "l1", "l2")}, case["optimum"]
     link = options.round_trip_ms / 1000, options.megabits * 1e6
-    rows = read_file(options.data / case["file"], DataOptions())
-    shards = [
-        (part.matrix, part.target.numbers) for part in split_rows([rows], len(SITES), "shuffled", 0, range(len(SITES)))
-    ]
-    contenders = {"auto": settings, "dense OWL-QN": settings | best_peer(shards, settings, optimum)}
+    parts = split_rows([read_file(options.data / case["file"], DataOptions())], 4, "shuffled", 0, range(4))
+    shards = [(part.matrix, part.target.numbers) for part in parts]
 
     with TemporaryDirectory() as name, ExitStack() as stack:
         folder, context = Path(name), multiprocessing.get_context("spawn")
@@ -191,20 +202,11 @@ def main():
         for name, (X, y) in zip(SITES, shards, strict=True):
             save_npz(folder / f"{name}.npz", X, compressed=False)
             np.save(folder / f"{name}.npy", y)
-        pools = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in SITES]
-        seconds = {name: [] for name in contenders}
-        for own in contenders.values():
-            over_links(pools, folder, own, optimum, ())  # loads rows and kernels
-        for _ in range(options.repeats):
-            for name, own in contenders.items():
-                taken, result = over_links(pools, folder, own, optimum, link)
-                entry = first_within(result.history, optimum)
-                seconds[name].append(taken)
-                certified = f"; certified after {result.seconds:.2f} s, {result.rounds} rounds" * result.converged
-                print(
-                    f"{name}: {taken:.2f} s, {entry['round']} rounds, {byte_size(entry['bytes_per_link'])}{certified}"
-                )
-    print(f"auto is {min(seconds['dense OWL-QN']) / min(seconds['auto']):.1f} times sooner, best run against best run")
+        pools = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in SITES}
+        print("the first of four sites coordinates")
+        race(shards, {name: pools[name] for name in SITES[1:]}, folder, case, link, options.repeats)
+        print("four sites, and a coordinator without rows")
+        race([no_rows(), *shards], pools, folder, case, link, options.repeats)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,8 @@ def test_every_star_method_gives_the_result_of_one_process(consortium, shards, m
     "settings",
     [
         {"loss": "hinge", "l2": 0.1, "tol": 1e-4},
-        {"loss": "logistic", "inference": "robust", "metrics": True},
+        {"loss": "logistic", "inference": "robust"},
+        {"loss": "squared", "l2": 0.1, "metrics": True},
         {"loss": "logistic", "class_weight": {0: 2.0}, "l1": 0.01, "l1_weights": np.arange(8), "upper": {"x1": 0.1}},
     ],
 )

@@ -99,6 +99,11 @@ def test_folds_keep_a_minimum_size(consortium):
     assert "fewer than 10 rows" in refusal(consortium, table(), target="y", cv=10)[0]
 
 
+def test_weights_cannot_shrink_a_fold_to_a_few_rows(consortium):
+    heavy = table(300).assign(weight=np.where(np.arange(300) < 12, 1e6, 1.0))
+    assert "use fewer folds" in refusal(consortium, heavy, target="y", weights="weight", cv=5)[0]
+
+
 def test_batches_of_mostly_weightless_or_light_rows_are_refused():
     Policy().check_batch(np.ones(1000), 10)
     Policy().check_batch(1.0 * (np.arange(1000) % 5 > 0), 16)

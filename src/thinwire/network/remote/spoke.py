@@ -99,7 +99,7 @@ class Spoke:
 
     def give_up(self, reason: Reason) -> None:
         """End the run for all."""
-        if self._link.absent_since is None:
+        if self._link.absent_since is None and not self._closed.is_set():
             self.send(Kind.ABORT, "refusal", bytes([reason]))
 
     def close(self) -> None:

@@ -28,7 +28,9 @@ def load(folder, name):
 def random_sparse(rows, width, per_row, rng):
     """Rows of positive values in columns whose frequencies follow a power law, as words do."""
     edges = np.unique(np.geomspace(1, width + per_row, 4 * per_row).astype(int)) - 1
-    edges = np.minimum(edges[np.linspace(0, len(edges) - 1, per_row + 1).astype(int)], width - np.arange(per_row, -1, -1))
+    edges = np.minimum(
+        edges[np.linspace(0, len(edges) - 1, per_row + 1).astype(int)], width - np.arange(per_row, -1, -1)
+    )
     indices = np.empty((rows, per_row), np.int32)
     for at in range(per_row):  # one entry in each band of columns, so indices are sorted and distinct
         indices[:, at] = rng.integers(edges[at], edges[at + 1], rows, np.int32)

@@ -11,7 +11,8 @@ import numba.extending
 
 T = TypeVar("T")
 
-# Reordered sums vectorise; infinities and NaN keep their meaning.
+# Reordered sums vectorise; infinities and NaN keep their meaning. A loop that sums must not also store: whether it
+# vectorises would then depend on where its arrays lie, and engines would differ in the last bit.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 kernel = numba.njit(cache=True, nogil=True, **OPTIONS)

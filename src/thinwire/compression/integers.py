@@ -4,6 +4,7 @@ A run of integers starts with one byte: the Rice parameter, plus 64 if only the 
 255 says that all are zero. Runs end on a byte boundary, and the reader must know their length.
 """
 
+import bisect
 import math
 import struct
 from typing import Any
@@ -18,7 +19,7 @@ INTEGER_LIMIT = 2**52
 _SPARSE, _ALL_ZERO = 64, 255
 _ESCAPE = 6  # from this quotient on, the unary part grows with the logarithm, so outliers stay cheap
 _EXPONENT = struct.Struct("<h")
-EXPONENTS_PER_OCTAVE = 4
+_QUARTER_OCTAVES = (1.0, 1.1875, 1.40625, 1.6875)
 
 
 def pack_integers(values: np.ndarray) -> bytes:
@@ -29,16 +30,14 @@ def pack_integers(values: np.ndarray) -> bytes:
 
 def pack_scale(scale: float) -> tuple[bytes, float]:
     """A positive number in two bytes, rounded down to a quarter octave, and what the receiver reads."""
-    message = _EXPONENT.pack(math.floor(EXPONENTS_PER_OCTAVE * math.log2(min(max(scale, 1e-290), 1e290))))
-    return message, Reader(message).scale()
+    fraction, octave = math.frexp(scale if 1e-290 < scale < 1e290 else (1e290 if scale > 1 else 1e-290))
+    quarter = bisect.bisect(_QUARTER_OCTAVES, 2 * fraction) - 1
+    return _EXPONENT.pack(4 * (octave - 1) + quarter), math.ldexp(_QUARTER_OCTAVES[quarter], octave - 1)
 
 
 def power(exponent: Any) -> Any:
     """About 2^(exponent / 4), in arithmetic that is exact on every machine."""
-    return np.ldexp(_QUARTER_OCTAVES[exponent & 3], exponent >> 2)
-
-
-_QUARTER_OCTAVES = np.array([1.0, 1.1875, 1.40625, 1.6875])
+    return np.ldexp(np.take(_QUARTER_OCTAVES, exponent & 3), exponent >> 2)
 
 
 class Reader:

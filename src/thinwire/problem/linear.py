@@ -83,7 +83,7 @@ class LinearProblem(Problem):
     def negligible(self) -> float:
         """An objective this small is an exact fit, as far as float64 can tell."""
         if self.loss.target_kind == "class":
-            return 1e-10 if self.penalty.is_zero else 0.0
+            return min(1e-6, 1e-4 / self.pooled.weight) * self.penalty.is_zero  # no row can then be misclassified
         error = 1e-11 * self.pooled.target_spread + 1e-14 * float(np.abs(self.pooled.target_mean).max())
         return error**2 if self.has_gradient and self.is_smooth else 1e-2 * error
 

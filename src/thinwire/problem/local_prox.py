@@ -152,6 +152,7 @@ def _symmetric_products(triangles: np.ndarray, vectors: np.ndarray) -> np.ndarra
             total, own = 0.0, v[i]
             for j in range(i):
                 total += triangle[at + j] * v[j]
+            for j in range(i):
                 out[j] += triangle[at + j] * own
             out[i] = total + triangle[at + i] * own
             at += i + np.uint64(1)

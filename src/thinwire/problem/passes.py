@@ -159,6 +159,7 @@ def sweep(
             sparse_bias = bias = point[width] if size > width else 0.0
             for j in range(width):
                 w[j] = point[j] * frame[0, j]
+            for j in range(width):
                 sparse_bias -= w[j] * centre[j]
         if task != FORWARD:
             for j in range(size):
@@ -208,6 +209,7 @@ def sweep(
                 _call_loss(loss[0], tile.ctypes.data, count, loss[1], loss[2])
                 for i in range(count):
                     total_loss += factors[i] * tile[VALUE, i]
+                for i in range(count):
                     factors[i] *= tile[SLOPE, i]
                 for place, source in enumerate((Z, SLOPE, CURVATURE)):
                     for i in range(np.uint64(0 if sampled else count)):

@@ -190,7 +190,7 @@ class SingleOutput(RowBlock):
     ) -> tuple[np.ndarray, np.ndarray]:
         table, points = self.node_table if batch else self.table, points.reshape(-1, self.size)
         losses, gradients = np.empty(len(table)), np.empty((len(table), self.size))
-        shared = (task, loss, points, self.frame, self.given, found, batch, keys)
+        shared = (task, loss, points, self.frame, self.given, found, min(batch, 1 << 62), keys)
         work = min(self._total_entries, batch * len(table) * self._entries_per_row or np.inf)
         if work < CHUNK_ENTRIES or len(self._chunk_shares) == 1:
             passes.sweep(table, *shared, losses, gradients)

@@ -139,9 +139,9 @@ def _second_round(
         mismatch = objective - problem.penalty.value(x) + sums[-1] - v @ x if not problem.has_gradient else 0.0
         stationary = mismatch <= run.tol * objective and _residual(run, x, totals[0], objective) <= 1
         unbounded = free is None or (bound <= 0 and not _is_rigid(problem, x))
-        reply = np.array([bound, stationary and unbounded and np.isfinite(sums).all()])
-    bound, small = network.share(reply, 2, PURPOSE)
-    return (float(bound) if bound < np.inf else -np.inf), bool(small == 1)
+        reply = np.array([np.inf if stationary and unbounded and np.isfinite(sums).all() else min(bound, objective)])
+    bound = float(network.share(reply, 1, PURPOSE)[0])  # infinity stands for a passed residual test
+    return bound if bound < np.inf else -np.inf, bound == np.inf
 
 
 def _precision(run: Run, candidate: Candidate, objective: float) -> Precision:
@@ -153,7 +153,7 @@ def _precision(run: Run, candidate: Candidate, objective: float) -> Precision:
         wanted = 0.1 * run.tol * problem.gradient_scale / math.sqrt(problem.size)
     # The dual point is scaled for its worst coordinate, so those with low thresholds need finer steps.
     thresholds = problem.penalty.thresholds(x.shape)
-    typical = max(float(thresholds @ np.abs(x)) / reach, wanted / math.sqrt(run.tol)) if reach else 1.0
+    typical = max(float(thresholds @ np.abs(x)) / reach, 20 * wanted / math.sqrt(run.tol)) if reach else 1.0
     unit, typical = (pack_scale(value)[1] for value in (wanted / run.network.nodes, typical))
     steps = unit * np.where(thresholds > 0, np.minimum(1, thresholds / typical), 1)
     steps = steps.clip(pack_scale(problem.gradient_scale * 2.0**-48)[1])

@@ -13,6 +13,7 @@ from thinwire.problem.rows import RowBlock, pool_moments
 
 Moments = tuple[float, np.ndarray, np.ndarray]  # weight, means, variances; the targets' come after the columns'
 MEAN_STEPS = 4  # means are rounded to this many steps per standard deviation
+WIDE = 4096  # beyond this many columns, whose moments are much of all traffic, deviations go in whole octaves
 CONSTANT = 2.0**-40  # a column whose spread is below this share of its mean counts as constant
 
 
@@ -33,8 +34,8 @@ class _Codec:
             return head + means.tobytes() + variances.tobytes()
         squares = np.maximum(variances + self.floor, (CONSTANT * means) ** 2) / (self.floor or 1)
         seen = squares > 0
-        levels = np.rint(np.log2(np.where(seen, squares, 1))).astype(np.int64)
-        unseen = int(levels[seen].min(initial=0 if self.floor else 2000)) - 1
+        levels = np.rint(np.log2(np.where(seen, squares, 1)) / self._half_octaves).astype(np.int64)
+        unseen = int(levels[seen].min(initial=0 if self.floor else 400)) - 1
         levels[~seen] = unseen
         middle = int(np.median(levels[:: 1 + self.width // 500])) if self.width else 0
         steps = np.rint(MEAN_STEPS * means / self._deviations(levels)).astype(np.int64)
@@ -48,7 +49,7 @@ class _Codec:
         else:
             middle, unseen = reader.integers(2)
             levels = reader.integers(self.width) + middle
-            if np.abs(levels).max(initial=0) > 2000:
+            if np.abs(levels).max(initial=0) > 1100 // self._half_octaves:
                 raise MessageError("a column's scale is out of range")
             deviations = self._deviations(levels)
             means = reader.integers(self.width) * deviations / MEAN_STEPS
@@ -58,8 +59,12 @@ class _Codec:
             raise MessageError("a weight or variance is negative")
         return head[0], np.append(means, head[1:]), np.append(variances, [spread / self.outputs] * self.outputs)
 
+    @property
+    def _half_octaves(self) -> int:
+        return 1 if self.width <= WIDE else 2
+
     def _deviations(self, levels: np.ndarray) -> np.ndarray:
-        return power(2 * levels) * np.sqrt(self.floor or 1)
+        return power(2 * self._half_octaves * levels) * np.sqrt(self.floor or 1)
 
 
 def pool(network: Network, rows: RowBlock, floor: float, standardize: bool, precondition: bool) -> Pooled:

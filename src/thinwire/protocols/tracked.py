@@ -40,6 +40,11 @@ class TrackedSum:
     def copy(self) -> "TrackedSum":
         return TrackedSum(self.sent.copy(), self.heard.copy())
 
+    def extrapolate(self, earlier: "TrackedSum", factors: np.ndarray) -> None:
+        """Continue the change since `earlier`, by a factor for each coordinate. Every process must do the same."""
+        self.sent += factors * (self.sent - earlier.sent)
+        self.heard += factors * (self.heard - earlier.heard)
+
     def update(
         self, network: Network, vectors: np.ndarray, scalars: np.ndarray, precision: Precision, purpose: str
     ) -> tuple[np.ndarray, np.ndarray] | None:

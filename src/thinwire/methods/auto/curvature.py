@@ -26,8 +26,9 @@ class Guess:
     curvatures: np.ndarray = field(default_factory=_nothing)  # of the coordinator's rows at the base point
     places: np.ndarray = field(default_factory=partial(np.zeros, 0, np.int64))
     block: np.ndarray = field(default_factory=partial(np.zeros, (0, 0)))
-    block_level: float = 1.0
+    block_boldness: float = 1.0
     block_curvatures: np.ndarray = field(default_factory=_nothing)
+    boldness: float = 1.0  # grows while steps find far less curvature than expected, as outlying rows cause
     credit: float = 0.0  # the work that blocks may still cost
     columns: tuple[np.ndarray, np.ndarray] | None = field(default=None, compare=False)
     factor: np.ndarray | None = field(default=None, compare=False)
@@ -47,6 +48,9 @@ class Guess:
         self.level = level
         if isinstance(problem, LinearProblem):
             self.curvatures = problem.rows.curvatures[problem.rows.node_rows[0]].copy()
+
+    def embolden(self, factor: float) -> None:
+        self.boldness = min(max(self.boldness * factor, 1.0), 1e4)
 
     def describe_columns(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         """For each coordinate, its column's pooled mean square, and how many of the coordinator's rows have it."""
@@ -91,6 +95,8 @@ class Guess:
         return result
 
     def _is_stale(self, working: np.ndarray, size: int) -> bool:
+        if self.boldness != self.block_boldness:
+            return True
         known = np.zeros(size, bool)
         known[self.places] = True
         if np.count_nonzero(~known[working]) > (len(working) > PARTIAL_BLOCK) * len(working) / 20:
@@ -110,8 +116,13 @@ class Guess:
         self.block = rows.hessian(0, self.curvatures, places, stride)
         self.block *= trust
         self.block *= trust[:, None]
-        self.block.flat[:: len(places) + 1] += doubt * self.level * squares[places]
-        self.places, self.block_level, self.block_curvatures, self.factor = places, self.level, self.curvatures, None
+        self.block.flat[:: len(places) + 1] += doubt * self.level * squares[places] / self.boldness**2
+        self.places, self.block_boldness, self.block_curvatures, self.factor = (
+            places,
+            self.boldness,
+            self.curvatures,
+            None,
+        )
 
 
 def _per_row(curvatures: np.ndarray) -> np.ndarray:

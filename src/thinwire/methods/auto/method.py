@@ -14,6 +14,13 @@ from thinwire.protocols.run import Run
 from thinwire.protocols.tracked import Precision, TrackedSum
 
 FIRST_PRECISION = 2e-3  # of the first gradient, relative to its typical entry
+RESTART_PRECISION = 3e-4  # relative to the largest change of the gradient since the last solution
+
+
+@dataclass
+class Solved:
+    point: np.ndarray
+    tracked: TrackedSum
 
 
 @dataclass
@@ -26,6 +33,7 @@ class AutoState:
     anchors: np.ndarray  # kinked losses: each local row's multiplier
     sharpness: float
     planner: Planner | None  # the coordinator's part
+    earlier: Solved | None = None  # on a path: the end of the last solve
     evaluation: tuple[np.ndarray, np.ndarray] | None = field(default=None, compare=False)
 
 
@@ -51,11 +59,19 @@ class Auto(Method[AutoState]):
         )
 
     def restart(self, run: Run, state: AutoState, point: np.ndarray) -> AutoState:
-        """Keeps the tracked gradients, the multipliers and the curvature pairs."""
-        fresh = self.start(run, point)
-        planner = fresh.planner and state.planner and replace(fresh.planner, pairs=state.planner.pairs)
-        active = fresh.active | state.active
-        return replace(fresh, active=active, tracked=state.tracked, anchors=state.anchors, planner=planner)
+        """Keeps the multipliers and the pairs. Both ends of each link carry the tracked gradients on, as far as the
+        point was carried on from the last two solutions, and the first rounding suits the length of that move."""
+        fresh, move, tracked = self.start(run, point), point - state.base, state.tracked.copy()
+        if state.earlier is not None and (last_move := state.base - state.earlier.point).any():
+            j = np.abs(last_move).argmax()
+            tracked.extrapolate(state.earlier.tracked, np.clip(move[j] / last_move[j], 0, 2) * (point != 0))
+        if move.any():
+            wanted = RESTART_PRECISION * run.problem.curvature * np.abs(move).max() / run.network.nodes**0.5
+            fresh.precision = pack_scale(min(max(wanted, 1e-5 * fresh.precision), fresh.precision))[1]
+        if fresh.planner is not None and state.planner is not None:
+            fresh.planner.pairs = state.planner.pairs
+        fresh.active |= state.active
+        return replace(fresh, tracked=tracked, anchors=state.anchors, earlier=Solved(state.base, state.tracked))
 
     def step(self, run: Run, state: AutoState) -> Report:
         problem, network = run.problem, run.network

@@ -234,9 +234,10 @@ def _bfgs_terms(images: np.ndarray, S: np.ndarray, Y: np.ndarray) -> tuple[np.nd
         signs[2 * at], signs[2 * at + 1] = 1.0, -1.0
     for j in range(S.shape[1]):
         for at in range(count):
-            added, taken = Y[used[at], j], images[used[at], j]
-            factors[j, 2 * at], factors[j, 2 * at + 1] = added, taken
-            diagonal[j] += added * added - taken * taken
+            factors[j, 2 * at], factors[j, 2 * at + 1] = Y[used[at], j], images[used[at], j]
+    for pair in used[:count]:
+        for j in range(S.shape[1]):
+            diagonal[j] += Y[pair, j] ** 2 - images[pair, j] ** 2
     return factors, signs, diagonal
 
 

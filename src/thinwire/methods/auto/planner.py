@@ -46,6 +46,7 @@ class Planner:
     damping: float = 0.0
     refusals: int = 0  # in a row
     checked_gap: float = math.inf  # foreseen when a check was last asked for
+    checks: int = 0
     since_check: int = 0
     idle_rounds: int = 0
     anchored_mismatch: float = math.inf  # kinked losses: when the multipliers last changed
@@ -86,14 +87,20 @@ class Planner:
 
         flags |= self._idle(run, step.energy <= 1e-29 * abs(base.value) or precision == _floored(run, 0))
         if Flag.ACCEPT in flags:
-            flags |= self._assess(run)
+            # A start that is optimal, as under a large l1, is not left for the sake of rounded gradients.
+            still = (
+                not self.pairs.steps
+                and np.count_nonzero(thresholds == 0) <= 1 < len(point)
+                and not active[thresholds > 0].any()
+            )
+            flags |= self._assess(run, still and not problem.is_kinked)
         if Flag.ANCHOR in flags or self._is_too_sharp(run):
             return self._stay(run, flags, precision, active)
         return Order(flags, precision, active, point, spacing)
 
     def _stay(self, run: Run, flags: Flag, precision: float, active: np.ndarray) -> Order:
         """Evaluate the base again. A kinked loss is smoothed less with each new set of multipliers, up to a point
-        and beyond it while they converge slowly; it is smoothed more when many steps fail."""
+        and beyond it while they converge slowly; it is smoothed more when many of the first steps fail."""
         base, sharpness, self.energy = self.base, self.base.sharpness or run.problem.curvature, 0.0
         if Flag.ANCHOR in flags:
             slow = base.mismatch > self.anchored_mismatch / 2
@@ -104,7 +111,7 @@ class Planner:
         return Order(flags | Flag.STAY, precision, active | (base.x != 0), base.x, sharpness=sharpness)
 
     def _is_too_sharp(self, run: Run) -> bool:
-        return run.problem.is_kinked and self.setbacks >= 4 * 2**self.softenings
+        return run.problem.is_kinked and self.anchored_mismatch == math.inf and self.setbacks >= 4 * 2**self.softenings
 
     def _judge(self, run: Run, new: Reading, ridge: np.ndarray) -> Flag:
         """Learn from the step under trial, and accept it or damp the next."""
@@ -112,10 +119,13 @@ class Planner:
         step, rise = new.x - base.x, new.value - base.value
         if self.energy and accepted:
             change = new.gradient - base.gradient
+            bend = step @ (change + ridge * step) / (2 * self.energy)  # the true curvature over the model's
             if self.energy > 1e-10 * abs(base.value):
                 accepted = rise < 0
             else:  # the objective's rounding errors hide the decrease, but the gradients show it
-                accepted = step @ (change + ridge * step) < 4 * self.energy and rise <= 1e-9 * abs(base.value)
+                accepted = bend < 2 and rise <= 1e-9 * abs(base.value)
+            if rise < -1.5 * self.energy and bend < 0.4 and not self.damping * 1e3 > self.guess.level:
+                self.guess.embolden(2)
             known = (new.known & base.known) | (step != 0)
             if (accepted or rise < 30 * self.energy) and step.any():
                 places, change = np.flatnonzero(known), change / math.sqrt(level * self.guess.level)
@@ -127,6 +137,7 @@ class Planner:
             severity = min(max(rise / self.energy, 0.5), 10.0) if self.energy and rise < math.inf else 10.0
             length = float(self.guess.describe_columns(run.problem)[0] @ step**2)
             self.damping = 2 * self.damping + (severity * self.energy / (2 * length) if length else 0.0)
+            self.guess.embolden(1 / 4)
             self.refusals, self.setbacks = self.refusals + 1, self.setbacks + 1
         is_best = new.objective < self.best_objective + accepted * 1e-13 * abs(new.objective)
         self.best_objective = new.objective if is_best else self.best_objective
@@ -148,12 +159,15 @@ class Planner:
             # Curvature can grow e-fold for each unit that a prediction moves, and rare columns move their rows far.
             entries, stiffness = np.sqrt(squares * (len(self.guess.curvatures) + 0.5) / (counts + 0.5)), 1.0
             for _ in range(2):
-                reach = (np.abs(step.target[model.where] - x[model.where]) * entries / SAFE_MOVE).clip(1)
+                reach = (
+                    np.abs(step.target[model.where] - x[model.where]) * entries / (SAFE_MOVE * self.guess.boldness)
+                ).clip(1)
                 if reach.max(initial=0) < 1.3:
                     break
                 growth = stiffness * (reach / (1 + np.log(reach)) - 1)
                 model.stiffen(growth * self.guess.level * squares)
-                stiffness, step = stiffness + growth, model.minimise(x, gradient, rest)
+                stiffness += growth
+                step = model.minimise(x, gradient, rest)._replace(inverse_trace=step.inverse_trace)
         return step, model
 
     def _round(self, step: Step, model: Model | None, ridge: np.ndarray, penalty: Penalty) -> tuple[float, np.ndarray]:
@@ -177,10 +191,10 @@ class Planner:
                 return spacing, point
             spacing = pack_scale(spacing / 4)[1]
 
-    def _assess(self, run: Run) -> Flag:
+    def _assess(self, run: Run, is_first_and_still: bool) -> Flag:
         """Whether the base should pass a check and, for a kinked loss, whether its multipliers are due to change."""
         base, allowed = self.base, run.tol * abs(self.base.objective)
-        if base.objective <= run.problem.negligible:
+        if base.objective <= run.problem.negligible or is_first_and_still:
             return Flag.CHECK
         if isinstance(run.problem, LinearProblem) and self.energy > max(allowed, 0.1 * base.mismatch):
             return Flag(0)
@@ -189,11 +203,14 @@ class Planner:
         self.since_check += 1
         # After a failed check, wait for real progress, or for a few rounds.
         if gap + mismatch <= 0.8 and (gap + mismatch < self.checked_gap / 2 or self.since_check > 5):
-            self.checked_gap, self.since_check, flags = gap + mismatch, 0, Flag.CHECK
+            self.checked_gap, self.since_check, self.checks = gap + mismatch, 0, self.checks + 1
+            flags = Flag.CHECK | Flag(Flag.STUCK * (self.checks > PATIENCE))
         return flags | Flag(Flag.ANCHOR * bool(mismatch > 0.1 and gap < 0.3 * mismatch))
 
     def _idle(self, run: Run, is_idle: bool) -> Flag:
         self.idle_rounds = self.idle_rounds + 1 if is_idle else max(self.idle_rounds - 1, 0)
+        if self.idle_rounds == PATIENCE // 8:  # the model may be at fault, and not float64
+            self.pairs, self.guess.boldness, self.damping = Pairs(), 1.0, 0.0
         return Flag(Flag.STUCK * (self.idle_rounds > PATIENCE))
 
 

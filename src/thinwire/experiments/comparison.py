@@ -15,6 +15,7 @@ from thinwire.experiments.arena import Arena, Reference, open_arena
 from thinwire.experiments.entries import Compressors, Methods, make_entries
 from thinwire.experiments.output import count, make_folder, size, write_csv
 from thinwire.experiments.tracing import Cost, Link, Target, Trace, median_trace
+from thinwire.job import connect
 from thinwire.methods import Method, TunableMethod, check_pairing
 from thinwire.settings import Settings
 
@@ -141,6 +142,10 @@ def compare(
         refusals = {label: reason for label, entry in entries.items() if (reason := _refusal(arena, entry))}
         if len(refusals) == len(entries):
             raise InputError(next(iter(refusals.values())))
+        if shared.topology is not None:
+            if all(getattr(entry, "network_kind", "star") == "star" for entry in entries.values()):
+                raise InputError("none of these methods runs on a topology; they all need a coordinator")
+            connect(arena.engine, shared)  # refuses a bad graph now, not after the first runs
         announce("the optimum")
         reference, traces = arena.reference(shared.tol), {}
         for label, method in entries.items():

@@ -111,7 +111,9 @@ def draw_traces(
             draw(ax, costs, errors, label, place, **({} if run is median else FAINT))
             starts.append(min(errors[0], 10 * run.target.error(run.start)))
     ax.set(xscale="log", yscale="log", xlabel=X_LABELS[axis].format(link), ylabel=y_label)
-    ax.set_ylim(max(min(line.get_ydata().min() for line in ax.lines) / 1.5, floor), 2 * max(starts))
+    bottom, top = max(min(line.get_ydata().min() for line in ax.lines) / 1.5, floor), 2 * max(starts)
+    if 0 < bottom < top:
+        ax.set_ylim(bottom, top)
 
 
 def _label_short_axes(figure: Any) -> None:

@@ -58,7 +58,8 @@ class ECLK(CompressingMethod[ECLKState]):
 
     `mu` is the whole strong convexity and `mu_f` the part of it in f. `ridge_in_f` moves the l2 penalty there. With
     `mu=0`, theta1 = 2 / (j + 6) at the j-th refresh. By default theta1 follows that schedule down to the value for the
-    l2 penalty, and starts again when the objective rises. The `guard` doubles `smoothness` if a run diverges.
+    l2 penalty, and starts again when the objective rises. The `guard` doubles `smoothness` if a run goes astray,
+    and lowers the default one while it does well.
     """
 
     name = "eclk"
@@ -184,6 +185,8 @@ class ECLK(CompressingMethod[ECLKState]):
         free = self.mu is None and self.rule == "practical" and self.theta1 is None
         if free and state.guard.rose and state.refreshes > SHORTEST_SCHEDULE:
             state.refreshes, state.z = 0, state.y
+        if free and self.guard and not self._has_own_step:
+            state.smoothness /= state.guard.growth()
         self._set_steps(state)
 
     def _diverged(self, run: Run, state: ECLKState, objective: float) -> bool:

@@ -193,11 +193,11 @@ class EControlDA(CompressingMethod[EControlState]):
     def _restart(self, state: EControlState, objective: float) -> bool:
         """Begin a stage. True if the run went back to its best point, where this round's gradients are of no use."""
         assert state.restarts is not None
-        factor = state.restarts.advance(state.x, objective)
+        factor, retreats = state.restarts.advance(state.x, objective)
         state.average, state.gamma = DualAverage.at(state.restarts.origin), state.gamma / factor
-        if factor < 1:
+        if retreats:
             state.x, state.sends_dense = state.restarts.origin, True
-        return factor < 1
+        return retreats
 
     def _gamma(self, state: EControlState, t: int) -> float:
         if self.gamma is not None:

@@ -16,7 +16,7 @@ from thinwire.experiments.arena import Arena, open_arena
 from thinwire.experiments.output import count
 from thinwire.experiments.reproductions import datasets
 from thinwire.experiments.reproductions.study import FROM_START, Study, slope
-from thinwire.experiments.tracing import Target, Trace, objective_at, tune
+from thinwire.experiments.tracing import Target, Trace, objective_at, scaled, tune
 from thinwire.methods import DSADMM, Method
 from thinwire.methods.agents import AgentState
 from thinwire.methods.baselines import NIDS, DProxADMM, PGExtra, ProxMudag
@@ -101,13 +101,14 @@ def rates(study: Study) -> None:
     figure, (left, right) = plots.panels(2)
     method = DSADMM(**FIXED)
     with _open(datasets.binary_features(900, 60), loss="hinge", l2=1 / 900, topology="random:0.5") as arena:
-        run = arena.trace(method, Target(), study.sized(8000, 1500), measure=_Differences(), resolution=math.inf)
+        run = arena.trace(method, Target(), 1500, measure=_Differences(), resolution=math.inf)
     t, squares = run.costs.steps[1:], run.objectives[1:]
     plots.draw(left, t, squares, OURS, 0)
     plots.draw(left, t, squares[0] * t[0] / t, "1 / t", 7, marker="", linestyle="--")
     left.set(xscale="log", yscale="log", xlabel="iterations", ylabel="squared change of the iterate", title="SVM")
-    measured = f"they go as t^{slope(t, squares):.2f} over {t[-1]:,.0f} iterations of an SVM"
     early, late = np.array_split(t * squares, [len(t) // 10])
+    measured = f"on an SVM, t times them peaks at {early.max():.1e} in the first tenth of {t[-1]:,.0f} iterations, "
+    measured += f"and at {late.max():.1e} after that"
     study.claim("Squared successive differences fall at least as 1/t", measured, late.max() <= early.max())
 
     with _open(datasets.sparse_regression(600, 100), l1=0.05, topology="random:0.5") as arena:
@@ -140,10 +141,15 @@ def _budget(study: Study) -> tuple[int, dict[str, Any]]:
 
 
 def _tuned(study: Study, arena: Arena, method: Method[Any], target: Target) -> Trace:
-    """A gradient step on the loss starts at its limit, so it gets one trial above that and none below."""
+    """A gradient step on the loss starts at its limit, so its trials lie a quarter octave apart."""
     rounds, options = _budget(study)
-    at_limit = isinstance(method, NIDS | PGExtra) and arena.problem.is_smooth
-    return arena.tune(method, target, rounds, study.sized(2, 1) if at_limit else study.sized(7, 3), **options)
+    if not (isinstance(method, NIDS | PGExtra) and arena.problem.is_smooth):
+        return arena.tune(method, target, rounds, study.sized(7, 3), **options)
+
+    def attempt(factor: float, rounds: int) -> Trace:
+        return arena.trace(scaled(method, factor**0.25), target, rounds, **options)
+
+    return tune(attempt, study.sized(4, 1), rounds)
 
 
 def _tuned_mudag(study: Study, arena: Arena, target: Target) -> Trace:

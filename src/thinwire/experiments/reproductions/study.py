@@ -77,7 +77,7 @@ class Study:
         for problem, traces in problems.items():
             for label, runs in traces.items():
                 run = median_trace(runs)
-                cost, factor = run.to_target, f"{getattr(run.method, 'step_factor', 1):g}"
+                cost, factor = run.to_target, f"{getattr(run.method, 'step_factor', 1):.3g}"
                 error = f"{run.late_error(0 if cost.rounds < math.inf else 0.25):.1e}"
                 rows.append([problem, label, factor, count(cost.steps), count(cost.rounds), size(cost.bytes), error])
         self.table(name, rows)

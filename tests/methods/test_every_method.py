@@ -71,6 +71,14 @@ def test_one_node_one_column(name):
     assert result.coef == pytest.approx([1.8], rel=1e-2)
 
 
+@pytest.mark.parametrize("name", ["econtrol-da", "eclk", "ds-admm", "nids"])
+def test_a_thousand_nodes(name):
+    shards = make_shards(nodes=1000, rows=4, width=3)
+    result = thinwire.fit(shards, l2=1.0, method=name, tol=1e-4)
+    pooled = thinwire.fit([tuple(map(np.concatenate, zip(*shards, strict=True)))], l2=1.0)
+    assert result.converged and result.objective == pytest.approx(pooled.objective, rel=1e-4)
+
+
 @every
 def test_a_run_cut_short_keeps_to_the_limit_and_returns_its_best(name):
     shards, problem, _ = awkward("squared")

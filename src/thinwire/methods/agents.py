@@ -76,17 +76,10 @@ class ADMM(GraphMethod[Splitting]):
     """
 
     needs = "prox"
+    step_settings = ("beta",)
 
     beta: float | None = None
     adaptations: int | None = None  # 12 by default; none by default if beta is given
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._positive("beta")
-
-    @property
-    def _has_own_step(self) -> bool:
-        return self.beta is not None
 
     def step_rounds(self, run: Run) -> int:
         return self.exchanges + run.network.round_trip

@@ -114,12 +114,14 @@ class Method(ABC, Generic[State]):
 class TunableMethod(Method[State]):
     """A method with a step size. `step_factor` multiplies the step that its rule gives; `compare` tunes it."""
 
+    step_settings: ClassVar[tuple[str, ...]] = ()  # positive settings in the units of the user's columns
+
     step_factor: float = field(default=1.0, kw_only=True)
     precondition: bool = field(default=True, kw_only=True)  # False keeps the user's columns, as the papers do
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._positive("step_factor")
+        self._positive("step_factor", *self.step_settings)
 
     @property
     def preconditioned(self) -> bool:
@@ -128,7 +130,7 @@ class TunableMethod(Method[State]):
     @property
     def _has_own_step(self) -> bool:
         """Whether a setting is in the units of the user's columns."""
-        return False
+        return any(getattr(self, name) is not None for name in self.step_settings)
 
 
 @dataclass(frozen=True)

@@ -26,17 +26,10 @@ class FISTAState:
 @dataclass(frozen=True)
 class FISTA(TunableMethod[FISTAState]):
     name = "fista"
+    step_settings = ("step_size",)
 
     step_size: float | None = None
     restarts: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._positive("step_size")
-
-    @property
-    def _has_own_step(self) -> bool:
-        return self.step_size is not None
 
     def start(self, run: Run, point: np.ndarray) -> FISTAState:
         return FISTAState(point, point, self.step_factor * (self.step_size or 1 / pooled_constants(run).mean))

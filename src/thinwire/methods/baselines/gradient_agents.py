@@ -34,15 +34,9 @@ Gradients = TypeVar("Gradients", bound=GradientState)
 
 @dataclass(frozen=True)
 class GradientAgents(GraphMethod[Gradients]):
+    step_settings = ("step_size",)
+
     step_size: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._positive("step_size")
-
-    @property
-    def _has_own_step(self) -> bool:
-        return self.step_size is not None
 
     @classmethod
     def objection(cls, problem: Problem) -> str | None:

@@ -13,12 +13,12 @@ from threadpoolctl import threadpool_limits
 
 from thinwire.data import Shard
 from thinwire.problem.losses import Logistic
-from thinwire.problem.rows import SingleOutput
+from thinwire.problem.rows import RowBlock
 
 
 def fused_pass(X, y, w, threads):
     os.environ["THINWIRE_THREADS"] = str(threads)
-    rows, loss, point = SingleOutput([Shard(X, y)], intercept=True), Logistic(), np.append(w, 0.0)
+    rows, loss, point = RowBlock([Shard(X, y)], intercept=True), Logistic(), np.append(w, 0.0)
 
     def work():
         os.environ["THINWIRE_THREADS"] = str(threads)

@@ -11,7 +11,7 @@ from thinwire.network import Network
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.losses import Logistic, Loss, Multinomial
 from thinwire.problem.penalties import ElasticNetPenalty, Penalty
-from thinwire.problem.rows import MultiOutput, RowBlock, SingleOutput
+from thinwire.problem.rows import RowBlock
 from thinwire.problem.structured import GroupLasso, L1Ball, L2Ball, Simplex
 from thinwire.protocols.setup import pool
 from thinwire.settings import Settings
@@ -39,7 +39,7 @@ def formulate(network: Network, shards: Sequence[Shard], schema: Schema, setting
             f"{MAX_INFERRED:,} coefficients, and {MAX_NODE_ENTRIES:,} pairs of them over a process's nodes"
         )
     rows = (
-        SingleOutput(shards, settings.intercept) if outputs == 1 else MultiOutput(shards, settings.intercept, outputs)
+        RowBlock(shards, settings.intercept, outputs)
     )
     if classes and settings.class_weight is not None:
         rows.weights *= _class_weights(network, rows, classes, settings.class_weight)[rows.targets.astype(np.intp)]

@@ -14,7 +14,7 @@ from thinwire.data import Shard
 from thinwire.job import open_job
 from thinwire.problem.local_prox import KinkedProx, NewtonProx
 from thinwire.problem.losses import Logistic, Poisson, make_loss
-from thinwire.problem.rows import SingleOutput
+from thinwire.problem.rows import RowBlock
 
 seeds = st.integers(0, 10_000)
 
@@ -24,7 +24,7 @@ def test_passes_match_numpy(seed, width, intercept):
     rng = np.random.default_rng(seed)
     blocks = [rng.normal(size=(rows, width)) * (rng.random((rows, width)) < 0.4) for rows in rng.integers(0, 300, 3)]
     parts = [(X, rng.choice([-1.0, 1.0], len(X)), rng.random(len(X)), rng.normal(size=len(X))) for X in blocks]
-    rows = SingleOutput(
+    rows = RowBlock(
         [Shard(X if at % 2 else sparse.csr_array(X), *rest) for at, (X, *rest) in enumerate(parts)], intercept
     )
     moments = rows.moments()
@@ -53,7 +53,7 @@ def test_compiled_exp_and_log_keep_their_digits():
         (Logistic(), np.ones_like(z), np.logaddexp(0, -z)),
         (Poisson(), y, np.exp(z) - y * z + y * np.log(y.clip(1)) - y),
     ]:
-        rows = SingleOutput([Shard(z[at : at + 1, None], targets[at : at + 1]) for at in range(len(z))], False)
+        rows = RowBlock([Shard(z[at : at + 1, None], targets[at : at + 1]) for at in range(len(z))], False)
         losses = rows.loss_and_gradient(loss, loss.parameters, np.ones(1))[0]
         np.testing.assert_allclose(losses, expected, rtol=2e-14, atol=0 if loss.name == "logistic" else 1e-13)
 

@@ -12,7 +12,7 @@ from thinwire.errors import InputError, NodeError
 from thinwire.model import Model
 from thinwire.network import Network
 from thinwire.problem.losses import Loss, Multinomial
-from thinwire.problem.rows import MultiOutput, SingleOutput
+from thinwire.problem.rows import RowBlock
 from thinwire.protocols.tracked import Precision, TrackedSum
 
 PURPOSE = "metrics"
@@ -42,7 +42,7 @@ class Scorer:
     def __init__(self, network: Network, shards: Sequence[Shard], model: Model, names: Sequence[str]) -> None:
         self.network, self.names, self.classes = network, names, len(model.schema.classes or ())
         self.rows = rows = (
-            SingleOutput(shards, True) if model.coef.ndim == 1 else MultiOutput(shards, True, self.classes)
+            RowBlock(shards, True, 1 if model.coef.ndim == 1 else self.classes)
         )
         self.labels = rows.targets.astype(np.intp) if self.classes else np.zeros(0, np.intp)
         if self.classes and rows.outputs == 1:

@@ -73,7 +73,7 @@ class LinearProblem(Problem):
     def dual_targets(self) -> np.ndarray:
         """The targets as `Loss.conjugate` takes them."""
         targets, outputs = self.rows.targets, self.rows.outputs
-        return targets if outputs == 1 else (targets[:, None] == np.arange(outputs)).astype(np.float64)
+        return targets if outputs == 1 else (targets == np.arange(outputs)[:, None]).astype(np.float64).T
 
     @cached_property
     def slope_range(self) -> tuple[Any, Any]:

@@ -16,7 +16,7 @@ from thinwire.jit import intrinsic
 
 Triple = tuple[Any, Any, Any]
 TILE = 256  # the rows that a compiled pass hands to a loss at once
-Z, Y, VALUE, SLOPE, CURVATURE = range(5)  # the lines of a tile
+Y, VALUE, Z = range(3)  # the lines of a tile. From Z on: each output's prediction, then each slope, then each curvature
 _ORDERED: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}  # exp and log need their order kept
 
 
@@ -27,6 +27,7 @@ class Loss(ABC):
     target_kind: ClassVar[Literal["number", "count", "class"]] = "number"
     max_curvature: ClassVar[float] = math.inf  # a bound on the second derivative, which first-order methods need
     typical_curvature: ClassVar[float] = 1.0  # only guides preconditioning
+    has_straight_tails: ClassVar[bool] = False  # then scaling a dual point costs in proportion to the whole loss
     is_exponential: ClassVar[bool] = False  # whether the curvature changes exponentially with z, so long steps mislead
 
     @staticmethod
@@ -87,6 +88,7 @@ class Huber(Squared):
     """(z - y)^2 / 2 while |z - y| <= delta, and linear beyond."""
 
     name = "huber"
+    has_straight_tails = True
     delta: float = 1.35
 
     def __post_init__(self) -> None:
@@ -194,6 +196,8 @@ class Kinked(Loss):
     `row` is its Moreau envelope, with curvature p around the kink.
     """
 
+    has_straight_tails = True
+
     @property
     def parameters(self) -> tuple[float, float]:
         return math.inf, 0.0
@@ -252,7 +256,7 @@ class Quantile(Kinked):
 
 @dataclass(frozen=True)
 class Multinomial(Loss):
-    """log(sum(exp(z))) - z[y], with one column of z per class. `row` takes many rows at once, in NumPy."""
+    """log(sum(exp(z))) - z[y], with a z for each class. A row's curvature is diag(c) - c c', for probabilities c."""
 
     name = "multinomial"
     target_kind = "class"
@@ -261,16 +265,12 @@ class Multinomial(Loss):
     is_exponential = True
 
     @staticmethod
-    def row(z: Any, y: Any, p: float, q: float) -> Triple:
-        """The third result holds the probabilities c; a row's curvature is diag(c) - c c'."""
-        labelled = np.arange(len(y)), y.astype(np.intp)
-        shifted = z - z.max(axis=1, keepdims=True)
-        probabilities = np.exp(shifted)
-        totals = probabilities.sum(axis=1)
-        probabilities /= totals[:, None]
-        slopes = probabilities.copy()
-        slopes[labelled] -= 1
-        return np.log(totals) - shifted[labelled], slopes, probabilities
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        raise TypeError("the multinomial loss takes all of a row's predictions at once")
+
+    @property
+    def address(self) -> int:
+        return _compile_tile(_softmax_tile, cache=True).address
 
     def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
         """Takes one-hot targets, as `conjugate` does. A row's slopes also sum to zero."""
@@ -284,7 +284,8 @@ class Multinomial(Loss):
         return logs - logs.mean()
 
     def mean(self, z: np.ndarray) -> np.ndarray:
-        return self.row(z, np.zeros(len(z)), 0, 0)[2]
+        odds = np.exp(z - z.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
 
 
 LOSSES: dict[str, type[Loss]] = {
@@ -315,14 +316,43 @@ def _compile(row: Callable[..., Triple]) -> Any:
     """A C function that applies `row` to a tile. Numba's cache follows only this file, so others' losses skip it."""
     register_jitable(forceinline=True, **_ORDERED)(row)
 
-    def apply(pointer: Any, count: int, p: float, q: float) -> None:
-        tile = numba.carray(pointer, (5, TILE))
+    def apply(pointer: Any, count: int, outputs: int, p: float, q: float) -> None:
+        tile = numba.carray(pointer, (Z + 3, TILE))
         for i in range(count):
-            tile[VALUE, i], tile[SLOPE, i], tile[CURVATURE, i] = row(tile[Z, i], tile[Y, i], p, q)
+            tile[VALUE, i], tile[Z + 1, i], tile[Z + 2, i] = row(tile[Z, i], tile[Y, i], p, q)
 
     apply.__qualname__ = row.__qualname__
-    signature = "void(CPointer(float64), int64, float64, float64)"
-    return numba.cfunc(signature, cache=row.__module__ == __name__, **_ORDERED)(apply)
+    return _compile_tile(apply, cache=row.__module__ == __name__)
+
+
+@cache
+def _compile_tile(apply: Callable[..., None], cache: bool) -> Any:
+    return numba.cfunc("void(CPointer(float64), int64, int64, float64, float64)", cache=cache, **_ORDERED)(apply)
+
+
+def _softmax_tile(pointer: Any, count: int, outputs: int, p: float, q: float) -> None:
+    tile = numba.carray(pointer, (Z + 3 * outputs, TILE))
+    z, slopes, chances = tile[Z:], tile[Z + outputs :], tile[Z + 2 * outputs :]
+    peaks, totals = slopes[0], slopes[1]  # borrowed until the slopes are written
+    for i in range(count):
+        peaks[i], totals[i] = z[0, i], 0.0
+    for k in range(outputs):
+        for i in range(count):
+            peaks[i] = max(peaks[i], z[k, i])
+    for k in range(outputs):
+        for i in range(count):
+            chances[k, i] = _exp(z[k, i] - peaks[i])
+            totals[i] += chances[k, i]
+    for i in range(count):
+        tile[VALUE, i] = _log(totals[i])
+    for i in range(count):
+        tile[VALUE, i] += peaks[i] - z[int(tile[Y, i]), i]
+    for k in range(outputs):
+        for i in range(count):
+            chances[k, i] /= totals[i]
+    for k in range(outputs):
+        for i in range(count):
+            slopes[k, i] = chances[k, i] - (tile[Y, i] == k)
 
 
 # The C library's exp and log do not vectorise, and cost more than a sparse row. These do, to within a few ulp.

@@ -12,11 +12,12 @@ import numpy as np
 from llvmlite import ir
 
 from thinwire.jit import exact_kernel, intrinsic, kernel
-from thinwire.problem.losses import CURVATURE, SLOPE, TILE, VALUE, Y, Z
+from thinwire.problem.losses import TILE, VALUE, Y, Z
 from thinwire.streams import uniform
 
 # A table line. INDICES is 0 for dense rows. Rows FIRST to LAST of the shard are rows BASE + FIRST onward of the block.
-VALUES, INDICES, STARTS, FIRST, LAST, BASE, NODE = range(7)
+# ONES says that every stored value is 1, as in one-hot data, so that the values need not be read.
+VALUES, INDICES, STARTS, ONES, FIRST, LAST, BASE, NODE = range(8)
 # What `sweep` does.
 LOSS_AND_GRADIENT, FORWARD, BACKWARD = range(3)
 _TILE_ENTRIES = 2048  # few enough that the second reading finds them in the L1 cache
@@ -32,14 +33,14 @@ def _pointer(typing_context: Any, address: Any) -> Any:
 
 
 @intrinsic
-def _call_loss(typing_context: Any, function: Any, tile: Any, count: Any, p: Any, q: Any) -> Any:
+def _call_loss(typing_context: Any, function: Any, tile: Any, count: Any, outputs: Any, p: Any, q: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = builder.inttoptr(args[1], ir.DoubleType().as_pointer())
         kind = ir.FunctionType(ir.VoidType(), [data.type, *(arg.type for arg in args[2:])])
         builder.call(builder.inttoptr(args[0], kind.as_pointer()), [data, *args[2:]])
         return context.get_dummy_value()
 
-    return numba.void(numba.int64, numba.uint64, numba.int64, numba.float64, numba.float64), build
+    return numba.void(numba.int64, numba.uint64, numba.int64, numba.int64, numba.float64, numba.float64), build
 
 
 @intrinsic
@@ -69,11 +70,16 @@ def _sparse_products(line: np.ndarray, rows: np.ndarray, count: int, w: np.ndarr
     one, two = np.uint64(1), np.uint64(2)
     for i in range(count):
         at, end, even, odd = starts[rows[i]], starts[rows[i] + one], 0.0, 0.0
+        if line[ONES]:
+            while at + one < end:
+                even += w[indices[at]]
+                odd += w[indices[at + one]]
+                at += two
         while at + one < end:
             even += values[at] * w[indices[at]]
             odd += values[at + one] * w[indices[at + one]]
             at += two
-        out[i] = even + odd + (values[at] * w[indices[at]] if at < end else 0.0)
+        out[i] = even + odd + ((1.0 if line[ONES] else values[at]) * w[indices[at]] if at < end else 0.0)
 
 
 @exact_kernel
@@ -81,8 +87,12 @@ def _sparse_sums(line: np.ndarray, rows: np.ndarray, count: int, factors: np.nda
     values, indices, starts = open_chunk(line)
     for i in range(count):
         factor = factors[i]
-        if factor != 0:
-            for at in range(starts[rows[i]], starts[rows[i] + np.uint64(1)]):
+        first, end = starts[rows[i]], starts[rows[i] + np.uint64(1)]
+        if factor != 0 and line[ONES]:
+            for at in range(first, end):
+                out[indices[at]] += factor
+        elif factor != 0:
+            for at in range(first, end):
                 out[indices[at]] += factor * values[at]
 
 
@@ -105,15 +115,16 @@ def _dense_products(
 
 @kernel
 def _dense_sums(
-    line: np.ndarray, rows: np.ndarray, count: int, centre: np.ndarray, factors: np.ndarray, out: np.ndarray
+    line: np.ndarray, rows: np.ndarray, count: int, centre: np.ndarray, factors: np.ndarray, fetch: bool, out: np.ndarray
 ) -> None:
+    """With `fetch`, the next tile is asked for meanwhile, so that memory is never idle."""
     values, width = open_chunk(line)[0], np.uint64(centre.size)
     for i in range(0, count, 4):
         a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width
         p, q, r, s = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
         for first in range(np.uint64(0), width, np.uint64(64)):
             end = min(first + np.uint64(64), width)
-            for at in range(4 * np.int64(first), 4 * np.int64(end), 8):  # the next tile, so that memory is never idle
+            for at in range(4 * np.int64(first), 4 * np.int64(end) * fetch, 8):
                 _prefetch(line[VALUES] + 8 * (np.int64(a) + count * centre.size + at))
             for j in range(first, end):
                 middle = centre[j]
@@ -125,6 +136,34 @@ def _dense_sums(
 def _minus(a: float, b: float) -> float:
     """A difference that the compiler may not distribute: centring must happen before anything is summed."""
     return a - b
+
+
+@kernel
+def _unframe(point: np.ndarray, frame: np.ndarray, w: np.ndarray, biases: np.ndarray) -> None:
+    """Each output's weights on raw columns; its bias for centred rows, and for rows as they are."""
+    outputs, width = w.shape
+    for k in range(outputs):
+        for j in range(width):
+            w[k, j] = point[np.uint64(j * outputs + k)] * frame[0, j]
+        shift = 0.0
+        for j in range(width):
+            shift += w[k, j] * frame[1, j]
+        biases[0, k] = point[width * outputs + k] if point.size > width * outputs else 0.0
+        biases[1, k] = biases[0, k] - shift
+
+
+@kernel
+def _frame(sums: np.ndarray, totals: np.ndarray, centred: bool, frame: np.ndarray, out: np.ndarray) -> None:
+    """The gradient, from each output's sums over raw columns and its sum of factors."""
+    outputs, width = sums.shape
+    for k in range(outputs):
+        uncentred = 0.0 if centred else totals[k]
+        for j in range(width):
+            out[np.uint64(j * outputs + k)] = (sums[k, j] - uncentred * frame[1, j]) * frame[0, j]
+            sums[k, j] = 0.0
+        if out.size > width * outputs:
+            out[width * outputs + k] = totals[k]
+        totals[k] = 0.0
 
 
 @kernel
@@ -143,89 +182,78 @@ def sweep(
 ) -> None:
     """One pass over the chunks of `table`, at one shared point or one per node.
 
-    `given` holds each row's target, weight and offset; `found` its prediction, slope and curvature.
+    `given` holds each row's target, weight and offset; `found` its predictions, slopes and curvatures, by output.
     LOSS_AND_GRADIENT fills `found` and each chunk's line of `losses` and `gradients`. With a `batch`, it estimates
     those two from one random row in each of `batch` equal strata, and leaves `found` alone.
     FORWARD writes products with the point to found[0]. BACKWARD sums rows with the factors in found[0].
     """
-    width, size = frame.shape[1], gradients.shape[1]
-    centre, w, bias, sparse_bias = frame[1], np.empty(width), 0.0, 0.0
-    tile, rows, factors = np.zeros((5, TILE)), np.zeros(TILE, np.uint64), np.zeros(TILE)
+    width, outputs, centre = frame.shape[1], found.shape[1], frame[1]
+    w, biases = np.empty((outputs, width)), np.empty((2, outputs))
+    sums, totals = np.zeros((outputs, width)), np.zeros(outputs)
+    tile, rows = np.zeros((Z + 3 * outputs, TILE)), np.zeros(TILE, np.uint64)
+    weights, offsets, factors = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE)
     for chunk in range(table.shape[0]):
-        line, out = table[chunk], gradients[chunk]
+        line = table[chunk]
         dense, base, available = line[INDICES] == 0, np.uint64(line[BASE]), line[LAST] - line[FIRST]
         if task != BACKWARD and (chunk == 0 or points.shape[0] > 1):
-            point = points[line[NODE] if points.shape[0] > 1 else 0]
-            sparse_bias = bias = point[width] if size > width else 0.0
-            for j in range(width):
-                w[j] = point[j] * frame[0, j]
-            for j in range(width):
-                sparse_bias -= w[j] * centre[j]
-        if task != FORWARD:
-            for j in range(size):
-                out[j] = 0.0
+            _unframe(points[line[NODE] if points.shape[0] > 1 else 0], frame, w, biases)
         sampled = 0 < batch < available
         wanted, stratum = (batch, available / batch) if sampled else (available, 1.0)
         starts = open_chunk(line)[2]
         per_row = width if dense else np.int64(starts[line[LAST]] - starts[line[FIRST]]) // (2 * available + 1)
-        height = min(TILE, max(4, _TILE_ENTRIES // (per_row + 1) & ~3))
-        total_loss = total_factor = 0.0
+        height = min(TILE, max(4 if outputs == 1 else 16, _TILE_ENTRIES // (per_row + 1) & ~3))
+        total_loss = 0.0
         for done in range(0, wanted, height):
             count = min(height, wanted - done)
-            padded = (count + 3) & ~3
+            padded, length, start = (count + 3) & ~3, np.uint64(count), base + np.uint64(line[FIRST] + done)
             if sampled:
                 for i in range(count):
                     place = int((done + i + uniform(keys[line[NODE]], done + i)) * stratum)
                     rows[i] = line[FIRST] + min(place, available - 1)
+                    row = base + rows[i]
+                    tile[Y, i], weights[i], offsets[i] = given[0, row], given[1, row] * stratum, given[2, row]
             else:
                 for i in range(count):
                     rows[i] = line[FIRST] + done + i
+                for i in range(length):
+                    tile[Y, i] = given[0, start + i]
+                for i in range(length):
+                    weights[i], offsets[i] = given[1, start + i], given[2, start + i]
             for i in range(count, padded):
                 rows[i], factors[i] = rows[0], 0.0
-            start = base + rows[0]
-            if task == BACKWARD:
-                for i in range(np.uint64(count)):
-                    factors[i] = found[0, start + i]
-            else:
+            for k in range(0 if task == BACKWARD else outputs):
+                z, bias = tile[Z + k], biases[0 if dense else 1, k]
                 if dense:
-                    _dense_products(line, rows, padded, centre, w, tile[Z])
+                    _dense_products(line, rows, padded, centre, w[k], z)
                 else:
-                    _sparse_products(line, rows, count, w, tile[Z])
-                shift = bias if dense else sparse_bias
-                if task == FORWARD:
-                    for i in range(np.uint64(count)):
-                        found[0, start + i] = tile[Z, i] + shift
-                    continue
-                if sampled:
+                    _sparse_products(line, rows, count, w[k], z)
+                for i in range(count):
+                    z[i] += bias + (0.0 if task == FORWARD else offsets[i])
+            if task == LOSS_AND_GRADIENT:
+                _call_loss(loss[0], tile.ctypes.data, count, outputs, loss[1], loss[2])
+                for i in range(count):
+                    total_loss += weights[i] * tile[VALUE, i]
+            for part in range(0 if sampled or task == BACKWARD else found.shape[0]):
+                for k in range(outputs):
+                    for i in range(length):
+                        found[part, k, start + i] = tile[Z + part * outputs + k, i]
+            for k in range(0 if task == FORWARD else outputs):
+                if task == BACKWARD:
+                    for i in range(length):
+                        factors[i] = found[0, k, start + i]
+                else:
                     for i in range(count):
-                        row = base + rows[i]
-                        tile[Y, i], factors[i] = given[0, row], given[1, row] * stratum
-                        tile[Z, i] += shift + given[2, row]
+                        factors[i] = weights[i] * tile[Z + outputs + k, i]
+                total = 0.0
+                for i in range(count):
+                    total += factors[i]
+                totals[k] += total
+                if dense:
+                    _dense_sums(line, rows, padded, centre, factors, k == 0, sums[k])
                 else:
-                    for i in range(np.uint64(count)):
-                        tile[Y, i], factors[i] = given[0, start + i], given[1, start + i]
-                    for i in range(np.uint64(count)):
-                        tile[Z, i] += shift + given[2, start + i]
-                _call_loss(loss[0], tile.ctypes.data, count, loss[1], loss[2])
-                for i in range(count):
-                    total_loss += factors[i] * tile[VALUE, i]
-                for i in range(count):
-                    factors[i] *= tile[SLOPE, i]
-                for place, source in enumerate((Z, SLOPE, CURVATURE)):
-                    for i in range(np.uint64(0 if sampled else count)):
-                        found[place, start + i] = tile[source, i]
-            for i in range(count):
-                total_factor += factors[i]
-            if dense:
-                _dense_sums(line, rows, padded, centre, factors, out)
-            else:
-                _sparse_sums(line, rows, count, factors, out)
+                    _sparse_sums(line, rows, count, factors, sums[k])
         if task != FORWARD:
-            uncentred = 0.0 if dense else total_factor
-            for j in range(width):
-                out[j] = (out[j] - uncentred * centre[j]) * frame[0, j]
-            if size > width:
-                out[width] = total_factor
+            _frame(sums, totals, dense, frame, gradients[chunk])
             losses[chunk] = total_loss
 
 

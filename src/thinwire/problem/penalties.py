@@ -60,6 +60,10 @@ class Penalty(ABC):
         """For each entry, a gradient size below which it stays at zero."""
         return np.zeros(shape)
 
+    def tolerances(self, shape: tuple[int, ...], share: float, budget: float) -> np.ndarray:
+        """Errors in a dual point that shrink its scale by about `share`, or raise its conjugate by about `budget`."""
+        return np.full(shape, np.inf)
+
     def split_ridge(self) -> tuple[Any, "Penalty"]:
         """The weights of an l2 term, and the penalty without it."""
         return 0.0, self
@@ -132,13 +136,24 @@ class ElasticNetPenalty(DiagonalProx):
         return (self.l1 == 0) & (self.l2 == 0) & (self.lower < w) & (w < self.upper)
 
     def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
-        return np.broadcast_to(self.l1 * ((self.lower <= 0) & (self.upper >= 0)), shape)
+        return self._thresholds if self._thresholds.shape == shape else np.broadcast_to(self._thresholds, shape)
+
+    def tolerances(self, shape: tuple[int, ...], share: float, budget: float) -> np.ndarray:
+        each = budget / np.prod(shape)
+        harmless = np.maximum(share * self.l1, np.sqrt(each * self.l2))
+        if self.is_bounded:
+            harmless = np.maximum(harmless, each / (self.upper - self.lower).clip(1e-100))
+        return np.broadcast_to(np.where(harmless > 0, harmless, np.inf), shape)
 
     def split_ridge(self) -> tuple[Any, Penalty]:
         return self.l2, ElasticNetPenalty(self.l1, 0.0, self.lower, self.upper)
 
     def project(self, w: np.ndarray) -> np.ndarray:
         return w.clip(self.lower, self.upper) if self.is_bounded else w
+
+    @cached_property
+    def _thresholds(self) -> np.ndarray:
+        return self.l1 * ((self.lower <= 0) & (self.upper >= 0))
 
     @cached_property
     def is_bounded(self) -> bool:
@@ -148,8 +163,8 @@ class ElasticNetPenalty(DiagonalProx):
     def is_smooth(self) -> bool:
         return not (self.l1.any() or self.is_bounded)
 
-    @property
-    def is_zero(self) -> bool:
+    @cached_property
+    def is_zero(self) -> bool:  # type: ignore[override]
         return self.is_smooth and not self.l2.any()
 
     def embedded(self, places: np.ndarray, factors: np.ndarray, size: int) -> Penalty:
@@ -188,6 +203,10 @@ class Embedded(DiagonalProx):
 
     def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
         return self._spread(self.inner.thresholds(self.places.shape) * self.factors, np.zeros(shape))
+
+    def tolerances(self, shape: tuple[int, ...], share: float, budget: float) -> np.ndarray:
+        inner = self.inner.tolerances(self.places.shape, share, budget)
+        return self._spread(inner * self.factors, np.full(shape, np.inf))
 
     def split_ridge(self) -> tuple[Any, Penalty]:
         l2, rest = self.inner.split_ridge()

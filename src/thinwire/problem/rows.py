@@ -1,6 +1,5 @@
 """The rows of one process's nodes, seen through centred and scaled columns."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -12,7 +11,6 @@ from thinwire.data.shard import Shard
 from thinwire.jit import in_threads, thread_count
 from thinwire.problem import passes
 from thinwire.problem.losses import Loss
-from thinwire.streams import uniforms
 
 CHUNK_ENTRIES = 200_000  # less work than this is not worth a thread
 MAX_CHUNKS = 32  # per node
@@ -20,18 +18,14 @@ BLOCK_ENTRIES = 65_536  # dense rows are handed to BLAS in blocks that stay in c
 NO_KEYS = np.zeros(0, np.uint64)
 
 
-class RowBlock(ABC):
+class RowBlock:
     """Products with the local rows. A point has a line per column, then the intercept's, and a column per output.
 
     Points are flat; `points` is one for all local nodes, or one each. Arrays over rows run through the nodes in order.
     Chunks depend on a node's own data alone, so sums do not depend on the engine or the number of threads.
     """
 
-    predictions: np.ndarray  # these three are set by `loss_and_gradient`
-    slopes: np.ndarray
-    curvatures: np.ndarray
-
-    def __init__(self, shards: Sequence[Shard], intercept: bool, outputs: int) -> None:
+    def __init__(self, shards: Sequence[Shard], intercept: bool, outputs: int = 1) -> None:
         self.shards = shards
         self.width: int = shards[0].X.shape[1]
         self.intercept = intercept
@@ -47,30 +41,55 @@ class RowBlock(ABC):
             self.weights[rows] = 1.0 if shard.weights is None else shard.weights
             self.offsets[rows] = 0.0 if shard.offset is None else shard.offset
         self._row_starts = [None if _is_dense(shard) else shard.X.indptr.astype(np.uint64) for shard in shards]
+        self._all_ones = [not _is_dense(shard) and _are_ones(shard.X.data) for shard in shards]
         self.table = np.array([line for node in range(len(shards)) for line in self._lines(node, MAX_CHUNKS)])
         self.node_table = np.array([line for node in range(len(shards)) for line in self._lines(node, 1)])
+        self._found = np.zeros((3, outputs, self.starts[-1]))
+        self.predictions, self.slopes, self.curvatures = map(self._by_row, self._found)  # set by `loss_and_gradient`
+        self._chunk_shares, self._node_shares = _shares(self.table), _shares(self.node_table)
+        self._work = int(self.entries.sum()) * outputs
 
-    @abstractmethod
     def loss_and_gradient(
         self, loss: Loss, parameters: tuple[float, float], points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each node's weighted sum of losses and its gradient; with a `batch`, an unbiased estimate of both."""
+        return self._sweep(passes.LOSS_AND_GRADIENT, (loss.address, *parameters), points, self._found, batch, keys)
 
-    @abstractmethod
     def forward(self, points: np.ndarray) -> np.ndarray:
         """Each row's product with the point, without the offset."""
+        products = np.empty_like(self._found[:1])
+        self._sweep(passes.FORWARD, (0, 0.0, 0.0), points, products, 0, NO_KEYS)
+        return self._by_row(products[0])
 
-    @abstractmethod
     def backward(self, factors: np.ndarray) -> np.ndarray:
         """Each node's sum of rows times factors."""
+        lines = np.ascontiguousarray(factors.T).reshape(self._found[:1].shape)
+        return self._sweep(passes.BACKWARD, (0, 0.0, 0.0), np.empty(self.size), lines, 0, NO_KEYS)[1]
 
-    @abstractmethod
     def curve(self, curvatures: np.ndarray, changes: Any) -> np.ndarray:
-        """Each row's curvature times a change in its prediction."""
+        """Each row's curvature times a change in its prediction. With several outputs that is diag(c) - c c'."""
+        if self.outputs == 1:
+            return curvatures * changes
+        return curvatures * (changes - (curvatures * changes).sum(axis=1, keepdims=True))
 
-    @abstractmethod
     def hessian(self, node: int, curvatures: np.ndarray, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:
         """A node's weighted Hessian in some sorted coordinates, estimated from every `stride`-th row."""
+        if self.outputs == 1:
+            return self.gram(node, curvatures[self.node_rows[node]], coordinates, stride)
+        lines, outputs = np.divmod(coordinates, self.outputs)
+        (used, places), own = np.unique(lines, return_inverse=True), self.node_rows[node]
+        rows, columns = np.arange(0, own.stop - own.start, stride), used[used < self.width]
+        chances, roots = curvatures[own][rows], np.sqrt(stride * self.weights[own][rows])
+        hessian, classes = np.zeros((len(coordinates),) * 2), [np.flatnonzero(outputs == k) for k in np.unique(outputs)]
+        for part, block in self.dense_blocks(node, rows, columns):
+            block = (
+                np.column_stack([block * self.frame[0, columns], np.ones(len(block))])[:, places] * roots[part, None]
+            )
+            weighted = block * chances[part][:, outputs]
+            hessian -= weighted.T @ weighted
+            for same in classes:
+                hessian[np.ix_(same, same)] += block[:, same].T @ weighted[:, same]
+        return hessian
 
     @cached_property
     def node_rows(self) -> list[slice]:
@@ -133,6 +152,22 @@ class RowBlock(ABC):
         scale = np.append(self.frame[0, columns], 1.0)
         return (gram * scale * scale[:, None])[: len(lines), : len(lines)]
 
+    def _sweep(
+        self, task: int, loss: tuple[int, float, float], points: np.ndarray, found: np.ndarray, batch: int, keys: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        table, shares = (self.node_table, self._node_shares) if batch else (self.table, self._chunk_shares)
+        losses, gradients = np.empty(len(table)), np.empty((len(table), self.size))
+        shared = (task, loss, points.reshape(-1, self.size), self.frame, self.given, found, min(batch, 1 << 62), keys)
+        work = self._work * (min(1, batch * len(table) / max(found.shape[2], 1)) if batch else 1)
+        if work < CHUNK_ENTRIES or len(shares) == 1:
+            passes.sweep(table, *shared, losses, gradients)
+        else:
+            in_threads(lambda part: passes.sweep(table[part], *shared, losses[part], gradients[part]), shares)
+        return (losses, gradients) if task == passes.FORWARD else (self._by_node(losses), self._by_node(gradients))
+
+    def _by_row(self, lines: np.ndarray) -> np.ndarray:
+        return lines[0] if self.outputs == 1 else lines.T
+
     def _map(self, work: Any, jobs: Any) -> list[Any]:
         return in_threads(work, jobs) if self.entries.sum() > CHUNK_ENTRIES else [work(job) for job in jobs]
 
@@ -152,139 +187,7 @@ class RowBlock(ABC):
         arrays = (shard.X, None, None) if starts is None else (shard.X.data, shard.X.indices, starts)
         addresses = [0 if array is None else array.ctypes.data for array in arrays]
         cuts = [len(shard.y) * chunk // chunks for chunk in range(chunks + 1)]
-        return [[*addresses, first, last, self.starts[node], node] for first, last in pairwise(cuts)]
-
-
-class SingleOutput(RowBlock):
-    """One prediction per row, in compiled passes."""
-
-    def __init__(self, shards: Sequence[Shard], intercept: bool) -> None:
-        super().__init__(shards, intercept, 1)
-        self._found = np.zeros((3, self.starts[-1]))
-        self.predictions, self.slopes, self.curvatures = self._found
-        self._chunk_shares, self._node_shares = _shares(self.table), _shares(self.node_table)
-        self._total_entries = int(self.entries.sum())
-        self._entries_per_row = self._total_entries / max(int(self.starts[-1]), 1)
-
-    def loss_and_gradient(
-        self, loss: Loss, parameters: tuple[float, float], points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return self._sweep(passes.LOSS_AND_GRADIENT, (loss.address, *parameters), points, self._found, batch, keys)
-
-    def forward(self, points: np.ndarray) -> np.ndarray:
-        products = np.empty((1, self.starts[-1]))
-        self._sweep(passes.FORWARD, (0, 0.0, 0.0), points, products, 0, NO_KEYS)
-        return products[0]
-
-    def backward(self, factors: np.ndarray) -> np.ndarray:
-        return self._sweep(passes.BACKWARD, (0, 0.0, 0.0), np.empty(self.size), factors[None], 0, NO_KEYS)[1]
-
-    def curve(self, curvatures: np.ndarray, changes: np.ndarray) -> np.ndarray:
-        return curvatures * changes
-
-    def hessian(self, node: int, curvatures: np.ndarray, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:
-        return self.gram(node, curvatures[self.node_rows[node]], coordinates, stride)
-
-    def _sweep(
-        self, task: int, loss: tuple[int, float, float], points: np.ndarray, found: np.ndarray, batch: int, keys: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        table, points = self.node_table if batch else self.table, points.reshape(-1, self.size)
-        losses, gradients = np.empty(len(table)), np.empty((len(table), self.size))
-        shared = (task, loss, points, self.frame, self.given, found, min(batch, 1 << 62), keys)
-        work = min(self._total_entries, batch * len(table) * self._entries_per_row or np.inf)
-        if work < CHUNK_ENTRIES or len(self._chunk_shares) == 1:
-            passes.sweep(table, *shared, losses, gradients)
-        else:
-            shares = self._node_shares if batch else self._chunk_shares
-            in_threads(lambda part: passes.sweep(table[part], *shared, losses[part], gradients[part]), shares)
-        return (losses, gradients) if task == passes.FORWARD else (self._by_node(losses), self._by_node(gradients))
-
-
-class MultiOutput(RowBlock):
-    """Several predictions per row, through BLAS and SciPy. A row's curvature is diag(c) - c c'."""
-
-    def __init__(self, shards: Sequence[Shard], intercept: bool, outputs: int) -> None:
-        super().__init__(shards, intercept, outputs)
-        self.predictions, self.slopes, self.curvatures = np.zeros((3, self.starts[-1], outputs))
-
-    def loss_and_gradient(
-        self, loss: Loss, parameters: tuple[float, float], points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS
-    ) -> tuple[np.ndarray, np.ndarray]:
-        def work(line: np.ndarray) -> tuple[float, np.ndarray]:
-            (w, bias), total, sums = self._raw(points, line), 0.0, np.zeros((self.width + 1, self.outputs))
-            for rows, block, stratum in self._blocks(line, batch, keys):
-                z = block @ w + bias + self.offsets[rows, None]
-                values, slopes, curvatures = loss.row(z, self.targets[rows], *parameters)  # type: ignore[arg-type]
-                if not batch:
-                    self.predictions[rows], self.slopes[rows], self.curvatures[rows] = z, slopes, curvatures
-                total += stratum * self.weights[rows] @ values
-                _add_rows(sums, block, slopes * (stratum * self.weights[rows, None]))
-            return total, self._framed(sums)
-
-        losses, gradients = zip(*self._map(work, self.node_table if batch else self.table), strict=True)
-        return self._by_node(np.array(losses)), self._by_node(np.array(gradients))
-
-    def forward(self, points: np.ndarray) -> np.ndarray:
-        products = np.empty_like(self.predictions)
-
-        def work(line: np.ndarray) -> None:
-            w, bias = self._raw(points, line)
-            for rows, block, _ in self._blocks(line):
-                products[rows] = block @ w + bias
-
-        self._map(work, self.table)
-        return products
-
-    def backward(self, factors: np.ndarray) -> np.ndarray:
-        def work(line: np.ndarray) -> np.ndarray:
-            sums = np.zeros((self.width + 1, self.outputs))
-            for rows, block, _ in self._blocks(line):
-                _add_rows(sums, block, factors[rows])
-            return self._framed(sums)
-
-        return self._by_node(np.array(self._map(work, self.table)))
-
-    def curve(self, curvatures: np.ndarray, changes: np.ndarray) -> np.ndarray:
-        return curvatures * (changes - (curvatures * changes).sum(axis=1, keepdims=True))
-
-    def hessian(self, node: int, curvatures: np.ndarray, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:
-        lines, outputs = np.divmod(coordinates, self.outputs)
-        (used, places), own = np.unique(lines, return_inverse=True), self.node_rows[node]
-        rows, columns = np.arange(0, own.stop - own.start, stride), used[used < self.width]
-        chances, roots = curvatures[own][rows], np.sqrt(stride * self.weights[own][rows])
-        hessian, classes = np.zeros((len(coordinates),) * 2), [np.flatnonzero(outputs == k) for k in np.unique(outputs)]
-        for part, block in self.dense_blocks(node, rows, columns):
-            block = (
-                np.column_stack([block * self.frame[0, columns], np.ones(len(block))])[:, places] * roots[part, None]
-            )
-            weighted = block * chances[part][:, outputs]
-            hessian -= weighted.T @ weighted
-            for same in classes:
-                hessian[np.ix_(same, same)] += block[:, same].T @ weighted[:, same]
-        return hessian
-
-    def _blocks(self, line: np.ndarray, batch: int = 0, keys: Any = NO_KEYS) -> Iterator[tuple[Any, Any, float]]:
-        """A chunk's rows, or a stratified sample: their places, their raw columns, and what each stands for."""
-        first, last, base, node = line[passes.FIRST :].tolist()
-        X = self.shards[node].X
-        if 0 < batch < last:
-            rows = ((np.arange(batch) + uniforms(keys[node : node + 1], batch)[0]) * (last / batch)).astype(np.intp)
-            yield base + rows.clip(max=last - 1), X[rows.clip(max=last - 1)], last / batch
-            return
-        height = max(16, BLOCK_ENTRIES // max(self.width, 1)) if isinstance(X, np.ndarray) else max(last - first, 1)
-        for start in range(first, last, height):
-            end = min(start + height, last)
-            yield slice(base + start, base + end), X if end - start == X.shape[0] else X[start:end], 1.0
-
-    def _raw(self, points: np.ndarray, line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        point = (points if points.ndim == 1 else points[line[passes.NODE]]).reshape(-1, self.outputs)
-        w = point[: self.width] * self.frame[0, :, None]
-        return w, point[self.width :].sum(axis=0) - self.frame[1] @ w
-
-    def _framed(self, sums: np.ndarray) -> np.ndarray:
-        sums[:-1] -= np.outer(self.frame[1], sums[-1])
-        sums[:-1] *= self.frame[0, :, None]
-        return sums.ravel()[: self.size]
+        return [[*addresses, self._all_ones[node], first, last, self.starts[node], node] for first, last in pairwise(cuts)]
 
 
 def pool_moments(parts: Sequence[tuple[float, np.ndarray, np.ndarray]]) -> tuple[float, Any, Any]:
@@ -297,9 +200,8 @@ def pool_moments(parts: Sequence[tuple[float, np.ndarray, np.ndarray]]) -> tuple
     return total, mean, sum(weight / total * (spread + (means - mean) ** 2) for weight, means, spread in weighty)
 
 
-def _add_rows(sums: np.ndarray, block: Any, factors: np.ndarray) -> None:
-    sums[:-1] += block.T @ factors
-    sums[-1] += factors.sum(axis=0)
+def _are_ones(values: np.ndarray) -> bool:
+    return bool((values[:100] == 1).all() and values.min(initial=1) == values.max(initial=1))
 
 
 def _is_dense(shard: Shard) -> bool:

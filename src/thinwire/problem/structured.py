@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from thinwire.errors import InputError
+from thinwire.jit import exact_kernel
 from thinwire.problem.penalties import SAFETY, DiagonalProx, ElasticNetPenalty, Penalty
 
 
@@ -26,6 +27,9 @@ class _Coupled(DiagonalProx):
 
     def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
         return self.base.thresholds(shape)
+
+    def tolerances(self, shape: tuple[int, ...], share: float, budget: float) -> np.ndarray:
+        return np.full(shape, budget / (self.strength * np.sqrt(np.prod(shape))))
 
     def split_ridge(self) -> tuple[Any, Penalty]:
         rest = copy.copy(self)
@@ -62,21 +66,10 @@ class GroupLasso(_Coupled):
         return self.base.value(w) + self.strength * float(self._weights @ np.sqrt(self._sums(w**2)))
 
     def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
-        # With radius r = |w_group|, w = u r / (r + k), where sum((u / (r + k))^2) = 1. Newton's method on the
-        # reciprocal root of that sum rises to r without overshooting.
         u, rates = self._shrunk(v, step)
-        k = np.maximum(rates * self._each(self.strength * self._weights, v), 1e-100 * np.abs(u) + 1e-300)
-        radii = np.zeros(len(self._weights))
-        for _ in range(100):
-            denominators = self._each(radii, v) + k
-            squares = (u / denominators) ** 2
-            total = self._sums(squares)
-            rise = total * (np.sqrt(total) - 1).clip(0) / self._sums(squares * (k.min() / denominators)).clip(1e-300)
-            rise *= k.min()
-            radii += rise
-            if (rise <= 1e-15 * radii).all():
-                break
-        return u * self._each(radii, v) / (self._each(radii, v) + k)
+        members = np.repeat(self._members, v.size // len(v))
+        pulls = rates.ravel() * (self.strength * self._weights)[members]
+        return _shrink_groups(u.ravel(), pulls, members, len(self._weights)).reshape(v.shape)
 
     def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
         beyond = (np.sqrt(self._sums(self._excess(low, high) ** 2)) - self.strength * self._weights).clip(0)
@@ -93,6 +86,11 @@ class GroupLasso(_Coupled):
 
     def unconstrained_duals(self, w: np.ndarray) -> np.ndarray:
         return self.base.unconstrained_duals(w) & self._each(self._weights == 0, w)
+
+    def tolerances(self, shape: tuple[int, ...], share: float, budget: float) -> np.ndarray:
+        whole = np.ones(shape)
+        grouped = self._each(share * self.strength * self._weights / np.sqrt(self._sums(whole)), whole)
+        return np.where(grouped > 0, grouped, self.base.tolerances(shape, share, budget))
 
     def project(self, w: np.ndarray) -> np.ndarray:
         return self.base.project(w)
@@ -155,6 +153,35 @@ class Simplex(_Coupled):
 
     def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
         return np.zeros(shape)
+
+
+@exact_kernel
+def _shrink_groups(u: np.ndarray, pulls: np.ndarray, members: np.ndarray, groups: int) -> np.ndarray:
+    """A group of length r has w = u r / (r + pull), where sum((u / (r + pull))^2) = 1, or else r = 0.
+
+    Newton's method on the reciprocal root of that sum rises to r without overshooting.
+    """
+    radii, busy = np.zeros(groups), np.flatnonzero((u != 0) & (pulls > 0))
+    for _ in range(100):
+        totals, slopes, count = np.zeros(groups), np.zeros(groups), 0
+        for j in busy:
+            reach = radii[members[j]] + max(pulls[j], 1e-60 * abs(u[j]))
+            totals[members[j]] += (u[j] / reach) ** 2
+            slopes[members[j]] += (u[j] / reach) ** 2 / reach
+        for group in range(groups):
+            if totals[group] > 1 + 2e-15:
+                radii[group] += totals[group] * (np.sqrt(totals[group]) - 1) / slopes[group]
+        for j in busy:
+            busy[count] = j
+            count += totals[members[j]] > 1 + 2e-15
+        busy = busy[:count]
+        if not count:
+            break
+    w = u.copy()
+    for j in range(u.size):
+        if pulls[j] > 0:
+            w[j] *= radii[members[j]] / (radii[members[j]] + pulls[j])
+    return w
 
 
 def _fill(u: np.ndarray, rates: np.ndarray, total: float) -> np.ndarray:

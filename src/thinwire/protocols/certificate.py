@@ -83,7 +83,10 @@ def free_coordinates(problem: Problem, x: np.ndarray) -> np.ndarray | None:
     """Where a dual point must cancel the gradient; None if no duality gap can be had."""
     if not isinstance(problem, LinearProblem) or problem.penalty.is_zero or not problem.penalty.has_conjugate:
         return None
-    free = np.flatnonzero(problem.penalty.unconstrained_duals(x))
+    # A penalty so faint that float64 cannot resolve its dual constraint is treated as none.
+    scale = problem.gradient_scale
+    faint = problem.penalty.tolerances(x.shape, 1e-4, 1e-7 * scale**2 / problem.curvature) < 1e-13 * scale
+    free = np.flatnonzero(problem.penalty.unconstrained_duals(x) | (faint & (x != 0)))
     return free if len(free) <= MAX_FREE + problem.rows.outputs else None
 
 
@@ -95,7 +98,7 @@ def foreseen_gap(run: Run, x: np.ndarray, gradient: np.ndarray, objective: float
     v = gradient.copy()
     v[free] = 0
     gap = min(
-        problem.penalty.conjugate(-s * v, -s * v) + s * (v @ x) + (1 - s) * math.sqrt(run.tol) / 4 * objective
+        problem.penalty.conjugate(-s * v, -s * v) + s * (v @ x) + (1 - s) * _scaling_cost(run, objective)
         for s in problem.penalty.dual_scales(-v, -v)
     )
     gap += problem.penalty.value(x) + np.abs(gradient[free]).sum() * math.sqrt(objective / problem.curvature) / 4
@@ -148,18 +151,22 @@ def _precision(run: Run, candidate: Candidate, objective: float) -> Precision:
     """Steps so fine that rounding takes a twentieth of the tolerance. Every process gets the same bits."""
     problem, x = run.problem, candidate.point
     reach = np.abs(x).sum() + math.sqrt(problem.size * abs(objective) / problem.curvature)
-    wanted = 0.1 * run.tol * abs(objective) / reach if reach else 0.0
+    budget = run.tol * abs(objective) / 20
+    wanted, share = budget / (reach or 1), budget / (_scaling_cost(run, objective) + abs(problem.penalty.value(x)) or 1)
     if not isinstance(problem, LinearProblem):
-        wanted = 0.1 * run.tol * problem.gradient_scale / math.sqrt(problem.size)
-    # The dual point is scaled for its worst coordinate, so those with low thresholds need finer steps.
-    thresholds = problem.penalty.thresholds(x.shape)
-    typical = max(float(thresholds @ np.abs(x)) / reach, 20 * wanted / math.sqrt(run.tol)) if reach else 1.0
-    unit, typical = (pack_scale(value)[1] for value in (wanted / run.network.nodes, typical))
-    steps = unit * np.where(thresholds > 0, np.minimum(1, thresholds / typical), 1)
-    steps = steps.clip(pack_scale(problem.gradient_scale * 2.0**-48)[1])
+        wanted = run.tol / 20 * problem.gradient_scale / math.sqrt(problem.size)
+    wanted, share, budget, finest = (pack_scale(v)[1] for v in (wanted, share, budget, problem.gradient_scale * 2.0**-48))
+    errors = np.minimum(wanted, problem.penalty.tolerances(x.shape, share, budget))
+    steps = np.maximum(errors * (2 / run.network.nodes), finest)
     if candidate.coarse is None:
         return Precision(steps)
     return Precision(np.maximum(steps, candidate.coarse), candidate.coarse == 0)
+
+
+def _scaling_cost(run: Run, objective: float) -> float:
+    """About how fast the losses' part of the gap grows as the dual point shrinks."""
+    straight = isinstance(run.problem, LinearProblem) and run.problem.loss.has_straight_tails
+    return abs(objective) * (1 if straight else math.sqrt(run.tol) / 2)
 
 
 def _residual(run: Run, x: np.ndarray, gradient: np.ndarray, objective: float) -> float:

@@ -10,7 +10,7 @@ from thinwire.problem.base import Problem
 from thinwire.problem.linear import LinearProblem
 
 BLOCK_LIMIT, PARTIAL_BLOCK = 2000, 300  # with more coordinates in play than the first, a block covers the second
-TIME_SHARE = 1.5  # the work that blocks may cost, for each entry that a round reads
+TIME_SHARE = 1.0  # the work that blocks may cost, for each entry that a round reads
 DRIFT = 0.25  # the relative change of the rows' curvatures that outdates a block
 PRIOR_ROWS = 4  # the pooled diagonal counts like this many of the coordinator's rows in each column
 ROWS_PER_COORDINATE, FEWEST_ROWS = 100, 4000  # more rows than this would cost time and save no round
@@ -29,6 +29,7 @@ class Guess:
     block_boldness: float = 1.0
     block_curvatures: np.ndarray = field(default_factory=_nothing)
     boldness: float = 1.0  # grows while steps find far less curvature than expected, as outlying rows cause
+    bulk: float = 0.0  # see `spread`
     credit: float = 0.0  # the work that blocks may still cost
     columns: tuple[np.ndarray, np.ndarray] | None = field(default=None, compare=False)
     factor: np.ndarray | None = field(default=None, compare=False)
@@ -76,14 +77,26 @@ class Guess:
             size = min(PARTIAL_BLOCK, len(self.curvatures) // 8)
             working = np.sort(working[np.argpartition(-counts[working], size)[:size]])
         if len(working) and self._is_stale(working, problem.size):
-            rows = len(self.curvatures)
-            stride = max(1, rows // max(ROWS_PER_COORDINATE * len(working), FEWEST_ROWS))
-            per_row = counts[working].sum() / rows
+            rows, outputs = len(self.curvatures), problem.rows.outputs
+            stride = max(1, rows // max(ROWS_PER_COORDINATE * len(working) // outputs, FEWEST_ROWS))
+            per_row = counts[working].sum() / rows if outputs == 1 else np.inf  # several outputs are made dense
             cost = rows / stride * min(per_row**2, len(working) ** 2 / BLAS_SPEEDUP) / 2 + 2 * len(working) ** 2
             cost += len(working) ** 3 / (6 * BLAS_SPEEDUP) * (not problem.penalty.thresholds((problem.size,)).any())
             if cost <= self.credit:
                 self.credit -= cost
                 self._compute(problem, working, stride)
+
+    def spread(self, problem: Problem, ridge: np.ndarray) -> None:
+        """With more columns than rows, most directions have no curvature but the ridge's, and a diagonal that differs
+        much from it would scatter them. So add `bulk` times the ridge, until few columns stand out against it."""
+        if not isinstance(problem, LinearProblem):
+            return
+        share = problem.rows.weights[: len(self.curvatures)].sum()
+        rank = problem.rows.outputs * (len(self.curvatures) / share if share else problem.pooled.weight) / 2
+        if problem.size > rank:
+            data, bulk = self.level * self.describe_columns(problem)[0], max(self.bulk, 1.0)
+            bulk *= float(np.sum(data / (data + bulk * ridge))) / rank
+            self.bulk = bulk * (bulk > 1)
 
     def solve(self, v: np.ndarray, diagonal: np.ndarray, ridge: np.ndarray) -> np.ndarray:
         """The inverse of the guess plus `ridge`, times v; outside the block that sum is `diagonal`."""

@@ -35,7 +35,7 @@ def smooth_step(
     level, move = guess.level, -gradient
     usable = [(s, y) for s, y in zip(pairs.steps, pairs.changes, strict=True) if len(s) == len(x)]
     first = [_first_loop(s, y, level, ridge, move) for s, y in reversed(usable)]
-    diagonal = level * squares + ridge
+    diagonal = level * squares + (1 + guess.bulk) * ridge
     if usable and len(guess.places) < len(x):
         diagonal *= _stretch(usable[-1][0], level * usable[-1][1] + ridge * usable[-1][0], diagonal)
     move = guess.solve(move, diagonal, ridge)
@@ -63,6 +63,7 @@ class Model:
         others[guess.places] = False
         self.where = where = np.concatenate([guess.places, np.flatnonzero(others)])
         self.moving, self.block, self.size = np.flatnonzero(is_working[where]), guess.block, len(squares)
+        self.background = guess.level * squares + ridge if len(where) < self.size else 0.0
         inside, ridge = len(guess.places), ridge[where]
         S, Y = pairs.gather(where, self.size)
         unknown = np.isnan(Y)
@@ -88,7 +89,7 @@ class Model:
 
     def times(self, v: np.ndarray) -> np.ndarray:
         """B v, for a vector over all coordinates."""
-        whole = np.zeros(self.size)
+        whole = self.background * v
         whole[self.where] = self._times(v[self.where])
         return whole
 
@@ -128,7 +129,7 @@ class Model:
         parts = (self.block, self.extra, self.factors, self.signs, self.diagonal, self.moving, table, x, gradient, u)
         sweeps, exact = (10 + count // 8 if can_factor else 1000), False
         for _ in range(30 if can_factor else 1):
-            converged, switched = _descend(*parts, 1 if exact else sweeps, 1e-9)
+            converged, switched = _descend(*parts, 1 if exact else sweeps, 1e-6)
             if (exact and not switched) or (converged and not small and not exact) or not can_factor:
                 break
             exact = self._newton(x, gradient, table, u)
@@ -148,7 +149,7 @@ class Model:
         u = ahead = x
         curve = curve_ahead = np.zeros(len(x))
         bound, momentum, first, noise = float(self.diagonal.max()), 1.0, 0.0, 1e-31 * float(x @ x)
-        for _ in range(2000):
+        for _ in range(1000 if len(self.where) <= ALWAYS_FACTOR else 150):
             following = penalty.prox(ahead - (gradient + curve_ahead) / bound, 1 / bound)
             curve_next, move = self.times(following - x), following - ahead
             length = float(move @ move)
@@ -156,7 +157,7 @@ class Model:
                 bound *= 2
                 continue
             first = first or length
-            if length <= 1e-6 * first + noise:
+            if length <= 1e-5 * first + noise:
                 return following
             if move @ (following - u) < 0:
                 momentum = 1.0

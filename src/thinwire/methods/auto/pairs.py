@@ -7,8 +7,7 @@ import numpy as np
 from thinwire.jit import kernel
 
 
-FEWEST, MOST = 10, 100  # pairs kept; between these, as many as fit in ENTRIES
-ENTRIES = 1_000_000
+FEWEST, MOST = 12, 100
 
 
 @dataclass
@@ -19,8 +18,9 @@ class Pairs:
     steps: list[np.ndarray] = field(default_factory=list)
     changes: list[np.ndarray] = field(default_factory=list)
 
-    def add(self, places: np.ndarray, step: np.ndarray, change: np.ndarray) -> None:
-        keep = min(max(ENTRIES // len(step), FEWEST), MOST)
+    def add(self, places: np.ndarray, step: np.ndarray, change: np.ndarray, entries: int) -> None:
+        """Keeps about as many pairs as have that many `entries` in all."""
+        keep = min(max(entries // len(step), FEWEST), MOST)
         for history, entry in ((self.places, places), (self.steps, step), (self.changes, change)):
             history[:] = [*history[1 - keep :], entry]
 

@@ -74,6 +74,7 @@ class Planner:
             return self._stay(run, flags | self._idle(run, base.value == math.inf), precision, new.active)
 
         step, model = self._step(run, ridge, rest, thresholds)
+        step = step._replace(target=self._centred(run, step.target))
         self.energy = step.energy
         spacing, point = self._round(step, model, ridge, rest)
         # Rounding the next gradients may cost a small share of the decrease that is then likely to be left.
@@ -110,15 +111,26 @@ class Planner:
             sharpness, self.setbacks, self.softenings = sharpness / 10, 0, self.softenings + 1
         return Order(flags | Flag.STAY, precision, active | (base.x != 0), base.x, sharpness=sharpness)
 
+    def _centred(self, run: Run, v: np.ndarray) -> np.ndarray:
+        """Adding the same to every class changes no loss. Under l2 alone the optimum adds nothing, and so do steps."""
+        problem = run.problem
+        if not (isinstance(problem, LinearProblem) and problem.rows.outputs > 1 and self.split and self.split[1].is_zero):
+            return v
+        lines, share = v.reshape(-1, problem.rows.outputs), np.full(problem.rows.outputs, 1 / problem.rows.outputs)
+        return (lines - (lines @ share)[:, None]).ravel()
+
+    def _takes_two_loops(self, run: Run) -> bool:
+        return self.split is not None and self.split[1].is_zero and run.problem.size > TWO_LOOP_SIZE
+
     def _is_too_sharp(self, run: Run) -> bool:
         return run.problem.is_kinked and self.anchored_mismatch == math.inf and self.setbacks >= 4 * 2**self.softenings
 
     def _judge(self, run: Run, new: Reading, ridge: np.ndarray) -> Flag:
         """Learn from the step under trial, and accept it or damp the next."""
         base, level, accepted = self.base, self.guess.measure(run.problem), new.value < math.inf
-        step, rise = new.x - base.x, new.value - base.value
+        step, rise = self._centred(run, new.x - base.x), new.value - base.value
         if self.energy and accepted:
-            change = new.gradient - base.gradient
+            change = self._centred(run, new.gradient - base.gradient)
             bend = step @ (change + ridge * step) / (2 * self.energy)  # the true curvature over the model's
             if self.energy > 1e-10 * abs(base.value):
                 accepted = rise < 0
@@ -129,7 +141,8 @@ class Planner:
             known = (new.known & base.known) | (step != 0)
             if (accepted or rise < 30 * self.energy) and step.any():
                 places, change = np.flatnonzero(known), change / math.sqrt(level * self.guess.level)
-                self.pairs.add(*((places[:0], step, change) if known.all() else (places, step[places], change[places])))
+                pair = (places[:0], step, change) if known.all() else (places, step[places], change[places])
+                self.pairs.add(*pair, 1_000_000 if self._takes_two_loops(run) else 30_000)
         if accepted:
             self.base, self.damping, self.refusals = new, self.damping / 4, 0 if self.energy else self.refusals
             self.guess.move(run.problem, level)
@@ -144,12 +157,14 @@ class Planner:
         return Flag(Flag.ACCEPT * accepted + Flag.BEST * is_best)
 
     def _step(self, run: Run, ridge: np.ndarray, rest: Penalty, thresholds: np.ndarray) -> tuple[Step, Model | None]:
-        problem, x, gradient = run.problem, self.base.x, self.base.gradient + ridge * self.base.x
-        working = _working_set(x, gradient, thresholds) if isinstance(rest, ElasticNetPenalty) else np.arange(len(x))
+        problem, x = run.problem, self._centred(run, self.base.x)
+        gradient = self._centred(run, self.base.gradient) + ridge * x
+        working = _working_set(x, gradient, thresholds, rest, self.guess.level)
         used = self.pairs.with_moved(working, len(x))
         self.guess.update(problem, working, used, run.network.nodes)
         squares, counts = self.guess.describe_columns(problem)
-        if rest.is_zero and len(x) > TWO_LOOP_SIZE:
+        if self._takes_two_loops(run):
+            self.guess.spread(problem, ridge)
             return smooth_step(x, gradient, self.guess, self.pairs, squares, ridge, self.damping), None
         model = Model(working, used, self.guess, self.pairs, squares, ridge)
         squares, counts = squares[model.where], counts[model.where]
@@ -214,8 +229,12 @@ class Planner:
         return Flag(Flag.STUCK * (self.idle_rounds > PATIENCE))
 
 
-def _working_set(x: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+def _working_set(x: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray, penalty: Penalty, level: float) -> np.ndarray:
     """The non-zeros, the coordinates without a threshold, and the strongest of those that pass theirs."""
+    if len(x) <= TWO_LOOP_SIZE and not isinstance(penalty, ElasticNetPenalty):
+        return np.arange(len(x))
+    if not isinstance(penalty, ElasticNetPenalty):
+        return np.flatnonzero((x != 0) | (penalty.prox(x - gradient / level, 1 / level) != 0))
     working = (x != 0) | (thresholds == 0)
     violators = np.flatnonzero((np.abs(gradient) > thresholds) & ~working)
     room = int(max(300, 2 * np.count_nonzero(x)))

@@ -37,7 +37,7 @@ def main(folder: str, *names: str) -> None:
         cold = thinwire.fit(Path(folder, file), nodes=4, l1=l1, l2=path.alpha - l1, **model)
         cells = [name, f"{len(path.features):,}"]
         cells += [f"{fit.rounds:,}, {byte_size(fit.bytes_per_link)}" for fit in (cold, path)]
-        cells += [f"{path.bytes_per_link / cold.bytes_per_link:.1f}"]
+        cells += [f"{path.bytes_per_link / cold.bytes_per_link:.2f}"]
         cells += [f"{path.bytes_by_purpose['certificate'] / path.bytes_total:.0%}"]
         cells += [f"{sum(step['converged'] for step in path.steps)} of {len(path.steps)}"]
         print(f"| {' | '.join(cells)} |", flush=True)

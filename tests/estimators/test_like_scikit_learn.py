@@ -107,7 +107,7 @@ def test_a_pipeline_in_a_grid_search_passes_on_the_nodes():
 @pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.SkipTestWarning", "ignore::sklearn.exceptions.ConvergenceWarning"
 )
-@pytest.mark.parametrize("name", estimators.__all__)
+@pytest.mark.parametrize("name", [name for name in dir(estimators) if name[0].isupper()])
 def test_estimator_checks(name):
     estimator = getattr(thinwire, name)(tol=1e-12)
     if name.endswith("CV") and name != "RidgeCV":  # the smallest search, since the checks fit hundreds of times

@@ -21,6 +21,7 @@ PURPOSE = "setup"
 EPS, WIDE_EPS, RIDGE_EPS = 1e-3, 1e-2, 1e-6  # default ranges; the second is for more columns than rows
 NULL_TOL = 1e-12  # a gradient is only as precise as the root of the objective's error
 NULL_ROUNDS = 2_000
+SEPARATED = 1e-10  # a mean loss this small means that the classes are separated
 REFITS = 20
 
 
@@ -107,11 +108,8 @@ def _null_gradients(walk: Walk, l2: float, lower: np.ndarray, upper: np.ndarray)
     run = replace(run, tol=run.tol if problem.is_kinked else min(run.tol, NULL_TOL))
     limit = run.network.ledger.rounds + NULL_ROUNDS * run.network.round_trip
     progress = driver.solve(run, Auto(), driver.begin(run, Auto()), limit)
-    if (
-        progress.stopped_by == driver.ROUND_LIMIT
-        and problem.loss.target_kind == "class"
-        and not progress.lower_bound > 0
-    ):
+    unbounded = progress.stopped_by == driver.ROUND_LIMIT and not progress.lower_bound > 0
+    if first.loss.target_kind == "class" and (unbounded or progress.objective < SEPARATED):
         raise InputError("the unpenalised columns have no best fit, as when they separate the classes; penalise them")
     walk.start = point = progress.point
     return rows.backward(rows.weighted(rows.slopes)) if problem.is_kinked else problem.evaluate(point)[1]

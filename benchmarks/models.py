@@ -92,8 +92,13 @@ def main():
             ratios += [ours / theirs] if peer else []
             versus = f"{peer} | {ratios[-1]:.2f}" if peer else "none reached 1e-6 | "
             rounds = f"{result.rounds}{'' if result.converged else ', not converged'}"
-            print(f"| {shape} {X.shape[0]:,} x {X.shape[1]:,} | {loss}, {penalty} | {rounds} | {ours:.3f} | {versus} |", flush=True)
-    print(f"\nmedian {np.median(ratios):.2f}; slower than the peer in {sum(ratio > 1 for ratio in ratios)} of {len(ratios)}")
+            print(
+                f"| {shape} {X.shape[0]:,} x {X.shape[1]:,} | {loss}, {penalty} | {rounds} | {ours:.3f} | {versus} |",
+                flush=True,
+            )
+    print(
+        f"\nmedian {np.median(ratios):.2f}; slower than the peer in {sum(ratio > 1 for ratio in ratios)} of {len(ratios)}"
+    )
 
 
 if __name__ == "__main__":

@@ -49,7 +49,10 @@ def solvers(X, y, loss, l1=0.0, l2=0.0, intercept=True, nonnegative=False, group
         found[name] = solve
 
     def with_skglm(datafit, penalty, solver):
-        add("skglm", lambda t: skglm.GeneralizedLinearEstimator(datafit, penalty, solver(tol=t, fit_intercept=intercept)))
+        add(
+            "skglm",
+            lambda t: skglm.GeneralizedLinearEstimator(datafit, penalty, solver(tol=t, fit_intercept=intercept)),
+        )
 
     common, smooth = {"fit_intercept": intercept, "max_iter": 20_000}, ["lbfgs"] + ["newton-cholesky"] * (width <= 2000)
     if balls:
@@ -74,7 +77,11 @@ def solvers(X, y, loss, l1=0.0, l2=0.0, intercept=True, nonnegative=False, group
             with_skglm(skglm.datafits.Logistic(), skglm.penalties.L1_plus_L2(alpha, ratio), skglm.solvers.ProxNewton)
     elif loss == "poisson" and not l1:
         for name in smooth:
-            add(f"scikit-learn {name}", lambda t, s=name: sk.PoissonRegressor(alpha=alpha, solver=s, tol=t, **common), by_row)
+            add(
+                f"scikit-learn {name}",
+                lambda t, s=name: sk.PoissonRegressor(alpha=alpha, solver=s, tol=t, **common),
+                by_row,
+            )
     elif loss == "poisson":
         with_skglm(skglm.datafits.Poisson(), skglm.penalties.L1_plus_L2(alpha, ratio), skglm.solvers.ProxNewton)
     elif loss == "huber":
@@ -88,7 +95,11 @@ def solvers(X, y, loss, l1=0.0, l2=0.0, intercept=True, nonnegative=False, group
     family = {"squared": "normal", "logistic": "binomial", "poisson": "poisson"}.get(loss)
     if family and width <= 2000 and not (balls or group_l1 or nonnegative):
         options = {"family": family, "alpha": alpha, "l1_ratio": ratio, "fit_intercept": intercept}
-        add("glum", lambda t: GeneralizedLinearRegressor(gradient_tol=t, **options), target=y.clip(0) if loss == "logistic" else y)
+        add(
+            "glum",
+            lambda t: GeneralizedLinearRegressor(gradient_tol=t, **options),
+            target=y.clip(0) if loss == "logistic" else y,
+        )
     return found
 
 
@@ -115,10 +126,17 @@ def race(ours, X, y, optimum, patience=20.0, **model):
             w, b = solve(tol)
             seconds = time.perf_counter() - started
             if objective(X, y, w, b, **model) - optimum <= ACCURACY * optimum:
-                tuned[name], fastest = (seconds, lambda solve=solve, tol=tol: solve(tol)), min(fastest, 2 * seconds + 0.05)
+                tuned[name], fastest = (
+                    (seconds, lambda solve=solve, tol=tol: solve(tol)),
+                    min(fastest, 2 * seconds + 0.05),
+                )
                 break
             if seconds > fastest:
                 break
     names = [name for name, (seconds, _) in tuned.items() if seconds <= fastest]
     times = best_times([ours, *(tuned[name][1] for name in names)], repeats=int(np.clip(1 / fastest, 0, 15)))
-    return (times[0], *min(zip(names, times[1:], strict=True), key=lambda pair: pair[1])) if names else (times[0], None, None)
+    return (
+        (times[0], *min(zip(names, times[1:], strict=True), key=lambda pair: pair[1]))
+        if names
+        else (times[0], None, None)
+    )

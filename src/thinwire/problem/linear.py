@@ -24,7 +24,8 @@ class Pooled:
     scale: np.ndarray  # methods see the columns as (x - centre) / scale
     centre: np.ndarray
     deviation: np.ndarray | None = None  # exact standard deviations, when the penalty acts on standardised columns
-    estimates: tuple[np.ndarray, np.ndarray] | None = None  # coordinator only: the scaled columns' means and variances
+    squares: np.ndarray | None = None  # coordinator only: the mean squares of the columns as methods see them
+    unlikeness: float = 0.0  # coordinator only: the share of their variance that lies between its rows and all rows
 
 
 class LinearProblem(Problem):

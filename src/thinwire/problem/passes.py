@@ -115,7 +115,13 @@ def _dense_products(
 
 @kernel
 def _dense_sums(
-    line: np.ndarray, rows: np.ndarray, count: int, centre: np.ndarray, factors: np.ndarray, fetch: bool, out: np.ndarray
+    line: np.ndarray,
+    rows: np.ndarray,
+    count: int,
+    centre: np.ndarray,
+    factors: np.ndarray,
+    fetch: bool,
+    out: np.ndarray,
 ) -> None:
     """With `fetch`, the next tile is asked for meanwhile, so that memory is never idle."""
     values, width = open_chunk(line)[0], np.uint64(centre.size)

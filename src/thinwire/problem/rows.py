@@ -187,7 +187,9 @@ class RowBlock:
         arrays = (shard.X, None, None) if starts is None else (shard.X.data, shard.X.indices, starts)
         addresses = [0 if array is None else array.ctypes.data for array in arrays]
         cuts = [len(shard.y) * chunk // chunks for chunk in range(chunks + 1)]
-        return [[*addresses, self._all_ones[node], first, last, self.starts[node], node] for first, last in pairwise(cuts)]
+        return [
+            [*addresses, self._all_ones[node], first, last, self.starts[node], node] for first, last in pairwise(cuts)
+        ]
 
 
 def pool_moments(parts: Sequence[tuple[float, np.ndarray, np.ndarray]]) -> tuple[float, Any, Any]:

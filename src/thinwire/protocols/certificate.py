@@ -155,7 +155,9 @@ def _precision(run: Run, candidate: Candidate, objective: float) -> Precision:
     wanted, share = budget / (reach or 1), budget / (_scaling_cost(run, objective) + abs(problem.penalty.value(x)) or 1)
     if not isinstance(problem, LinearProblem):
         wanted = run.tol / 20 * problem.gradient_scale / math.sqrt(problem.size)
-    wanted, share, budget, finest = (pack_scale(v)[1] for v in (wanted, share, budget, problem.gradient_scale * 2.0**-48))
+    wanted, share, budget, finest = (
+        pack_scale(v)[1] for v in (wanted, share, budget, problem.gradient_scale * 2.0**-48)
+    )
     errors = np.minimum(wanted, problem.penalty.tolerances(x.shape, share, budget))
     steps = np.maximum(errors * (2 / run.network.nodes), finest)
     if candidate.coarse is None:

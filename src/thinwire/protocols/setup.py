@@ -1,6 +1,6 @@
 """The round in which nodes pool their weights and column moments, so that methods can centre and scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -97,8 +97,14 @@ def pool(network: Network, rows: RowBlock, floor: float, standardize: bool, prec
     squares = np.where(constant | (not rows.intercept), variances + means**2, variances) + codec.floor
     scale = np.sqrt(np.where((squares > 0) & precondition, squares, 1.0))
     centre = means * (rows.intercept and precondition)
-    estimates = finer and ((finer[1][:width] - centre) / scale, finer[2][:width] / scale**2)
-    return Pooled(weight, target_mean, float(spread), scale, centre, deviation, estimates)
+    pooled = Pooled(weight, target_mean, float(spread), scale, centre, deviation)
+    if finer is None:
+        return pooled
+    means, variances, own_means = finer[1][:width], finer[2][:width], own[0][1][:width]
+    apart = ((own_means - means) / scale) ** 2
+    return replace(
+        pooled, squares=((means - centre) ** 2 + variances) / scale**2, unlikeness=apart.sum() / max(width, 1)
+    )
 
 
 def _with_targets(rows: RowBlock, node: int, moments: Moments) -> Moments:

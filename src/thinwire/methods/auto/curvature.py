@@ -10,6 +10,7 @@ from thinwire.problem.base import Problem
 from thinwire.problem.linear import LinearProblem
 
 BLOCK_LIMIT, PARTIAL_BLOCK = 2000, 300  # with more coordinates in play than the first, a block covers the second
+ALWAYS_BLOCK, UNLIKE = 200, 0.1
 TIME_SHARE = 1.0  # the work that blocks may cost, for each entry that a round reads
 DRIFT = 0.25  # the relative change of the rows' curvatures that outdates a block
 PRIOR_ROWS = 4  # the pooled diagonal counts like this many of the coordinator's rows in each column
@@ -57,9 +58,9 @@ class Guess:
         """For each coordinate, its column's pooled mean square, and how many of the coordinator's rows have it."""
         if self.columns is None:
             self.columns = np.ones(problem.size), np.zeros(problem.size)
-            if isinstance(problem, LinearProblem) and problem.pooled.estimates is not None:
-                rows, (means, variances) = problem.rows, problem.pooled.estimates
-                parts = np.append((means**2 + variances).clip(1e-6), 1), np.append(rows.entry_counts(0), rows.starts[1])
+            if isinstance(problem, LinearProblem) and problem.pooled.squares is not None:
+                rows = problem.rows
+                parts = np.append(problem.pooled.squares.clip(1e-6), 1), np.append(rows.entry_counts(0), rows.starts[1])
                 squares, counts = (np.repeat(part, rows.outputs)[: problem.size] for part in parts)
                 self.columns = squares, counts
         return self.columns
@@ -68,6 +69,8 @@ class Guess:
         """Compute the block again if it is out of date and the time can be spared."""
         if not isinstance(problem, LinearProblem) or not problem.rows.weights[: len(self.curvatures)].any():
             return
+        if problem.size > ALWAYS_BLOCK and problem.pooled.unlikeness > UNLIKE + 2 / len(self.curvatures):
+            return  # a large block from unusual rows misleads for longer than BFGS takes to learn without it
         income = TIME_SHARE * nodes * problem.work() + 2e5
         self.credit += income * (1 if self.block_curvatures.size or self.credit else 4)
         counts = self.describe_columns(problem)[1]

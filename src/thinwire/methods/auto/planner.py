@@ -114,7 +114,9 @@ class Planner:
     def _centred(self, run: Run, v: np.ndarray) -> np.ndarray:
         """Adding the same to every class changes no loss. Under l2 alone the optimum adds nothing, and so do steps."""
         problem = run.problem
-        if not (isinstance(problem, LinearProblem) and problem.rows.outputs > 1 and self.split and self.split[1].is_zero):
+        if not (
+            isinstance(problem, LinearProblem) and problem.rows.outputs > 1 and self.split and self.split[1].is_zero
+        ):
             return v
         lines, share = v.reshape(-1, problem.rows.outputs), np.full(problem.rows.outputs, 1 / problem.rows.outputs)
         return (lines - (lines @ share)[:, None]).ravel()
@@ -229,7 +231,9 @@ class Planner:
         return Flag(Flag.STUCK * (self.idle_rounds > PATIENCE))
 
 
-def _working_set(x: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray, penalty: Penalty, level: float) -> np.ndarray:
+def _working_set(
+    x: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray, penalty: Penalty, level: float
+) -> np.ndarray:
     """The non-zeros, the coordinates without a threshold, and the strongest of those that pass theirs."""
     if len(x) <= TWO_LOOP_SIZE and not isinstance(penalty, ElasticNetPenalty):
         return np.arange(len(x))

@@ -162,8 +162,8 @@ def best_peer(nodes, settings, optimum):
         return bool(first_within(progress.history[-1:], optimum))
 
     found = []
-    for scaled in (True, False):
-        own = {"method": OWLQN.name, "method_options": {"scaled": scaled}}
+    for scaled, memory in ((True, 5), (True, 10), (True, 30), (False, 10)):
+        own = {"method": OWLQN.name, "method_options": {"scaled": scaled, "memory": memory}}
         history = thinwire.fit(nodes, **settings, **own, max_rounds=300, callback=reached).history
         if entry := first_within(history, optimum):
             found.append(own | {"max_rounds": entry["round"]})

@@ -121,7 +121,7 @@ def _label_short_axes(figure: Any) -> None:
     ticker = require("matplotlib.ticker", "plot")
     for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis) if axis.get_scale() == "log"):
         low, high = axis.get_view_interval()
-        if 3 * low < high < 30 * low:
+        if 3 * low < high < 100 * low:
             axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
             axis.set_major_formatter("{x:,g}")
         if 3 * low < high:

@@ -45,6 +45,7 @@ def comparison(study: Study) -> None:
         medians = {label: [_best_so_far(median_trace(runs))] for label, runs in problems[name].items()}
         plots.draw_traces(ax, medians, axis, FROM_START, tol / 3, styles=STYLES)
         ax.set_title(f"{name}: least error so far")
+        ax.set_xlim(left=min(getattr(run.total, axis) for (run,) in medians.values()) / 10)
     study.figure("comparison", figure)
     study.cost_table("comparison", problems)
     _judge(study, {name: {label: median_trace(runs) for label, runs in own.items()} for name, own in problems.items()})
@@ -116,7 +117,8 @@ def _judge(study: Study, problems: dict[str, dict[str, Trace]]) -> None:
     for label in COMPRESSORS:
         ours = f"ECLK {label}"
         study.claim_cheaper(f"{ours} sends less than L-Katyusha (p = 1/m)", "bytes", pairs(ours, UNCOMPRESSED[0]))
-        study.claim_cheaper(f"{ours} sends less than any uncompressed method", "bytes", pairs(ours, *UNCOMPRESSED))
+        text = f"Beyond the paper: {ours} sends less than the best uncompressed method here"
+        study.claim_cheaper(text, "bytes", pairs(ours, *UNCOMPRESSED))
         text = f"{ours} needs far fewer rounds than EC-LSVRG (by 1.5x or more)"
         study.claim_cheaper(text, "rounds", pairs(ours, f"EC-LSVRG {label}"), by=1.5)
         study.claim_cheaper(f"{ours} needs fewer rounds than EC-SGD", "rounds", pairs(ours, f"EC-SGD {label}"))

@@ -125,7 +125,7 @@ def fashion_mnist(study: Study) -> None:
     traces, rows = {}, [["method", "gamma", "objective", "test accuracy", "non-zeros"]]
     with open_arena(shards, Settings(loss="multinomial", l1=1e-3), "local") as arena:
         for label, method in contenders(gamma=16.0, batch=64).items():
-            run = arena.tune(method, Target(), rounds, study.sized(5, 1), resolution=study.sized(12, 4))
+            run = arena.tune(method, Target(), rounds, study.sized(7, 1), resolution=study.sized(12, 4))
             problem = arena.run(run.method).problem
             assert isinstance(problem, LinearProblem) and isinstance(run.method, EControlDA)
             coef, intercept = problem.model(run.point)

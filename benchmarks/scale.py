@@ -37,7 +37,9 @@ def one_fit(kind, rows, width):
     model = {"loss": "logistic", "l1": 2 / rows**0.5 / (300 if kind == "sparse" else 1)}
     thinwire.fit([shard(kind, 5000, 5000 if kind == "sparse" else 20, rank)], loss="logistic", l1=1e-3)  # loads kernels
     at_rest = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    shards = [shard(kind, rows // NODES, width, node) for node in range(rank * NODES // ranks, (rank + 1) * NODES // ranks)]
+    shards = [
+        shard(kind, rows // NODES, width, node) for node in range(rank * NODES // ranks, (rank + 1) * NODES // ranks)
+    ]
     arrays = [array for X, y in shards for array in ([y, X] if kind == "dense" else [y, X.data, X.indices, X.indptr])]
     result = thinwire.fit(shards, **model)
     peak = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - at_rest)
@@ -54,9 +56,17 @@ def measure(kind, rows, width, ranks=0, **environment):
 
 def sizes():
     print("| data | size | rounds | seconds | peak memory / data |\n|---|---|---|---|---|")
-    for case in ("sparse", 500_000, 100_000), ("sparse", 5_000_000, 1_000_000), ("dense", 200_000, 200), ("dense", 2_000_000, 200):
+    for case in (
+        ("sparse", 500_000, 100_000),
+        ("sparse", 5_000_000, 1_000_000),
+        ("dense", 200_000, 200),
+        ("dense", 2_000_000, 200),
+    ):
         seconds, rounds, size, peak = measure(*case)
-        print("| {} {:,} x {:,} ".format(*case) + f"| {byte_size(size)} | {rounds} | {seconds:.2f} | {peak / size:.2f} |", flush=True)
+        print(
+            "| {} {:,} x {:,} ".format(*case) + f"| {byte_size(size)} | {rounds} | {seconds:.2f} | {peak / size:.2f} |",
+            flush=True,
+        )
 
 
 def ranks():
@@ -97,11 +107,19 @@ def nodes():
     terms = [[1, width] for _, width in small]
     each, per_column = np.linalg.lstsq(terms, [run(*case)[1] / (case[0] - 1) for case in small])[0]
     print(f"decoding one message takes {each * 1e6:.1f} us + {per_column * 1e9:.1f} ns a column\n")
-    print("| nodes | columns | rounds | bytes per link | bytes at the coordinator | planning, ms a round | decoding: predicted | measured |")
+    print(
+        "| nodes | columns | rounds | bytes per link | bytes at the coordinator | planning, ms a round | decoding: predicted | measured |"
+    )
     print("|---" * 8 + "|")
     for count, width in [(10, 5000), (1000, 400), (1000, 5000), (1000, 20_000)]:
         result, decode, plan = run(count, width)
-        cells = [f"{count:,}", f"{width:,}", result.rounds, byte_size(result.bytes_per_link), byte_size(result.bytes_total)]
+        cells = [
+            f"{count:,}",
+            f"{width:,}",
+            result.rounds,
+            byte_size(result.bytes_per_link),
+            byte_size(result.bytes_total),
+        ]
         cells += [f"{1e3 * seconds:.1f}" for seconds in (plan, (count - 1) * (each + per_column * width), decode)]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 

@@ -129,7 +129,7 @@ def _note(run: Run, progress: Progress, report: Report) -> None:
 
 
 def _check(run: Run, progress: Progress, candidate: Candidate, noted: bool = False) -> Verdict:
-    tracked = progress.tracked if candidate.tracked is None else candidate.tracked.copy()
+    tracked = progress.tracked if candidate.tracked is None else candidate.tracked
     assert tracked is not None
     verdict = certificate.check(run, candidate, progress.lower_bound, tracked)
     progress.lower_bound = verdict.lower_bound
@@ -152,17 +152,22 @@ def _check_and_schedule(run: Run, method: Method[Any], progress: Progress) -> No
     if network.is_coordinator:
         purposes, call = ledger.bytes_by_purpose, CALL_WORK / network.nodes
         stepping = sum(purposes.values()) - purposes[certificate.PURPOSE] - purposes.get("setup", 0)
+        work, stepping_work = problem.work(), method.step_work(run, progress.state) + call
         in_steps = max(
             (purposes[certificate.PURPOSE] - spent) * progress.steps / max(stepping, 1),
             (ledger.rounds - rounds + 1) / method.exchanges,
-            (8 * problem.work() + 20 * call) / (method.step_work(run, progress.state) + call),
+            8 * work / stepping_work,
         )
-        spacing = np.array([max(in_steps / CHECK_SHARE, progress.steps / 10)])
+        # On tiny problems a check is mostly the interpreter's time, which must not make a run much longer.
+        for_interpreter = min((8 * work + 20 * call) / stepping_work / CHECK_SHARE, progress.steps)
+        spacing = np.array([max(in_steps / CHECK_SHARE, for_interpreter, progress.steps / 10)])
     progress.next_check = progress.steps + int(np.nan_to_num(network.share(spacing, 1, certificate.PURPOSE)[0]))
 
 
 def _finish(run: Run, method: Method[Any], progress: Progress) -> None:
     """Judge the point that the run ends with, and tell every process its objective."""
+    if method.schedules_checks and progress.converged:  # the check has told them
+        return
     if method.schedules_checks:
         own = np.array([progress.objective]) if run.network.is_coordinator else None
         progress.objective = float(run.network.announce(own, 1)[0])

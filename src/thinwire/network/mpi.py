@@ -66,6 +66,7 @@ def abort_on_error() -> Iterator[None]:
             print(f"thinwire: rank {world.rank} failed:\n{traceback.format_exc()}", file=sys.stderr, flush=True)
         time.sleep(0.1)  # lets the launcher forward the message
         world.Abort(getattr(error, "status", 1))
+        os._exit(getattr(error, "status", 1))  # MPICH's abort can return before the launcher has ended this rank
 
 
 def _join(messages: Sequence[bytes]) -> bytes:

@@ -7,6 +7,7 @@ a is scaled by some s <= 1; the sum of conjugates is convex in s, and a chord be
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,16 +17,17 @@ from thinwire.problem.penalties import Penalty
 
 def room(problem: LinearProblem, slopes: np.ndarray) -> np.ndarray:
     """How far each slope can move within its range, as a curvature that `RowBlock.curve` takes."""
-    low, high = problem.slope_range
-    if problem.rows.outputs > 1:
-        return slopes - low
-    distance = np.minimum(slopes - low, high - slopes)
-    return np.where(distance < np.inf, distance, 1.0)
+    spare = np.empty_like(slopes)
+    for _, rows in problem.rows.runs:
+        (low, high), own = problem.slope_range(rows), slopes[rows]
+        distance = own - low if problem.rows.outputs > 1 else np.minimum(own - low, high - own)
+        spare[rows] = np.where(distance < np.inf, distance, 1.0)
+    return spare
 
 
-def free_systems(problem: LinearProblem, slopes: np.ndarray, gradients: np.ndarray, free: np.ndarray) -> np.ndarray:
+def free_systems(problem: LinearProblem, spare: np.ndarray, gradients: np.ndarray, free: np.ndarray) -> np.ndarray:
     """Each node's U'a, then the lower triangle of its U' room U."""
-    rows, spare, triangle = problem.rows, room(problem, slopes), np.tri(len(free), dtype=bool)
+    rows, triangle = problem.rows, np.tri(len(free), dtype=bool)
     if rows.outputs == 1 and free.tolist() == [rows.width]:  # only the intercept: no pass is needed
         return np.column_stack([gradients[:, free], rows.node_sums(spare)])
     return np.hstack(
@@ -42,24 +44,32 @@ def solve_shift(system: np.ndarray, count: int, gradient_scale: float) -> np.nda
     return shift if np.abs(matrix @ shift - wanted).max(initial=0) <= 1e-14 * gradient_scale else None
 
 
-def shifted_slopes(problem: LinearProblem, slopes: np.ndarray, free: np.ndarray, shift: np.ndarray) -> np.ndarray:
+def shift_slopes(
+    problem: LinearProblem, slopes: np.ndarray, spare: np.ndarray, free: np.ndarray, shift: np.ndarray
+) -> np.ndarray:
+    """The repaired slopes, in the memory of their room `spare`."""
     rows, direction = problem.rows, np.zeros(problem.size)
     direction[free] = shift
     intercept_only = not direction[: rows.width * rows.outputs].any()
-    changes = (direction[-rows.outputs :] if rows.intercept else 0.0) if intercept_only else rows.forward(direction)
-    return slopes - rows.curve(room(problem, slopes), changes)
+    changes: Any = (
+        (direction[-rows.outputs :] if rows.intercept else 0.0) if intercept_only else rows.forward(direction)
+    )
+    for _, run in rows.runs:
+        spare[run] = slopes[run] - rows.curve(spare[run], changes if intercept_only else changes[run])
+    return spare
 
 
 def conjugate_sums(problem: LinearProblem, slopes: np.ndarray, scales: Sequence[float]) -> np.ndarray:
     """Each node's weighted sum of loss*(s a) for each scale s; infinite where a leaves its range."""
-    rows, (low, high) = problem.rows, problem.slope_range
-    inside = slopes.clip(low, high)
-    offsets = rows.offsets if rows.outputs == 1 else rows.offsets[:, None]
-    sums = [
-        rows.node_sums(problem.loss.conjugate(s * inside, problem.dual_targets) - s * inside * offsets) for s in scales
-    ]
-    outside = rows.node_sums(np.abs(inside - slopes)) > 1e-15 * problem.gradient_scale
-    return np.where(outside[:, None], np.inf, np.column_stack(sums))
+
+    def values(rows: slice) -> list[np.ndarray]:
+        targets, own = problem.dual_targets(rows), slopes[rows]
+        inside = own.clip(*problem.loss.slope_range(targets))
+        linear = (inside.T * problem.rows.offsets[rows]).T
+        return [np.abs(inside - own), *(problem.loss.conjugate(s * inside, targets) - s * linear for s in scales)]
+
+    sums = problem.rows.summed(values, 1 + len(scales))
+    return np.where(sums[:, :1] > 1e-15 * problem.gradient_scale, np.inf, sums[:, 1:])
 
 
 def lower_bound(penalty: Penalty, v: np.ndarray, error: np.ndarray, scales: Sequence[float], sums: np.ndarray) -> float:

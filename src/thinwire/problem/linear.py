@@ -67,18 +67,16 @@ class LinearProblem(Problem):
 
     def kinked_losses(self) -> np.ndarray:
         """Each node's unsmoothed loss at the latest predictions."""
-        residuals, (low, high) = self.rows.predictions - self.rows.targets, self.slope_range
+        residuals, (low, high) = self.rows.predictions - self.rows.targets, self.slope_range()
         return self.rows.node_sums(np.maximum(low * residuals, high * residuals))
 
-    @cached_property
-    def dual_targets(self) -> np.ndarray:
-        """The targets as `Loss.conjugate` takes them."""
-        targets, outputs = self.rows.targets, self.rows.outputs
+    def dual_targets(self, rows: slice = slice(None)) -> np.ndarray:
+        """Some rows' targets as `Loss.conjugate` takes them."""
+        targets, outputs = self.rows.targets[rows], self.rows.outputs
         return targets if outputs == 1 else (targets == np.arange(outputs)[:, None]).astype(np.float64).T
 
-    @cached_property
-    def slope_range(self) -> tuple[Any, Any]:
-        return self.loss.slope_range(self.dual_targets)
+    def slope_range(self, rows: slice = slice(None)) -> tuple[Any, Any]:
+        return self.loss.slope_range(self.dual_targets(rows))
 
     @cached_property
     def negligible(self) -> float:

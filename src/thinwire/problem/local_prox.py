@@ -117,7 +117,7 @@ class KinkedProx:
         self._slopes = memory.setdefault("slopes", np.zeros(rows.starts[-1]))
         self._tolerance = 1e-10 * problem.pooled.target_spread
         self._lines = np.empty((4, rows.starts[-1]))
-        self._lines[0], self._lines[1] = problem.slope_range
+        self._lines[0], self._lines[1] = problem.slope_range()
         self._lines[2] = rows.squared_norms()
         self._lines[3] = rows.forward(np.append(rows.frame[0] * rows.frame[1], [0.0] * rows.intercept))
 

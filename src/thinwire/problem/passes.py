@@ -21,7 +21,7 @@ VALUES, INDICES, STARTS, ONES, FIRST, LAST, BASE, NODE = range(8)
 # What `sweep` does.
 LOSS_AND_GRADIENT, FORWARD, BACKWARD = range(3)
 _TILE_ENTRIES = 2048  # few enough that the second reading finds them in the L1 cache
-_UNBOUNDED = 1 << 60
+_UNBOUNDED = 1 << 56
 
 
 @intrinsic
@@ -58,10 +58,16 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
 @kernel
 def open_chunk(line: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (
-        numba.carray(_pointer(line[VALUES]), _UNBOUNDED >> 4, np.float64),
-        numba.carray(_pointer(line[INDICES]), _UNBOUNDED >> 4, np.uint32),
-        numba.carray(_pointer(line[STARTS]), _UNBOUNDED >> 4, np.uint64),
+        numba.carray(_pointer(line[VALUES]), _UNBOUNDED, np.float64),
+        numba.carray(_pointer(line[INDICES]), _UNBOUNDED, np.uint32),
+        numba.carray(_pointer(line[STARTS]), _UNBOUNDED, np.uint32),
     )
+
+
+@exact_kernel
+def _entries(starts: np.ndarray, row: int) -> range:
+    """Unsigned, so that indexing with them needs no test for negative numbers."""
+    return range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
 
 
 @exact_kernel
@@ -69,7 +75,7 @@ def _sparse_products(line: np.ndarray, rows: np.ndarray, count: int, w: np.ndarr
     values, indices, starts = open_chunk(line)
     one, two = np.uint64(1), np.uint64(2)
     for i in range(count):
-        at, end, even, odd = starts[rows[i]], starts[rows[i] + one], 0.0, 0.0
+        at, end, even, odd = np.uint64(starts[rows[i]]), np.uint64(starts[rows[i] + one]), 0.0, 0.0
         if line[ONES]:
             while at + one < end:
                 even += w[indices[at]]
@@ -87,7 +93,7 @@ def _sparse_sums(line: np.ndarray, rows: np.ndarray, count: int, factors: np.nda
     values, indices, starts = open_chunk(line)
     for i in range(count):
         factor = factors[i]
-        first, end = starts[rows[i]], starts[rows[i] + np.uint64(1)]
+        first, end = np.uint64(starts[rows[i]]), np.uint64(starts[rows[i] + np.uint64(1)])
         if factor != 0 and line[ONES]:
             for at in range(first, end):
                 out[indices[at]] += factor
@@ -283,12 +289,12 @@ def column_moments(line: np.ndarray, weights: np.ndarray, width: int) -> tuple[f
                 variances[j] += weight * offset * offset
     else:
         sums, origin = np.zeros((width, 4)), np.empty(width)  # origin, then the weight and two sums of stored entries
-        for at in range(starts[first], starts[first + 1]):
+        for at in _entries(starts, first):
             sums[indices[at], 0] = values[at]
         for row in range(first, line[LAST]):
             weight = weights[line[BASE] + row]
             total += weight
-            for at in range(starts[row], starts[row + 1]):
+            for at in _entries(starts, row):
                 column = indices[at]
                 offset = _minus(values[at], sums[column, 0])
                 sums[column, 1] += weight
@@ -313,7 +319,7 @@ def sparse_gram(line: np.ndarray, rows: np.ndarray, factors: np.ndarray, places:
     half, kept, entries = np.zeros((size + 1, size + 1)), np.empty(size + 2, np.uint32), np.empty(size + 2)
     for i in range(rows.size):
         count = 0
-        for at in range(starts[rows[i]], starts[rows[i] + 1]):
+        for at in _entries(starts, rows[i]):
             kept[count], entries[count] = places[indices[at]], values[at]
             count += kept[count] < size
         kept[count], entries[count] = size, 1.0
@@ -341,10 +347,21 @@ def squared_norms(table: np.ndarray, frame: np.ndarray, count: int) -> np.ndarra
                     norm += (_minus(values[row * width + j], frame[1, j]) * frame[0, j]) ** 2
             else:
                 norm = empty_row
-                for at in range(starts[row], starts[row + 1]):
+                for at in _entries(starts, row):
                     norm += values[at] * (values[at] - 2 * frame[1, indices[at]]) * frame[0, indices[at]] ** 2
             norms[line[BASE] + row] = max(norm, 0.0)
     return norms
+
+
+@exact_kernel
+def entry_counts(line: np.ndarray, width: int) -> np.ndarray:
+    """How many of a chunk's rows store each column."""
+    _, indices, starts = open_chunk(line)
+    counts = np.full(width, 0 if line[INDICES] else line[LAST] - line[FIRST], np.int32)
+    if line[INDICES]:
+        for at in range(np.uint64(starts[line[FIRST]]), np.uint64(starts[line[LAST]])):
+            counts[indices[at]] += 1
+    return counts
 
 
 @kernel

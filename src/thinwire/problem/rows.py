@@ -1,6 +1,6 @@
 """The rows of one process's nodes, seen through centred and scaled columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -15,6 +15,7 @@ from thinwire.problem.losses import Loss
 CHUNK_ENTRIES = 200_000  # less work than this is not worth a thread
 MAX_CHUNKS = 32  # per node
 BLOCK_ENTRIES = 65_536  # dense rows are handed to BLAS in blocks that stay in cache
+RUN_ROWS = 32_768
 NO_KEYS = np.zeros(0, np.uint64)
 
 
@@ -34,13 +35,16 @@ class RowBlock:
         self.starts = np.cumsum([0, *(len(shard.y) for shard in shards)])
         self.entries = np.array([shard.X.size + len(shard.y) for shard in shards])
         self.frame = np.vstack([np.ones(self.width), np.zeros(self.width)])
-        self.given = np.empty((3, self.starts[-1]))
+        self.given = np.zeros((3, self.starts[-1]))  # zeros that are never written take no memory
         self.targets, self.weights, self.offsets = self.given
         for shard, rows in zip(shards, self.node_rows, strict=True):
             self.targets[rows] = shard.y
             self.weights[rows] = 1.0 if shard.weights is None else shard.weights
-            self.offsets[rows] = 0.0 if shard.offset is None else shard.offset
-        self._row_starts = [None if _is_dense(shard) else shard.X.indptr.astype(np.uint64) for shard in shards]
+            if shard.offset is not None:
+                self.offsets[rows] = shard.offset
+        self._row_starts = [
+            None if _is_dense(shard) else np.ascontiguousarray(shard.X.indptr, np.int32) for shard in shards
+        ]
         self._all_ones = [not _is_dense(shard) and _are_ones(shard.X.data) for shard in shards]
         self.table = np.array([line for node in range(len(shards)) for line in self._lines(node, MAX_CHUNKS)])
         self.node_table = np.array([line for node in range(len(shards)) for line in self._lines(node, 1)])
@@ -100,6 +104,22 @@ class RowBlock:
         values = values if values.ndim == 1 else values.sum(axis=1)
         return passes.weighted_sums(self.starts, self.weights, values)
 
+    def summed(self, values: Callable[[slice], Sequence[np.ndarray]], count: int) -> np.ndarray:
+        """Each node's weighted sums of `count` lines of values, computed for a run of rows at a time to save memory."""
+        sums = np.zeros((len(self.shards), count))
+        for node, rows in self.runs:
+            lines = values(rows)
+            sums[node] += [self.weights[rows] @ (line if line.ndim == 1 else line.sum(axis=1)) for line in lines]
+        return sums
+
+    @cached_property
+    def runs(self) -> list[tuple[int, slice]]:
+        return [
+            (node, slice(first, min(first + RUN_ROWS, own.stop)))
+            for node, own in enumerate(self.node_rows)
+            for first in range(own.start, own.stop, RUN_ROWS)
+        ]
+
     def weighted(self, values: np.ndarray) -> np.ndarray:
         return (values.T * self.weights).T
 
@@ -110,12 +130,7 @@ class RowBlock:
 
     def entry_counts(self, node: int) -> np.ndarray:
         """How many of a node's rows store each column."""
-        shard = self.shards[node]
-        return (
-            np.full(self.width, len(shard.y))
-            if _is_dense(shard)
-            else np.bincount(shard.X.indices, minlength=self.width)
-        )
+        return passes.entry_counts(self.node_table[node], self.width)
 
     def squared_norms(self) -> np.ndarray:
         """Each row's squared length."""

@@ -161,7 +161,7 @@ def _shrink_groups(u: np.ndarray, pulls: np.ndarray, members: np.ndarray, groups
 
     Newton's method on the reciprocal root of that sum rises to r without overshooting.
     """
-    radii, busy = np.zeros(groups), np.flatnonzero((u != 0) & (pulls > 0))
+    radii, busy = np.zeros(groups), np.nonzero((u != 0) & (pulls > 0))[0]
     for _ in range(100):
         totals, slopes, count = np.zeros(groups), np.zeros(groups), 0
         for j in busy:

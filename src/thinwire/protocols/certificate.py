@@ -26,7 +26,7 @@ class Candidate:
     point: np.ndarray
     slopes: np.ndarray | None = None  # row multipliers to build the dual point from, if not the loss's derivatives
     evaluation: tuple[np.ndarray, np.ndarray] | None = None  # each node's loss, and its gradient with those slopes
-    tracked: TrackedSum | None = None  # gradients that the coordinator nearly knows; the check leaves them as they are
+    tracked: TrackedSum | None = None  # gradients that the coordinator nearly knows; the check refines them
     coarse: np.ndarray | None = None  # rounding steps that suffice where the penalty has slack, and 0 elsewhere
     residual: float | None = None  # the method's own scale-free residual, where the problem has no gradient
 
@@ -44,7 +44,10 @@ def check(run: Run, candidate: Candidate, lower_bound: float, tracked: TrackedSu
     problem, network, x = run.problem, run.network, candidate.point
     losses, gradients, slopes = _evaluate(problem, candidate)
     free = free_coordinates(problem, x)
-    systems = () if free is None else (duality.free_systems(problem, slopes, gradients, free),)  # type: ignore[arg-type]
+    systems = []
+    if isinstance(problem, LinearProblem) and free is not None:
+        spare = duality.room(problem, slopes)
+        systems = [duality.free_systems(problem, spare, gradients, free)]
     totals, reply = network.total(np.column_stack([losses, *systems]), PURPOSE), None
     count = 0 if free is None else len(free)
     if totals is not None:
@@ -64,9 +67,9 @@ def check(run: Run, candidate: Candidate, lower_bound: float, tracked: TrackedSu
         if _is_rigid(problem, x):
             return verdict
         free = None
-    if count and free is not None:
-        slopes = duality.shifted_slopes(problem, slopes, free, shift)  # type: ignore[arg-type]
-        gradients = problem.rows.backward(problem.rows.weighted(slopes))  # type: ignore[attr-defined]
+    if isinstance(problem, LinearProblem) and count and free is not None:
+        slopes = duality.shift_slopes(problem, slopes, spare, free, shift)
+        gradients = problem.rows.backward(problem.rows.weighted(slopes))
     bound, small = _second_round(run, candidate, objective, gradients, slopes, free, tracked)
     verdict = judge(run, objective, max(lower_bound, bound))
     return verdict._replace(passed=RESIDUAL) if small and not verdict.passed else verdict

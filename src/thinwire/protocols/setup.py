@@ -12,8 +12,7 @@ from thinwire.problem.linear import Pooled
 from thinwire.problem.rows import RowBlock, pool_moments
 
 Moments = tuple[float, np.ndarray, np.ndarray]  # weight, means, variances; the targets' come after the columns'
-MEAN_STEPS = 4  # means are rounded to this many steps per standard deviation
-WIDE = 4096  # beyond this many columns, whose moments are much of all traffic, deviations go in whole octaves
+WIDE = 4096  # beyond this many columns, moments are much of all traffic
 CONSTANT = 2.0**-40  # a column whose spread is below this share of its mean counts as constant
 
 
@@ -25,6 +24,8 @@ class _Codec:
     outputs: int
     floor: float  # added to each variance: columns that the l2 penalty dominates need no scale of their own
     exact: bool
+    half_octaves: int = 1  # the step for deviations
+    mean_steps: int = 4  # per deviation
 
     def encode(self, moments: Moments) -> bytes:
         weight, means, variances = moments
@@ -34,11 +35,11 @@ class _Codec:
             return head + means.tobytes() + variances.tobytes()
         squares = np.maximum(variances + self.floor, (CONSTANT * means) ** 2) / (self.floor or 1)
         seen = squares > 0
-        levels = np.rint(np.log2(np.where(seen, squares, 1)) / self._half_octaves).astype(np.int64)
+        levels = np.rint(np.log2(np.where(seen, squares, 1)) / self.half_octaves).astype(np.int64)
         unseen = int(levels[seen].min(initial=0 if self.floor else 400)) - 1
         levels[~seen] = unseen
         middle = int(np.median(levels[:: 1 + self.width // 500])) if self.width else 0
-        steps = np.rint(MEAN_STEPS * means / self._deviations(levels)).astype(np.int64)
+        steps = np.rint(self.mean_steps * means / self._deviations(levels)).astype(np.int64)
         return head + pack_integers(np.array([middle, unseen])) + pack_integers(levels - middle) + pack_integers(steps)
 
     def decode(self, message: bytes) -> Moments:
@@ -49,27 +50,28 @@ class _Codec:
         else:
             middle, unseen = reader.integers(2)
             levels = reader.integers(self.width) + middle
-            if np.abs(levels).max(initial=0) > 1100 // self._half_octaves:
+            if np.abs(levels).max(initial=0) > 1100 // self.half_octaves:
                 raise MessageError("a column's scale is out of range")
             deviations = self._deviations(levels)
-            means = reader.integers(self.width) * deviations / MEAN_STEPS
+            means = reader.integers(self.width) * deviations / self.mean_steps
             variances = np.where(levels == unseen, 0, deviations**2 - self.floor).clip(0)
         reader.finish()
         if head[0] < 0 or variances.min(initial=0) < 0:
             raise MessageError("a weight or variance is negative")
         return head[0], np.append(means, head[1:]), np.append(variances, [spread / self.outputs] * self.outputs)
 
-    @property
-    def _half_octaves(self) -> int:
-        return 1 if self.width <= WIDE else 2
-
     def _deviations(self, levels: np.ndarray) -> np.ndarray:
-        return power(2 * self._half_octaves * levels) * np.sqrt(self.floor or 1)
+        return power(2 * self.half_octaves * levels) * np.sqrt(self.floor or 1)
 
 
 def pool(network: Network, rows: RowBlock, floor: float, standardize: bool, precondition: bool) -> Pooled:
     """Pool the moments, and divide `rows.weights` by their pooled sum."""
     width, codec = rows.width, _Codec(rows.width, rows.outputs, 0.0 if standardize else floor, standardize)
+    if width > WIDE:  # a coordinator with rows needs little of the moments; one without has nothing else
+        has_rows = (
+            network.broadcast(bytes([bool(rows.starts[1])]) if network.is_coordinator else None, "setup") == b"\1"
+        )
+        codec = replace(codec, half_octaves=2) if has_rows else replace(codec, mean_steps=16)
     own = [_with_targets(rows, node, moments) for node, moments in enumerate(rows.moments())]
 
     def subtree(index: int, inbox: Inbox) -> Moments:

@@ -6,7 +6,6 @@ import numpy as np
 
 from thinwire.jit import kernel
 
-
 FEWEST, MOST = 12, 100
 
 

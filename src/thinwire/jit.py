@@ -1,13 +1,18 @@
 """How kernels are compiled and spread over cores."""
 
+import hashlib
+import logging
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import numba
 import numba.extending
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 T = TypeVar("T")
 
@@ -15,8 +20,48 @@ T = TypeVar("T")
 # vectorises would then depend on where its arrays lie, and engines would differ in the last bit.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
-kernel = numba.njit(cache=True, nogil=True, **OPTIONS)
-exact_kernel = numba.njit(cache=True, nogil=True, error_model="numpy")  # the same bits on every processor
+
+class _SharedFiles(IndexDataCacheFile):
+    """A kernel's cache, safe for processes that start together.
+
+    Numba numbers the files 1, 2, ... Two ranks that compile for different types or processors at once both take
+    number 1, and the index may then name the other's machine code. Here a file is named after what it holds.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        digest = hashlib.sha256(repr((key, self._source_stamp, numba.__version__)).encode()).digest()
+        name = self._data_name(int.from_bytes(digest[:8]))
+        with suppress(OSError):  # a full disk costs the next run its compile time, not this run its result
+            self._save_data(name, data)
+            self._save_index(self._load_index() | {key: name})
+
+
+def _cached_compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    def decorate(function: Callable[..., Any]) -> Any:
+        dispatcher: Any = numba.njit(cache=True, nogil=True, **options)(function)
+        if dispatcher is not function:  # unless NUMBA_DISABLE_JIT is set
+            own = dispatcher._cache._impl
+            files = _SharedFiles(dispatcher._cache.cache_path, own.filename_base, own.locator.get_source_stamp())
+            dispatcher._cache._cache_file = files
+        return dispatcher
+
+    return decorate
+
+
+def _stand_in_cache() -> TemporaryDirectory[str] | None:
+    """Numba refuses to load a kernel unless it can write beside the source or under the home folder."""
+    with suppress(RuntimeError):
+        FunctionCache(_stand_in_cache)
+        return None
+    logging.getLogger("thinwire").warning("every run has to compile: set NUMBA_CACHE_DIR to a folder you can write to")
+    folder = TemporaryDirectory(prefix="thinwire-")  # private, because whoever writes to a cache runs code
+    vars(numba.config)["CACHE_DIR"] = folder.name
+    return folder
+
+
+_STAND_IN_CACHE = _stand_in_cache()  # removed when the process ends
+kernel = _cached_compiler(**OPTIONS)
+exact_kernel = _cached_compiler(error_model="numpy")  # the same bits on every processor
 intrinsic: Any = numba.extending.intrinsic  # its own annotations describe the definition, not the call
 
 

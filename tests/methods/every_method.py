@@ -13,6 +13,7 @@ def results(file):
     problem = {"loss": "logistic", "l1": 0.02, "l2": 0.02, "nodes": 5, "max_rounds": 300, "seed": 3}
     with warnings.catch_warnings(action="ignore", category=thinwire.NotConvergedWarning):
         fits = {name: thinwire.fit([file], method=name, **problem) for name in METHODS}
+        fits["centred"] = thinwire.fit([file], method="eclk", intercept=False, **problem)
     return {name: [fit.coef.tolist(), fit.rounds, fit.bytes_total, fit.history] for name, fit in fits.items()}
 
 

@@ -45,6 +45,13 @@ def test_every_loss_and_penalty(method, problem):
     assert agrees_with_auto([(X * np.geomspace(0.5, 4, 8), y) for X, y in shards], method, **problem)
 
 
+@pytest.mark.parametrize("method", PAPERS[:2])
+@pytest.mark.parametrize("problem", [{}, {"l1": 0.1, "l2": 0.1}, *PROBLEMS[5:]], ids=lambda problem: "-".join(problem))
+def test_columns_far_from_zero_with_no_intercept(method, problem):
+    shards = [(np.column_stack([X[:, 1:] + 300, np.ones(len(X))]), y) for X, y in make_shards(rows=30)]
+    assert agrees_with_auto(shards, method, intercept=False, max_rounds=5000, **problem)
+
+
 @pytest.mark.parametrize("method", PAPERS)
 def test_three_classes_one_on_each_node(method):
     assert agrees_with_auto([load_iris(return_X_y=True)], method, loss="logistic", l2=0.05, nodes=3, split="sorted")

@@ -18,6 +18,7 @@ import numpy as np
 from thinwire.errors import InputError
 from thinwire.jit import exact_kernel
 from thinwire.methods.base import CompressingMethod, Constants, Report, pooled_constants, ridge_convexity
+from thinwire.methods.centring import Centring
 from thinwire.methods.reference import Reference
 from thinwire.methods.restarts import Guard
 from thinwire.problem.penalties import Penalty
@@ -39,6 +40,7 @@ class ECLKState:
     errors: np.ndarray  # per node: truth minus sent, with the factor s
     unsent: np.ndarray  # coordinator: what rounding has kept out of the broadcasts
     guard: Guard  # watches the objective at each w
+    centring: Centring
     batch: int
     p: float
     mu: float
@@ -87,6 +89,8 @@ class ECLK(CompressingMethod[ECLKState]):
         return self.rule == "paper" or bool(self.smoothness or self.mu or self.mu_f)
 
     def start(self, run: Run, point: np.ndarray) -> ECLKState:
+        centring = Centring.agree(run, self.preconditioned)
+        run, point = centring.view(run), centring.inward(point)
         size, constants = run.problem.size, pooled_constants(run)
         ridge, convexity = run.problem.penalty.split_ridge()[0], ridge_convexity(run.problem)
         mu = convexity + self.mu_f if self.mu is None else self.mu
@@ -96,7 +100,7 @@ class ECLK(CompressingMethod[ECLKState]):
         )
         sample = constants.sample / batch if batch else 0.0
         smoothness = constants.mean + sample / run.network.nodes + self.ridge_in_f * float(np.max(ridge))
-        points = (point, point, point, Reference.at(run, point), run.zeros(), np.zeros(size), Guard(point))
+        points = (point, point, point, Reference.at(run, point), run.zeros(), np.zeros(size), Guard(point), centring)
         state = ECLKState(*points, batch, p, mu, self.mu_f + self.ridge_in_f * convexity, self.smoothness or smoothness)
         if self.rule == "paper":
             self._follow_theorem(state, constants, sample, run.network.nodes, self.codec.delta(size))
@@ -105,6 +109,7 @@ class ECLK(CompressingMethod[ECLKState]):
         return state
 
     def step(self, run: Run, state: ECLKState) -> Report | None:
+        run = state.centring.view(run)
         problem, t, w = run.problem, state.rounds, state.reference
         if state.split is None:
             state.split = problem.penalty.split_ridge() if self.ridge_in_f else (0.0, problem.penalty)
@@ -121,7 +126,7 @@ class ECLK(CompressingMethod[ECLKState]):
         state.errors -= sent
         objective = None if refresh is None else w.receive(run, self.codec, refresh)
         total = spread(run, total, state.unsent, self.codec.full_precision, "updates")
-        report = None if objective is None else Report(objective, w.point)
+        report = None if objective is None else Report(objective, state.centring.outward(w.point))
         if objective is not None and self._diverged(run, state, objective):
             return report
 
@@ -140,8 +145,8 @@ class ECLK(CompressingMethod[ECLKState]):
 
     def candidate(self, run: Run, state: ECLKState) -> Candidate:
         """A proximal gradient step from the last refreshed point: no worse than it, and as sparse as the optimum."""
-        w, step = state.reference, 1 / state.smoothness
-        return Candidate(run.problem.penalty.prox(w.refreshed - step * w.gradient, step))
+        w, step, penalty = state.reference, 1 / state.smoothness, state.centring.view(run).problem.penalty
+        return Candidate(state.centring.outward(penalty.prox(w.refreshed - step * w.gradient, step)))
 
     def step_work(self, run: Run, state: ECLKState) -> float:
         return 2 * run.problem.work(state.batch) + state.p * run.problem.work()

@@ -18,6 +18,7 @@ import numpy as np
 from thinwire.errors import InputError
 from thinwire.jit import exact_kernel
 from thinwire.methods.base import CompressingMethod, Report, pooled_constants, shared_objective
+from thinwire.methods.centring import Centring
 from thinwire.methods.dual_averaging import DualAverage
 from thinwire.methods.restarts import Guard, Restarts
 from thinwire.problem.penalties import Penalty
@@ -47,6 +48,7 @@ class EControlState:
     drawn_sums: np.ndarray  # the gradient sums at the round drawn for the virtual iterate
     gamma: float
     eta: float
+    centring: Centring
     restarts: Restarts | None
     sends_dense: bool  # whether the next round sets the estimates afresh
     rounds: int = 0
@@ -102,6 +104,8 @@ class EControlDA(CompressingMethod[EControlState]):
 
     def start(self, run: Run, point: np.ndarray) -> EControlState:
         self._check_batch(run.problem)
+        centring = Centring.agree(run, self.preconditioned)
+        run, point = centring.view(run), centring.inward(point)
         size, gamma, (ridge, penalty) = run.problem.size, 0.0, self._split(run)
         if self.gamma is None or self.initial_step:
             first_gamma, gamma = self._gammas(run, float(np.max(ridge)))
@@ -115,11 +119,11 @@ class EControlDA(CompressingMethod[EControlState]):
         sums = [run.zeros() if self.output == "virtual" else np.zeros(0) for _ in range(2)]
         shared = (point, DualAverage.at(point), np.zeros(size), np.zeros(size))
         return EControlState(
-            *shared, run.zeros(), run.zeros(), sums[0], sums[1], gamma, eta, restarts, self.dense_start
+            *shared, run.zeros(), run.zeros(), sums[0], sums[1], gamma, eta, centring, restarts, self.dense_start
         )
 
     def step(self, run: Run, state: EControlState) -> Report | None:
-        t, x, report = state.rounds, state.x, None
+        run, t, x, report = state.centring.view(run), state.rounds, state.x, None
         ridge, penalty = state.split = state.split or self._split(run)
         weight = _at(self.weights, t)
         losses, gradients = self._evaluate(run, x, t)
@@ -128,7 +132,7 @@ class EControlDA(CompressingMethod[EControlState]):
         direction = self._exchange(run, state, gradients, weight) + ridge * x
         state.rounds += 1
         if ends_stage:
-            report = Report(shared_objective(run, loss, x, "adaptation"), x)
+            report = Report(shared_objective(run, loss, x, "adaptation"), state.centring.outward(x))
             if self._restart(state, report.objective):
                 return report
         gamma = self._gamma(state, t)
@@ -145,14 +149,14 @@ class EControlDA(CompressingMethod[EControlState]):
         return report
 
     def candidate(self, run: Run, state: EControlState) -> Candidate:
-        return Candidate(state.x)
+        return Candidate(state.centring.outward(state.x))
 
     def final_point(self, run: Run, state: EControlState) -> np.ndarray | None:
         if self.output == "last":
             return None
         total = exact_sum(run, state.drawn_sums, "refresh")
         drawn = DualAverage(state.average.origin, total, state.drawn_weight, state.drawn_gamma)
-        return drawn.point(self._split(run)[1])
+        return state.centring.outward(drawn.point(self._split(state.centring.view(run))[1]))
 
     def step_rounds(self, run: Run) -> int:
         return self.exchanges + (self.output == "virtual")

@@ -71,9 +71,7 @@ def main():
     parser.add_argument("--only", choices=["traffic", "time"])
     parser.add_argument("--plot", type=Path)
     options, panels = parser.parse_args(), {}
-    traffic = [
-        "| case | thinwire: rounds / bytes | certified | fewest rounds of a peer | fewest bytes of a peer | rounds | fewer bytes |"
-    ]
+    traffic = ["| case | thinwire: rounds / bytes | certified | peers: rounds | peers: bytes | rounds | fewer bytes |"]
     traffic.append("|---" * 7 + "|")
     times = ["| case | thinwire, certified | fastest solver | its time | ratio |", "|---" * 5 + "|"]
     for name, (file, l1, l2) in CASES.items():

@@ -1,4 +1,4 @@
-"""The default method on 4 in-process nodes against the fastest single-machine solver, over losses, penalties and shapes.
+"""The default method on 4 in-process nodes against the fastest single-machine solver, by loss, penalty and shape.
 
 python benchmarks/models.py [--seed S] [--scale F] [--only WORD]
 
@@ -96,9 +96,8 @@ def main():
                 f"| {shape} {X.shape[0]:,} x {X.shape[1]:,} | {loss}, {penalty} | {rounds} | {ours:.3f} | {versus} |",
                 flush=True,
             )
-    print(
-        f"\nmedian {np.median(ratios):.2f}; slower than the peer in {sum(ratio > 1 for ratio in ratios)} of {len(ratios)}"
-    )
+    slower = sum(ratio > 1 for ratio in ratios)
+    print(f"\nmedian {np.median(ratios):.2f}; slower than the peer in {slower} of {len(ratios)}")
 
 
 if __name__ == "__main__":

@@ -107,9 +107,7 @@ def nodes():
     terms = [[1, width] for _, width in small]
     each, per_column = np.linalg.lstsq(terms, [run(*case)[1] / (case[0] - 1) for case in small])[0]
     print(f"decoding one message takes {each * 1e6:.1f} us + {per_column * 1e9:.1f} ns a column\n")
-    print(
-        "| nodes | columns | rounds | bytes per link | bytes at the coordinator | planning, ms a round | decoding: predicted | measured |"
-    )
+    print("| nodes | columns | rounds | bytes per link | in all | planning, ms | decoding: predicted | measured |")
     print("|---" * 8 + "|")
     for count, width in [(10, 5000), (1000, 400), (1000, 5000), (1000, 20_000)]:
         result, decode, plan = run(count, width)

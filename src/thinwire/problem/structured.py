@@ -178,9 +178,9 @@ def _shrink_groups(u: np.ndarray, pulls: np.ndarray, members: np.ndarray, groups
         if not count:
             break
     w = u.copy()
-    for j in range(u.size):
-        if pulls[j] > 0:
-            w[j] *= radii[members[j]] / (radii[members[j]] + pulls[j])
+    for at in range(u.size):
+        if pulls[at] > 0:
+            w[at] *= radii[members[at]] / (radii[members[at]] + pulls[at])
     return w
 
 

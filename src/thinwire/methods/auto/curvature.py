@@ -10,7 +10,7 @@ from thinwire.problem.base import Problem
 from thinwire.problem.linear import LinearProblem
 
 BLOCK_LIMIT, PARTIAL_BLOCK = 2000, 300  # with more coordinates in play than the first, a block covers the second
-ALWAYS_BLOCK, UNLIKE = 200, 0.1
+ALWAYS_BLOCK, UNLIKE = 200, 0.1  # above this size, rows that are more unlike the rest than this give no block
 TIME_SHARE = 1.0  # the work that blocks may cost, for each entry that a round reads
 DRIFT = 0.25  # the relative change of the rows' curvatures that outdates a block
 PRIOR_ROWS = 4  # the pooled diagonal counts like this many of the coordinator's rows in each column
@@ -30,7 +30,7 @@ class Guess:
     block_boldness: float = 1.0
     block_curvatures: np.ndarray = field(default_factory=_nothing)
     boldness: float = 1.0  # grows while steps find far less curvature than expected, as outlying rows cause
-    bulk: float = 0.0  # see `spread`
+    bulk: float = 0.0  # see `flatten`
     credit: float = 0.0  # the work that blocks may still cost
     columns: tuple[np.ndarray, np.ndarray] | None = field(default=None, compare=False)
     factor: np.ndarray | None = field(default=None, compare=False)
@@ -89,7 +89,7 @@ class Guess:
                 self.credit -= cost
                 self._compute(problem, working, stride)
 
-    def spread(self, problem: Problem, ridge: np.ndarray) -> None:
+    def flatten(self, problem: Problem, ridge: np.ndarray) -> None:
         """With more columns than rows, most directions have no curvature but the ridge's, and a diagonal that differs
         much from it would scatter them. So add `bulk` times the ridge, until few columns stand out against it."""
         if not isinstance(problem, LinearProblem):
@@ -133,12 +133,8 @@ class Guess:
         self.block *= trust
         self.block *= trust[:, None]
         self.block.flat[:: len(places) + 1] += doubt * self.level * squares[places] / self.boldness**2
-        self.places, self.block_boldness, self.block_curvatures, self.factor = (
-            places,
-            self.boldness,
-            self.curvatures,
-            None,
-        )
+        self.places, self.factor = places, None
+        self.block_boldness, self.block_curvatures = self.boldness, self.curvatures
 
 
 def _per_row(curvatures: np.ndarray) -> np.ndarray:

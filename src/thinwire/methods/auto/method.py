@@ -6,7 +6,8 @@ import numpy as np
 
 from thinwire.compression.integers import pack_scale
 from thinwire.methods.auto.order import RESTING_ERROR, Flag, Order
-from thinwire.methods.auto.planner import Planner, Reading
+from thinwire.methods.auto.planner import Planner
+from thinwire.methods.auto.reading import Reading
 from thinwire.methods.base import Method, Report
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.certificate import Candidate
@@ -82,21 +83,7 @@ class Auto(Method[AutoState]):
         precision = Precision(np.maximum(coarse, state.precision), coarse == 0)
         totals, message, objective = state.tracked.update(network, gradients, scalars, precision, "updates"), None, 0.0
         if totals is not None and state.planner is not None:
-            gradient, sums = totals
-            value, objective = sums[[0, -1]] + problem.penalty.value(x)
-            mismatch = float(sums[-1] - sums[1]) if problem.is_kinked and value < np.inf else 0.0
-            reading = Reading(
-                x,
-                gradient,
-                state.active,
-                coarse <= 4 * state.precision,
-                state.precision,
-                state.sharpness,
-                float(value),
-                float(objective),
-                mismatch,
-            )
-            order = state.planner.plan(run, reading)
+            order = state.planner.plan(run, _reading(run, state, x, *totals, coarse))
             message = order.encode(state.trial if Flag.ACCEPT in order.flags else state.base, state.active)
             objective = state.planner.best_objective
         message = network.broadcast(message, "updates")
@@ -133,7 +120,16 @@ def _evaluate(run: Run, state: AutoState, x: np.ndarray) -> tuple[np.ndarray, np
     return np.column_stack([smoothed, linear, problem.kinked_losses()]), gradients
 
 
+def _reading(
+    run: Run, state: AutoState, x: np.ndarray, gradient: np.ndarray, sums: np.ndarray, coarse: np.ndarray
+) -> Reading:
+    penalty, known = run.problem.penalty.value(x), coarse <= 4 * state.precision
+    value, objective = float(sums[0]) + penalty, float(sums[-1]) + penalty
+    mismatch = float(sums[-1] - sums[1]) if run.problem.is_kinked and value < np.inf else 0.0
+    return Reading(x, gradient, state.active, known, state.precision, state.sharpness, value, objective, mismatch)
+
+
 def _coarse_steps(run: Run, active: np.ndarray) -> np.ndarray:
     """Resting coordinates only need to be known well enough to show that they stay below their thresholds."""
     thresholds = run.problem.penalty.thresholds(active.shape)
-    return np.where(active, 0.0, thresholds * (2 * RESTING_ERROR / max(run.network.nodes - 1, 1)))
+    return thresholds * ~active * (2 * RESTING_ERROR / max(run.network.nodes - 1, 1))

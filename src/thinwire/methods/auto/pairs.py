@@ -17,8 +17,12 @@ class Pairs:
     steps: list[np.ndarray] = field(default_factory=list)
     changes: list[np.ndarray] = field(default_factory=list)
 
-    def add(self, places: np.ndarray, step: np.ndarray, change: np.ndarray, entries: int) -> None:
-        """Keeps about as many pairs as have that many `entries` in all."""
+    def add(self, step: np.ndarray, change: np.ndarray, known: np.ndarray, entries: int) -> None:
+        """Store a pair where its change is `known`, and keep about as many pairs as have that many `entries` in all."""
+        places = np.zeros(0, np.int64)
+        if not known.all():
+            places = np.flatnonzero(known)
+            step, change = step[places], change[places]
         keep = min(max(entries // len(step), FEWEST), MOST)
         for history, entry in ((self.places, places), (self.steps, step), (self.changes, change)):
             history[:] = [*history[1 - keep :], entry]
@@ -64,3 +68,9 @@ def _scatter(
         position = positions[places[i] if places.size else i]
         if position >= 0:
             S[row, position], Y[row, position] = step[i], change[i]
+
+
+def stretch(step: np.ndarray, change: np.ndarray, diagonal: np.ndarray) -> float:
+    """The factor that fits a diagonal to one pair."""
+    product = float(step @ change)
+    return float(change @ (change / diagonal)) / product if product > 0 else 1.0

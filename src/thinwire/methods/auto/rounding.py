@@ -1,0 +1,50 @@
+"""How finely steps and gradients are sent. Rounding to steps of h adds an error of variance h^2 / 12 to each entry."""
+
+import math
+
+import numpy as np
+
+from thinwire.compression.integers import pack_scale
+from thinwire.methods.auto.model import Model, Step
+from thinwire.methods.auto.order import RESTING_ERROR
+from thinwire.methods.auto.reading import Reading
+from thinwire.methods.auto.stepper import Stepper
+from thinwire.problem.penalties import ElasticNetPenalty
+
+STEP_SHARE, GRADIENT_SHARE = 0.01, 0.02  # of a step's decrease, what rounding it and its gradient may cost
+
+
+def round_step(step: Step, model: Model | None, stepper: Stepper, base: Reading) -> tuple[float, np.ndarray]:
+    """The coarsest grid on which the step loses little of its decrease, and the target on it."""
+    target, penalty, allowed = step.target, stepper.penalty, STEP_SHARE * step.energy
+    finest = 2.0**-50 * max(np.abs(target).max(), np.abs(base.x).max(), 1e-200)
+    spacing = pack_scale(max(math.sqrt(24 * allowed / step.trace), finest))[1]
+    if isinstance(penalty, ElasticNetPenalty) or model is None:
+        levels = np.rint(target / spacing)
+        if isinstance(penalty, ElasticNetPenalty) and penalty.is_bounded:  # round outward, to land on the bound
+            levels = np.where(target <= penalty.lower, np.floor(target / spacing), levels)
+            levels = np.where(target >= penalty.upper, np.ceil(target / spacing), levels)
+        return spacing, levels * spacing
+    # Leaving the face of a constraint costs more than its square, so measure the loss.
+    slope = base.gradient + stepper.ridge * base.x + model.times(target - base.x)
+    while True:
+        point = np.rint(target / spacing) * spacing
+        landed = penalty.project(point)
+        lost = (slope + model.times(landed - target) / 2) @ (landed - target)
+        lost += penalty.value(landed) - penalty.value(target)
+        if not (lost > 3 * allowed + 1e-15 * abs(base.value) and spacing > 4 * finest):
+            return spacing, point
+        spacing = pack_scale(spacing / 4)[1]
+
+
+def gradient_precision(step: Step, earlier_energy: float, senders: int, last: float) -> float:
+    """The step for the next gradients, from the decrease that is likely to be left after this step."""
+    left = step.energy * (min(1.0, max(step.energy / earlier_energy, 0.01)) if earlier_energy else 0.3)
+    wanted = math.sqrt(24 * GRADIENT_SHARE * left / (step.inverse_trace * max(senders, 1) or 1))
+    return min(max(wanted, last / 64), last * 4)
+
+
+def active_set(active: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray, point: np.ndarray) -> np.ndarray:
+    """A coordinate rests while even a coarse gradient shows it to be below its threshold. It is slow to switch."""
+    margin = (1 - RESTING_ERROR) - 0.3 * RESTING_ERROR * active
+    return (np.abs(gradient) >= margin * thresholds) | (point != 0)

@@ -1,0 +1,53 @@
+"""When to ask for a check, when to give up, and how sharply to smooth a kinked loss."""
+
+import math
+from dataclasses import dataclass
+
+PATIENCE = 40  # idle rounds, or failed checks, before giving up
+
+
+@dataclass
+class Patience:
+    checked_gap: float = math.inf  # foreseen when a check was last asked for
+    checks: int = 0
+    since_check: int = 0
+    idle_rounds: int = 0
+
+    def wants_check(self, gap: float) -> bool:
+        """`gap` is a multiple of what passes. After a failed check, wait for real progress, or for a few rounds."""
+        self.since_check += 1
+        if not (gap <= 0.8 and (gap < self.checked_gap / 2 or self.since_check > 5)):
+            return False
+        self.checked_gap, self.since_check, self.checks = gap, 0, self.checks + 1
+        return True
+
+    def doubts_model(self, is_idle: bool) -> bool:
+        """Note whether a round was at the limit of float64. After a few, the model may be at fault instead."""
+        self.idle_rounds = self.idle_rounds + 1 if is_idle else max(self.idle_rounds - 1, 0)
+        return self.idle_rounds == PATIENCE // 8
+
+    @property
+    def is_spent(self) -> bool:
+        return max(self.idle_rounds, self.checks) > PATIENCE
+
+
+@dataclass
+class Smoothing:
+    """Sharper smoothing makes the multipliers converge in fewer updates, and each subproblem harder."""
+
+    mismatch: float = math.inf  # when the multipliers last changed
+    refusals: int = 0
+    softenings: int = 0
+
+    @property
+    def is_too_sharp(self) -> bool:
+        return self.mismatch == math.inf and self.refusals >= 4 * 2**self.softenings
+
+    def soften(self, sharpness: float) -> float:
+        self.refusals, self.softenings = 0, self.softenings + 1
+        return sharpness / 10
+
+    def sharpen(self, sharpness: float, mismatch: float, typical: float) -> float:
+        """With each new set of multipliers: up to a point, and beyond it while they converge slowly."""
+        slow, self.mismatch = mismatch > self.mismatch / 2, mismatch
+        return sharpness * (3 if sharpness < 60 * typical / 10**self.softenings else 1 + slow)

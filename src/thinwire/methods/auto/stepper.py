@@ -1,0 +1,88 @@
+"""Choosing the coordinates that may move, and the model's step in them."""
+
+import numpy as np
+
+from thinwire.methods.auto.curvature import Guess
+from thinwire.methods.auto.lbfgs import two_loop_step
+from thinwire.methods.auto.model import Model, Step
+from thinwire.methods.auto.pairs import Pairs
+from thinwire.methods.auto.reading import Reading
+from thinwire.problem.linear import LinearProblem
+from thinwire.problem.penalties import ElasticNetPenalty
+from thinwire.protocols.run import Run
+
+SMALL = 300  # up to this many coordinates, a model of all of them is cheap
+SAFE_MOVE = 0.7  # of a prediction, within which an exponential loss follows its model
+
+
+class Stepper:
+    """Holds no state of the run: only the penalty, split into its l2 part, which joins the model, and the rest."""
+
+    def __init__(self, run: Run) -> None:
+        problem = self.problem = run.problem
+        self.nodes = run.network.nodes
+        ridge, self.penalty = problem.penalty.split_ridge()
+        self.ridge, self.thresholds = np.zeros(problem.size) + ridge, self.penalty.thresholds((problem.size,))
+        self.is_sparse = bool(self.thresholds.any())
+        self._two_loops = self.penalty.is_zero and problem.size > SMALL
+        self.pair_entries = 1_000_000 if self._two_loops else 30_000  # a model's cost grows faster with its pairs
+        self._classes = problem.rows.outputs if isinstance(problem, LinearProblem) and self.penalty.is_zero else 1
+
+    def centred(self, v: np.ndarray) -> np.ndarray:
+        """Adding the same to every class changes no loss. Under l2 alone the optimum adds nothing, and so do steps."""
+        if self._classes == 1:
+            return v
+        lines = v.reshape(-1, self._classes)
+        return (lines - lines @ np.full((self._classes, 1), 1 / self._classes)).ravel()
+
+    def step(self, base: Reading, guess: Guess, pairs: Pairs, damping: float) -> tuple[Step, Model | None]:
+        problem, x = self.problem, self.centred(base.x)
+        gradient = self.centred(base.gradient) + self.ridge * x
+        working = self._working_set(x, gradient, guess.level)
+        used = pairs.with_moved(working, len(x))
+        guess.update(problem, working, used, self.nodes)
+        squares, model = guess.describe_columns(problem)[0], None
+        if self._two_loops:
+            guess.flatten(problem, self.ridge)
+            step = two_loop_step(x, gradient, guess, pairs, squares, self.ridge, damping)
+        else:
+            model = Model(working, used, guess, pairs, squares, self.ridge)
+            if damping:
+                model.stiffen(damping * squares[model.where])
+            step = model.minimise(x, gradient, self.penalty)
+            if isinstance(problem, LinearProblem) and problem.loss.is_exponential and len(guess.curvatures):
+                step = self._cautious(step, model, guess, x, gradient)
+        return step._replace(target=self.centred(step.target)), model
+
+    def _working_set(self, x: np.ndarray, gradient: np.ndarray, level: float) -> np.ndarray:
+        """The non-zeros, the coordinates without a threshold, and the strongest of those that pass theirs."""
+        separable = isinstance(self.penalty, ElasticNetPenalty)
+        if not self.is_sparse if separable else len(x) <= SMALL:
+            return np.arange(len(x))
+        working = x != 0
+        if not separable:
+            return np.flatnonzero(working | (self.penalty.prox(x - gradient / level, 1 / level) != 0))
+        room = max(SMALL, 2 * int(np.count_nonzero(working)))
+        working |= self.thresholds == 0
+        violators = np.flatnonzero((np.abs(gradient) > self.thresholds) & ~working)
+        if len(violators) > room:
+            slack = self.thresholds[violators] - np.abs(gradient[violators])
+            violators = violators[np.argpartition(slack, room)[:room]]
+        working[violators] = True
+        return np.flatnonzero(working)
+
+    def _cautious(self, step: Step, model: Model, guess: Guess, x: np.ndarray, gradient: np.ndarray) -> Step:
+        """Curvature can grow e-fold for each unit that a prediction moves, and rare columns move their rows far.
+        Stiffen the coordinates that would, so that they move by about the logarithm of that distance."""
+        squares, counts = (part[model.where] for part in guess.describe_columns(self.problem))
+        entries = np.sqrt(squares * (len(guess.curvatures) + 0.5) / (counts + 0.5)) / (SAFE_MOVE * guess.boldness)
+        stiffness = 1.0
+        for _ in range(2):
+            reach = np.maximum(np.abs(step.target[model.where] - x[model.where]) * entries, 1)
+            if reach.max(initial=0) < 1.3:
+                break
+            growth = stiffness * (reach / (1 + np.log(reach)) - 1)
+            model.stiffen(growth * guess.level * squares)
+            stiffness += growth
+            step = model.minimise(x, gradient, self.penalty)._replace(inverse_trace=step.inverse_trace)
+        return step

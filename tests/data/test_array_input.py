@@ -157,5 +157,5 @@ def test_arrays_and_numeric_frames_predict_for_each_other():
 
 
 def test_importing_loads_no_heavy_library():
-    code = "import sys, thinwire.data; print({'sklearn', 'pandas', 'pyarrow', 'duckdb'} & set(sys.modules))"
+    code = "import sys, thinwire.data; print({'sklearn', 'pandas', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

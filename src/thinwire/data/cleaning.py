@@ -51,6 +51,8 @@ def as_table(rows: Rows, names: Sequence[str]) -> Rows:
 
 def numbers_of(rows: Rows, what: str, column: Column, advice: str = "") -> np.ndarray:
     """The cells as numbers, NaN where missing. True and false are 1 and 0; any other word is an error."""
+    if column.finite:
+        return column.numbers
     column = _truth_as_numbers(column)
     if column.has_words():
         words = column.is_word()
@@ -147,6 +149,8 @@ def _truth_as_numbers(column: Column) -> Column:
 def _feature(rows: Rows, name: str, column: Column) -> Column:
     """A column holds numbers or words. A mixture is refused, which gives one outcome however the rows are split."""
     what = f"column {shown(name)}"
+    if column.finite:
+        return column
     if column.categorical:
         numbers_of(rows, what, Column(column.numbers))
         return column

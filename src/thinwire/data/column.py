@@ -28,6 +28,7 @@ class Column:
     codes: np.ndarray | None = None
     words: Sequence[str] = ()
     categorical: bool = False  # declared so by its type, as in a DataFrame
+    finite: bool = False  # every cell is known to be a finite number, which spares the passes that look for others
 
     def is_number(self) -> np.ndarray:
         return ~np.isnan(self.numbers)
@@ -36,6 +37,8 @@ class Column:
         return np.zeros(len(self.numbers), bool) if self.codes is None else self.codes >= 0
 
     def is_missing(self) -> np.ndarray:
+        if self.finite:
+            return np.zeros(len(self.numbers), bool)
         return np.isnan(self.numbers) if self.codes is None else np.isnan(self.numbers) & (self.codes < 0)
 
     def has_words(self) -> bool:
@@ -46,7 +49,7 @@ class Column:
             return self.words[self.codes[row]]
         return as_label(float(self.numbers[row]))
 
-    def take(self, rows: np.ndarray) -> "Column":
+    def take(self, rows: np.ndarray | slice) -> "Column":
         return replace(self, numbers=self.numbers[rows], codes=None if self.codes is None else self.codes[rows])
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
@@ -63,15 +66,16 @@ class Column:
 
     def positions(self, labels: Sequence[Label]) -> np.ndarray:
         """Each cell's position in `labels`, or -1."""
-        numeric = sorted((float(label), at) for at, label in enumerate(labels) if not isinstance(label, str))
-        values, places = np.array([*numeric, (np.inf, -1)]).T
-        nearest = np.searchsorted(values[:-1], self.numbers)
-        found = np.where(values[nearest] == self.numbers, places[nearest], -1).astype(np.int32)
+        found = np.full(len(self.numbers), -1, np.int32)
+        if numeric := sorted((float(label), at) for at, label in enumerate(labels) if not isinstance(label, str)):
+            values, places = np.array([*numeric, (np.inf, -1)]).T
+            nearest = np.searchsorted(values[:-1], self.numbers)
+            found[:] = np.where(values[nearest] == self.numbers, places[nearest], -1)
         if self.codes is None:
             return found
         place = {label: at for at, label in enumerate(labels)}
         of_word = np.array([*(place.get(word, -1) for word in self.words), -1], np.int32)
-        return np.maximum(found, of_word[self.codes])
+        return np.maximum(found, of_word.take(self.codes))
 
 
 def as_label(number: float) -> Label:

@@ -1,36 +1,41 @@
 """Read CSV and TSV files, a block of lines at a time.
 
-NumPy reads a block in which every line is a row and the numeric columns hold only numbers. Any other block goes to
-the csv module, which is slower but knows each row's line, and shows which columns to expect text in next.
+The compiled scanner reads a block in which every line is a row. Any other block goes to the csv module, which is
+slower but follows quoted cells across lines and says what is wrong.
 """
 
 import csv
+import io
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from thinwire.data import limits
-from thinwire.data.column import Column, concatenate, dictionary_encode, from_distinct, numbering, shown
+from thinwire.data.column import Column, concatenate, dictionary_encode, from_distinct, match_names, shown
 from thinwire.data.header import Header, find_header, is_blank, open_text
+from thinwire.data.in_place import extend
 from thinwire.data.rows import PANDAS_INDEX, Rows, Source, Unused, check_table_width, table_rows, too_many_levels
 from thinwire.errors import InputError
 
-FIRST_BLOCK, LARGEST_BLOCK = 1 << 12, 1 << 21  # characters
+FIRST_BLOCK, LARGEST_BLOCK = 1 << 14, 1 << 19  # characters
 SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Block:
     lines: np.ndarray
-    numbers: np.ndarray  # a column to a row
-    text: dict[int, Column] = field(default_factory=dict)  # the columns that have a word or a missing cell
-    closing: str = ""  # the first cell of the last row
+    numbers: np.ndarray
+    text: dict[int, Column]  # the columns that have a word or a missing cell
+    closing: str  # the first cell of the last row
+
+    def column(self, at: int) -> Column:
+        return self.text.get(at) or Column(self.numbers[:, at].copy())
 
 
 def read_delimited(path: Path, wanted: Sequence[str], unused: Unused) -> Rows:
@@ -38,8 +43,11 @@ def read_delimited(path: Path, wanted: Sequence[str], unused: Unused) -> Rows:
     header = find_header(path, wanted)
     check_table_width(str(path), len(header.names))
     skipped = unused(header.names)
-    lines, columns = _read_body(path, header, {at for at, name in enumerate(header.names) if name not in skipped})
     names = {at: name for at, name in enumerate(header.names) if name and not PANDAS_INDEX.fullmatch(name)}
+    used = np.array([name not in skipped for name in header.names])
+    roles = set(match_names(wanted, header.names).values())
+    features = [at for at, name in names.items() if used[at] and name not in roles]
+    lines, columns = _read_body(path, header, used, features)
     rows = table_rows(Source(str(path), len(lines), lines.item), names, columns)
     for at, column in columns.items():
         if header.names[at] == "":
@@ -49,76 +57,79 @@ def read_delimited(path: Path, wanted: Sequence[str], unused: Unused) -> Rows:
     return rows
 
 
-def _read_body(path: Path, header: Header, used: set[int]) -> tuple[np.ndarray, dict[int, Column]]:
-    blocks = [Block(np.empty(0, np.int64), np.empty((len(header.names), 0)))]
+def _read_body(
+    path: Path, header: Header, used: np.ndarray, features: list[int]
+) -> tuple[np.ndarray, dict[int, Column]]:
+    """Numeric features grow as one row-major matrix, which can be fitted as it lies; other columns are kept apart."""
+    lines, matrix, closing = np.empty(0, np.int64), np.empty((0, len(features))), ""
+    apart: dict[int, list[Column]] = {at: [] for at in sorted(set(np.flatnonzero(used).tolist()) - set(features))}
     words: dict[int, set[str]] = defaultdict(set)
     for block in _blocks(path, header, used):
-        blocks.append(block)
         for at, column in block.text.items():
             words[at].update(column.words)
             if len(words[at]) > limits.LEVELS and header.names[at]:
                 raise too_many_levels(str(path), header.names[at])
-    lines = np.concatenate([block.lines for block in blocks])
-    numbers = np.concatenate([block.numbers for block in blocks], axis=1)
-    columns = {at: Column(numbers[at]) for at in sorted(used)}
-    for at in filter(words.get, words):
-        joined = concatenate([block.text.get(at) or Column(block.numbers[at]) for block in blocks])
-        columns[at] = replace(joined, numbers=numbers[at])
-    _refuse_summary(path, [block for block in blocks if len(block.lines)], columns.get(0))
+            if column.words and at not in apart:
+                apart[at] = [Column(matrix[:, bisect_left(features, at)].copy())]
+        if not len(lines):
+            features = [at for at in features if at not in apart]
+            matrix = np.empty((0, len(features)))
+        for at, pieces in apart.items():
+            pieces.append(block.column(at))
+        extend(lines, block.lines)
+        extend(matrix, block.numbers.take(features, axis=1))
+        closing = block.closing if len(block.lines) else closing
+    columns = {at: Column(numbers, finite=at not in words) for at, numbers in zip(features, matrix.T, strict=True)}
+    for at in list(apart):
+        columns[at] = replace(concatenate(apart.pop(at) or [Column(np.empty(0))]), finite=at not in words)
+    _refuse_summary(path, closing, lines, columns.get(0))
     return lines, columns
 
 
-def _blocks(path: Path, header: Header, used: set[int]) -> Iterator[Block]:
+def _blocks(path: Path, header: Header, used: np.ndarray) -> Iterator[Block]:
     with open_text(path) as file:
         for _ in range(header.lines):
             file.readline()
-        line, size, irregular = header.lines, FIRST_BLOCK, set[int]()
-        while text := file.readlines(size):
-            if block := _tidy_block(text, line, header, used, irregular):
-                line += len(text)
+        line, size = header.lines, FIRST_BLOCK
+        while text := file.read(size) + file.readline():
+            if block := _tidy_block(text, line, header, used):
+                line += len(block.lines)
             else:
-                line, block = _any_block(path, text, file, line, header, used)
+                line, block = _any_block(path, io.StringIO(text).readlines(), file, line, header, used)
             yield block
-            irregular = set(block.text)
             size = min(4 * size, max(LARGEST_BLOCK, 256 * len(header.names)))
 
 
 def _parsed(
-    lines: np.ndarray, numbers: np.ndarray, distinct: dict[int, list[str]], header: Header, closing: str
+    lines: np.ndarray,
+    numbers: np.ndarray,
+    codes: np.ndarray,
+    distinct: dict[int, list[str]],
+    header: Header,
+    closing: str,
 ) -> Block:
-    """For each column in `distinct`, `numbers` arrives holding positions in that list of cells."""
+    """`codes[at]` are positions in the cells `distinct[at]`, and negative where `numbers` has the value already."""
     text = {}
     for at, cells in distinct.items():
-        column = from_distinct(cells, header.decimal_mark).take(numbers[at].astype(np.intp))
-        numbers[at] = column.numbers
+        column = from_distinct([*cells, "0"], header.decimal_mark).take(codes[at])
+        np.copyto(column.numbers, numbers[:, at], where=codes[at] < 0)
+        numbers[:, at] = column.numbers
         if not column.is_number().all():
-            text[at] = replace(column, numbers=numbers[at])
+            text[at] = column
     return Block(lines, numbers, text, closing)
 
 
-def _tidy_block(text: list[str], line: int, header: Header, used: set[int], irregular: set[int]) -> Block | None:
-    """None unless NumPy reads these lines exactly as the csv module would."""
-    padded_quotes = '"' in (joined := "".join(text)) and ' "' in joined
-    if used <= irregular or header.decimal_mark != "." or padded_quotes or text[-1].count('"') % 2 or "\n" in text:
+def _tidy_block(text: str, line: int, header: Header, used: np.ndarray) -> Block | None:
+    from thinwire.data.scanner import scan
+
+    if (cells := scan(text, header, used)) is None:
         return None
-    seen = {at: numbering() for at in irregular}
-    converters: dict[Any, Any] = {at: len for at in range(len(header.names)) if at not in used}
-    converters |= {at: cells.__getitem__ for at, cells in seen.items()}
-    try:
-        numbers = np.loadtxt(
-            text, comments=None, delimiter=header.separator, quotechar='"', converters=converters, ndmin=2
-        )
-    except (ValueError, IndexError):
-        return None
-    if numbers.shape != (len(text), len(header.names)) or not np.isfinite(numbers).all():
-        return None
-    closing = text[-1].partition(header.separator)[0]
-    distinct = {at: list(cells) for at, cells in seen.items()}
-    return _parsed(line + 1 + np.arange(len(text)), numbers.T.copy(), distinct, header, closing)
+    closing = text[text.rfind("\n", 0, -1) + 1 :].partition(header.separator)[0]
+    return _parsed(line + 1 + np.arange(len(cells[0])), *cells, header, closing)
 
 
 def _any_block(
-    path: Path, text: list[str], rest: Iterable[str], line: int, header: Header, used: set[int]
+    path: Path, text: list[str], rest: Iterable[str], line: int, header: Header, used: np.ndarray
 ) -> tuple[int, Block]:
     """The last line read, which is beyond `text` if a quoted cell runs on, and the block."""
     width = len(header.names)
@@ -136,17 +147,17 @@ def _any_block(
             raise InputError(f"{path}, line {first}: the header has {width} cells, but this row has {len(cells)}")
         lines.append(first)
         records.append(cells)
-    numbers, distinct = np.zeros((width, len(records))), {}
-    for at, column in enumerate(zip(*records, strict=False)):
-        if at in used:
-            numbers[at], distinct[at] = dictionary_encode(column)
+    numbers, codes, distinct = np.zeros((len(records), width)), np.empty((width, len(records)), np.int32), {}
+    for at, column in zip(range(width), zip(*records, strict=False), strict=False):
+        if used[at]:
+            codes[at], distinct[at] = dictionary_encode(column)
     closing = records[-1][0] if records else ""
-    return line + reader.line_num, _parsed(np.array(lines, np.int64), numbers, distinct, header, closing)
+    return line + reader.line_num, _parsed(np.array(lines, np.int64), numbers, codes, distinct, header, closing)
 
 
-def _refuse_summary(path: Path, blocks: Sequence[Block], first: Column | None) -> None:
+def _refuse_summary(path: Path, closing: str, lines: np.ndarray, first: Column | None) -> None:
     """A closing row of totals would pass for one more level of a text column, or unseen in a dropped one."""
-    if blocks and SUMMARY_ROW.fullmatch(label := blocks[-1].closing.strip(' "\n')):
-        line = blocks[-1].lines[-1]
+    if SUMMARY_ROW.fullmatch(label := closing.strip(' "\n')):
+        line = lines[-1]
         if first is None or np.count_nonzero(first.positions([label]) == 0) == 1:
             raise InputError(f"{path}, line {line}: the last row, {shown(label)}, looks like a summary; remove it")

@@ -12,6 +12,7 @@ from thinwire.data import limits
 from thinwire.data.alignment import common_columns
 from thinwire.data.cleaning import COLUMN_ADVICE, numbers_of, refuse_missing
 from thinwire.data.column import Column, Label, shown, sorted_labels
+from thinwire.data.in_place import side_by_side
 from thinwire.data.labels import rarest, refuse_twins
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Matrix, Rows, sparse_rows, too_many_levels
@@ -151,6 +152,8 @@ def encode(rows: Rows, encodings: Sequence[Encoding]) -> Matrix:
         row, feature, value = map(np.concatenate, zip(*blocks, strict=True))
         sparse = coo_array((value, (row, feature)), shape=(len(rows), width)).tocsr()
         return sparse_rows(sparse.data, sparse.indices, sparse.indptr, width)
+    if len(numeric) == width and (shared := side_by_side(list(numeric.values()))) is not None:
+        return shared
     matrix = np.zeros((len(rows), width))
     for first in range(0, len(rows), 4096):  # a band of rows stays in cache while its columns are written
         for start, values in numeric.items():
@@ -162,7 +165,7 @@ def encode(rows: Rows, encodings: Sequence[Encoding]) -> Matrix:
 
 def _filled(rows: Rows, encoding: Encoding, column: Column) -> np.ndarray:
     numbers = numbers_of(rows, f"column {shown(encoding.name)}", column)
-    missing = np.isnan(numbers)
+    missing = column.is_missing()
     return np.where(missing, encoding.means[0], numbers) if missing.any() else numbers
 
 

@@ -86,7 +86,7 @@ def _read(path: Path, names: Sequence[str], unused: Unused) -> Rows:
     if start.startswith(b"PAR1") and suffix not in DELIMITED:
         from thinwire.data.parquet import read_parquet
 
-        return read_parquet(path, unused)
+        return read_parquet(path, names, unused)
     looks_delimited = HEADER_LINE.match(start) or (names and not LIBSVM_LINE.search(start))
     if suffix in DELIMITED or (suffix not in LIBSVM and looks_delimited):
         return read_delimited(path, names, unused)

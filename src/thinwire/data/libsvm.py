@@ -10,15 +10,16 @@ import numpy as np
 
 from thinwire.data import limits
 from thinwire.data.column import Column, shown
+from thinwire.data.in_place import extend
+from thinwire.data.numerals import convert_spilled, read_number, spill
 from thinwire.data.rows import Layout, Origin, Rows, Source, sparse_rows
 from thinwire.data.streams import opener
 from thinwire.errors import InputError
 from thinwire.jit import exact_kernel
 
 BLOCK_BYTES = 1 << 20
-NEWLINE, RETURN, SPACE, HASH, COLON, PLUS, MINUS, POINT, ZERO, NINE, EXPONENT, Q, I, D = b"\n\r #:+-.09eqid"  # noqa: E741
+NEWLINE, RETURN, SPACE, HASH, COLON, POINT, ZERO, NINE, Q, I, D = b"\n\r #:.09qid"  # noqa: E741
 TAB = ord("\t")
-POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])  # all exact
 
 OK, BAD_LABEL, BAD_PAIR, BAD_ORDER, BAD_INDEX = range(5)
 PROBLEMS = {
@@ -27,48 +28,6 @@ PROBLEMS = {
     BAD_ORDER: "at {}, indices are repeated or out of order",
     BAD_INDEX: f"the index in {{}} is past the limit of {limits.COLUMNS:,} columns",
 }
-
-
-@exact_kernel
-def _number(text: np.ndarray, at: np.uint64) -> tuple[float, np.uint64]:
-    """The number at `at`, and where it ends: `at` itself if it is malformed.
-
-    Digits below 2^53 and a power of ten up to 10^22 are exact, so their product or quotient is correctly rounded
-    (Clinger, 1990). Any other number is returned as NaN, to be converted by Python.
-    """
-    one, start = np.uint64(1), at  # unsigned positions spare a test for negative indices
-    sign = -1.0 if text[at] == MINUS else 1.0
-    if text[at] == MINUS or text[at] == PLUS:
-        at += one
-    digits, count, point = 0, 0, -1
-    while True:
-        if ZERO <= text[at] <= NINE:
-            if digits <= 2**53:
-                digits = 10 * digits + (text[at] - ZERO)
-            count += 1
-        elif text[at] == POINT and point < 0:
-            point = count
-        else:
-            break
-        at += one
-    power = 0 if point < 0 else point - count
-    if text[at] | 32 == EXPONENT:
-        at += one
-        direction = -1 if text[at] == MINUS else 1
-        if text[at] == MINUS or text[at] == PLUS:
-            at += one
-        exponent, first = 0, at
-        while ZERO <= text[at] <= NINE:
-            exponent = 10 * exponent + (text[at] - ZERO) if exponent < 2**40 else exponent
-            at += one
-        if at == first:
-            return 0.0, start
-        power += direction * exponent
-    if count == 0 or not (text[at] == SPACE or TAB <= text[at] <= RETURN or text[at] == HASH):
-        return 0.0, start
-    if digits > 2**53 or not -22 <= power <= 22:
-        return np.nan, at
-    return sign * (digits / POWERS_OF_TEN[-power] if power < 0 else digits * POWERS_OF_TEN[power]), at
 
 
 @exact_kernel
@@ -118,16 +77,12 @@ def _parse(
             if status != OK:
                 break
             at += one
-        value, end = _number(text, at)
-        if end == at:
+        value, end = read_number(text, at, POINT)
+        if end == at or not (text[end] == SPACE or TAB <= text[end] <= RETURN or text[end] == HASH):
             status = BAD_LABEL if index < 0 else BAD_PAIR
             break
         if value != value:
-            while at < end:
-                hard[spilled] = text[at]
-                spilled, at = spilled + 1, at + one
-            hard[spilled] = SPACE
-            spilled += 1
+            spilled = spill(text, at, end, hard, spilled)
         if index < 0:
             rows[row, 0], rows[row, 1] = line, entry
             row += 1
@@ -147,7 +102,7 @@ def _parse_block(path: Path, block: bytes, line: int) -> tuple[int, tuple[np.nda
         raise InputError(f"{path}, line {line}: {PROBLEMS[status].format(shown(token))} (read as a LIBSVM file)")
     (lines, starts), indices, values = rows[:count].T, indices[:entries], values[:entries]
     if spilled:
-        values[np.isnan(values)] = np.array(hard[:spilled].tobytes().split(), np.float64)
+        values[np.isnan(values)] = convert_spilled(hard[:spilled])
         if (infinite := np.isinf(values)).any():
             raise InputError(f"{path}, line {lines[starts <= infinite.argmax()][-1]}: a number is too large")
     features = indices >= 0
@@ -167,8 +122,7 @@ def read_libsvm(path: Path) -> Rows:
             )
             line, parsed = _parse_block(path, block if block.endswith(b"\n") else block + b"\n", line)
             for array, more in zip(arrays, parsed, strict=True):
-                array.resize(len(array) + len(more), refcheck=False)  # in place, so there is never a second copy
-                array[len(array) - len(more) :] = more
+                extend(array, more)
     layout = Layout.LIBSVM_FROM_1 if indices.min(initial=1) else Layout.LIBSVM_FROM_0
     if layout is Layout.LIBSVM_FROM_1:
         indices -= 1

@@ -107,25 +107,24 @@ class Rows:
         return [found[name] for name in names]
 
     def take(self, rows: np.ndarray) -> "Rows":
+        """A run of neighbouring rows is a view, not a copy."""
+        run = slice(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
         return replace(
             self,
             count=len(rows),
             origin=Origin(self.origin.sources, self.origin.places()[rows]),
-            matrix=self.matrix if self.layout is Layout.TABLE else _take_rows(self.matrix, rows),
-            columns={name: column.take(rows) for name, column in self.columns.items()},
+            matrix=self.matrix if self.layout is Layout.TABLE else _take_rows(self.matrix, run),
+            columns={name: column.take(run) for name, column in self.columns.items()},
             target=self.target and self.target.take(rows),
             weights=None if self.weights is None else self.weights[rows],
             offset=None if self.offset is None else self.offset[rows],
         )
 
 
-def _take_rows(matrix: Matrix, rows: np.ndarray) -> Matrix:
-    """A run of neighbouring rows is a view, not a copy."""
-    if len(rows) == 0 or (np.diff(rows) != 1).any():
+def _take_rows(matrix: Matrix, rows: np.ndarray | slice) -> Matrix:
+    if isinstance(matrix, np.ndarray) or isinstance(rows, np.ndarray):
         return matrix[rows]
-    if isinstance(matrix, np.ndarray):
-        return matrix[rows[0] : rows[-1] + 1]
-    indptr = matrix.indptr[rows[0] : rows[-1] + 2]
+    indptr = matrix.indptr[rows.start : rows.stop + 1]
     entries = slice(indptr[0], indptr[-1])
     return sparse_rows(matrix.data[entries], matrix.indices[entries], indptr - indptr[0], matrix.shape[1])
 

@@ -10,16 +10,23 @@ from scipy.sparse import csr_array, vstack
 from thinwire.data.alignment import aligned_matrix, common_columns, common_layout
 from thinwire.data.cleaning import refuse_words_beside_numbers
 from thinwire.data.column import concatenate, sorted_labels
+from thinwire.data.in_place import reorder, side_by_side
 from thinwire.data.rows import Layout, Matrix, Origin, Rows, no_rows, sparse_rows
 from thinwire.errors import InputError
 
 
 def split_rows(
-    parts: Sequence[Rows], nodes: int, how: Literal["shuffled", "contiguous", "sorted"], seed: int, keep: range
+    parts: Sequence[Rows],
+    nodes: int,
+    how: Literal["shuffled", "contiguous", "sorted"],
+    seed: int,
+    keep: range,
+    consume: bool = False,
 ) -> list[Rows]:
     """Split the pooled rows near-equally, larger nodes first, and return the nodes in `keep`.
 
-    The pooled features are never built: each node takes its rows straight from the parts.
+    The pooled features are never built: each node takes its rows straight from the parts. `consume` says that the
+    parts were read from files for this split alone: a single one is then reordered where it lies.
     """
     if nodes < 1:
         raise InputError(f"the number of nodes must be at least 1, not {nodes}")
@@ -28,6 +35,8 @@ def split_rows(
         return [no_rows(f"node {node}") for node in keep]
     starts = np.cumsum([0, *map(len, parts)])
     order = _order(parts, int(starts[-1]), how, seed)
+    if consume and len(parts) == 1 and len(keep) == nodes and how != "contiguous":
+        parts, order = [_reordered(parts[0], order)], np.arange(len(order))
     size, larger = divmod(len(order), nodes)
     result = []
     for node in keep:
@@ -52,6 +61,17 @@ def _order(parts: Sequence[Rows], count: int, how: str, seed: int) -> np.ndarray
     if target.codes is None:
         return np.argsort(target.numbers, kind="stable")
     return np.lexsort((target.numbers, target.positions(sorted_labels(target.words))))
+
+
+def _reordered(rows: Rows, order: np.ndarray) -> Rows:
+    """`rows.take(order)`, in the memory of the features of `rows`."""
+    numbers = [column.numbers for column in rows.columns.values()]
+    whole = side_by_side(numbers) if rows.layout is Layout.TABLE else rows.matrix
+    codes = [column.codes for column in rows.columns.values() if column.codes is not None]
+    for array in (numbers if whole is None else [whole]) + codes:
+        reorder(array, order)
+    others = replace(rows, layout=Layout.TABLE, columns={}).take(order)
+    return replace(others, layout=rows.layout, columns=rows.columns)
 
 
 def _aligned(parts: Sequence[Rows]) -> list[Rows]:

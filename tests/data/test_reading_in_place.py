@@ -1,0 +1,117 @@
+"""The fast and frugal ways of reading give what the plain ways give."""
+
+import tracemalloc
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from one_process import dense, loaded, prepared, write
+from scipy.sparse import random_array
+from sklearn.datasets import dump_svmlight_file
+
+from thinwire.data import DataOptions, delimited, in_place, libsvm, parquet, read_file, split_rows
+from thinwire.data.files import read_raw
+from thinwire.errors import InputError
+
+ODD = ["", " ", "NA", "1e999", "1e-400", "0.1234567890123456789", "0,1234567890123456789", '"1"', '"a""b"', '" "', "é"]
+CELL = st.sampled_from(ODD) | st.text('12.,e-" a\t\n', max_size=4) | st.floats(-9, 9).map(repr)
+
+
+def outcome(path):
+    try:
+        rows = read_raw(path, ["y"], lambda header: {"skip"})
+    except InputError as error:
+        return str(error)
+    cells = [[repr(column.cell(row)) for column in rows.columns.values()] for row in range(len(rows))]
+    return cells, [rows.origin.where(row) for row in range(len(rows))]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.tuples(CELL, CELL, CELL), max_size=4), st.sampled_from([",", ";", "\t"]), st.integers(1, 40))
+@example([('""', " ", "\N{NO-BREAK SPACE}"), ('"1', "2", '3"')], ",", 1)
+def test_the_scanner_reads_what_the_csv_module_reads(tmp_path_factory, rows, separator, block):
+    lines = [("x", "skip", "y"), ("1", "2", "3"), *rows]
+    path = write(tmp_path_factory.getbasetemp() / "s.csv", "\n".join(map(separator.join, lines)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "FIRST_BLOCK", block)
+        scanned = outcome(path)
+        patch.setattr(delimited, "_tidy_block", lambda *_: None)
+        assert scanned == outcome(path)
+
+
+@given(st.integers(0, 30), st.floats(0, 1), st.integers(1, 20))
+def test_reordering_in_place_equals_indexing(rows, density, chunk):
+    rng = np.random.default_rng(rows)
+    sparse, order = random_array((rows, 11), density=density, format="csr", random_state=rng), rng.permutation(rows)
+    expected = sparse.toarray()[order]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(in_place, "CHUNK", chunk)
+        for matrix in sparse.toarray(), sparse:
+            in_place.reorder(matrix, order)
+            assert_array_equal(dense(matrix), expected)
+
+
+def saved(frame, path):
+    if path.suffix == ".svm":
+        dump_svmlight_file(frame.drop(columns="y").to_numpy(), frame["y"], str(path))
+        return {}
+    frame.to_csv(path, index=False) if path.suffix == ".csv" else frame.to_parquet(path)
+    return {"target": "y"}
+
+
+def numbers(rows, columns):
+    frame = pd.DataFrame(np.random.default_rng(0).integers(1, 99, (rows, columns)))
+    return frame.add_prefix("c").rename(columns={"c2": "y"})
+
+
+def split(path, options, how, consume):
+    parts = [read_file(path, DataOptions(**options))]
+    return prepared(split_rows(parts, 3, how, 0, range(3), consume), **options)[0]
+
+
+@pytest.mark.parametrize("how", ["shuffled", "sorted"])
+@pytest.mark.parametrize("name", ["t.svm", "t.csv", "t.parquet", "text.csv", "text.parquet"])
+def test_a_consumed_file_is_split_like_a_copied_one(tmp_path, name, how):
+    frame = numbers(50, 6)
+    if name.startswith("text"):
+        frame = frame.assign(word=["a", "b", None, "c", "a"] * 10, c1=[1.5, None] * 25)
+    options = saved(frame, tmp_path / name) | ({} if name == "t.svm" else {"missing": "mean", "weights": "c4"})
+    for ours, plain in zip(*(split(tmp_path / name, options, how, consume) for consume in (True, False)), strict=True):
+        assert_array_equal(dense(ours.X), dense(plain.X))
+        assert_array_equal(ours.y, plain.y)
+        assert_array_equal(ours.weights, plain.weights)
+
+
+@pytest.mark.parametrize("name", ["t.svm", "t.csv", "t.parquet"])
+def test_reading_and_shuffling_need_under_one_and_a_half_times_the_data(tmp_path, monkeypatch, name):
+    for module, constant in (delimited, "LARGEST_BLOCK"), (libsvm, "BLOCK_BYTES"), (parquet, "BATCH_CELLS"):
+        monkeypatch.setattr(module, constant, 1 << 14)
+    monkeypatch.setattr(in_place, "CHUNK", 1 << 12)
+    options = saved(numbers(10_000, 100), tmp_path / name)
+    split(tmp_path / name, options, "shuffled", True)  # loads the kernels
+    tracemalloc.start()
+    split(tmp_path / name, options, "shuffled", True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * 10_000 * 100 * (12 if name == "t.svm" else 8)
+
+
+def test_parquet_types(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "BATCH_CELLS", 1)
+    columns = {"a.b": [Decimal("0.30"), Decimal("-1.10")], "a": [2**53 + 2, 1], "t": ["v", "u"], "y": [True, False]}
+    pd.DataFrame(columns).to_parquet(path := tmp_path / "t.parquet", row_group_size=1)
+    (shard,), _ = loaded(path, target="y")
+    assert shard.X.tolist() == [[0.3, 2**53 + 2, 0, 1], [-1.1, 1, 1, 0]]
+    assert shard.y.tolist() == [1, 0]
+    refused = {"neither numbers nor text": [b"\xff"], "is a date": pd.to_datetime(["2020-01-02"]), "missing": [None]}
+    for message, cells in refused.items():
+        pd.DataFrame({"x": cells, "y": [1]}).to_parquet(path)
+        with pytest.raises(InputError, match=message):
+            loaded(path, target="y")
+    pd.DataFrame(columns)[:0].to_parquet(path)
+    with pytest.raises(InputError, match="no rows"):
+        loaded(path, target="y")

@@ -48,9 +48,9 @@ def plot_histories(
     best = min(entry["objective"] for history in histories for entry in history) if optimum is None else optimum
     figure, (ax,) = panels(1)
     for place, ((label, _), history) in enumerate(zip(named, histories, strict=True)):
-        costs = [entry["round" if x == "rounds" else "bytes_per_link"] for entry in history]
+        costs = np.array([entry["round" if x == "rounds" else "bytes_per_link"] for entry in history])
         errors = (np.array([entry["objective"] for entry in history]) - best) / (abs(best) or 1)
-        draw(ax, costs, np.where(errors > 0, errors, np.nan), str(label), place)
+        draw(ax, costs[errors > 0], errors[errors > 0], str(label), place)
     ax.set(xscale="log", yscale="log", xlabel=X_LABELS[x], ylabel=RELATIVE_ERROR if best else "$F$")
     finish(figure)
     if path is not None:
@@ -87,7 +87,7 @@ def draw(ax: Any, x: Any, y: Any, label: str, place: int, **style: Any) -> None:
         "color": COLOURS[place % len(COLOURS)],
         "linestyle": DASHES[place // len(COLOURS) % len(DASHES)],
         "marker": MARKERS[place % len(MARKERS)],
-        "markevery": (0.03 * (place % 7), 0.2) if np.isfinite(y).sum() > 12 and np.isfinite(y).all() else None,
+        "markevery": (0.03 * (place % 7), 0.2) if len(y) > 12 else None,
     }
     ax.plot(x, y, label=printable(label), linewidth=1.4, markersize=3.5, **own | style)
 

@@ -28,9 +28,8 @@ if __name__ == "__main__":
         l1=L1,
         callback=lambda _, now: trace.append((time.perf_counter() - started, now.objective)),
     )
-    print(
-        f"thinwire: gap {result.gap:.0e} in {result.seconds:.0f} s, {result.rounds} rounds, {byte_size(result.bytes_per_link)}"
-    )
+    traffic = f"{result.rounds} rounds, {byte_size(result.bytes_per_link)}"
+    print(f"thinwire: gap {result.gap:.0e} in {result.seconds:.0f} s, {traffic}")
     for epochs in (4, 16, 64, 256):
         started = time.perf_counter()
         saga = LogisticRegression(C=1 / (L1 * len(y)), l1_ratio=1, solver="saga", tol=0, max_iter=epochs).fit(X, y)
@@ -39,8 +38,7 @@ if __name__ == "__main__":
             objective(X, y, saga.coef_, saga.intercept_, "multinomial", L1),
         )
         ours = next((at for at, value in trace if value <= reached), result.seconds)
-        print(
-            f"SAGA, {epochs} epochs: error {1 - result.objective / reached:.0e} in {seconds:.0f} s; thinwire: {ours:.1f} s"
-        )
+        error = 1 - result.objective / reached
+        print(f"SAGA, {epochs} epochs: error {error:.0e} in {seconds:.0f} s; thinwire got there in {ours:.1f} s")
         if seconds > result.seconds:
             break

@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from thinwire import driver
-from thinwire.analysis.extras import extras
+from thinwire.assessment.extras import extras
 from thinwire.checkpoint import Folder, supervise
 from thinwire.data import Rows, Schema, Shard, from_arrays, list_files, prepare, read_file, split_rows
 from thinwire.errors import InputError
@@ -57,7 +57,7 @@ class Job:
         run, method = self.formulate(), self.settings.solver
         progress = driver.solve(run, method, driver.begin(run, method), self.settings.max_rounds, callback)
         model = self.model(run, progress)
-        checks = extras(self, run, model)
+        checks = extras(run, self.shards, model, self.settings)
         return Result(coef=model.coef, model=model, **checks, **figures(run, self.settings, progress, self.started))
 
     def model(self, run: Run, progress: driver.Progress) -> Model:

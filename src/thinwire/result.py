@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.analysis.records import Inference, Metrics
+from thinwire.assessment.records import Inference, Metrics
 from thinwire.model import Model
 
 _FIGURES = (

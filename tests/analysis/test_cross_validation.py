@@ -13,7 +13,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import thinwire
 from thinwire.analysis.folds import make_folds
-from thinwire.analysis.records import Validation
+from thinwire.assessment.records import Validation
 from thinwire.job import open_job
 
 X, Y = make_classification(300, 6, weights=[0.7], flip_y=0.1, random_state=0)

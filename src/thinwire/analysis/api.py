@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from thinwire import driver, job
-from thinwire.analysis.metrics import Scorer, offered
 from thinwire.analysis.paths import PathResult, fit_path
 from thinwire.analysis.plan import PathSettings
-from thinwire.analysis.records import Metrics
 from thinwire.api import warn_unless_converged
+from thinwire.assessment.metrics import Scorer, offered
+from thinwire.assessment.records import Metrics
 from thinwire.data import Rows, Shard, list_files
 from thinwire.errors import InputError
 from thinwire.model import Model

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thinwire import driver
-from thinwire.analysis.metrics import PURPOSE, RISING, Scorer
 from thinwire.analysis.plan import MAX_FOLDS, PathSettings
-from thinwire.analysis.records import Validation
 from thinwire.analysis.walk import HALTS, Walk
+from thinwire.assessment.metrics import PURPOSE, RISING, Scorer
+from thinwire.assessment.records import Validation
 from thinwire.data import Shard
 from thinwire.data.structure import expect, matches
 from thinwire.errors import InputError

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 
 from thinwire.analysis.grid import penalty_units
-from thinwire.analysis.metrics import PURPOSE
+from thinwire.assessment.metrics import PURPOSE
 from thinwire.errors import InputError
 from thinwire.formulation import MAX_INFERRED, MAX_NODE_ENTRIES, formulate
 from thinwire.job import Job

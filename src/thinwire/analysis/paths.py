@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from thinwire import driver
-from thinwire.analysis.extras import extras
 from thinwire.analysis.folds import cross_validate, make_folds
 from thinwire.analysis.grid import strengths
-from thinwire.analysis.metrics import check_metric
 from thinwire.analysis.plan import PathSettings
-from thinwire.analysis.records import Validation
 from thinwire.analysis.walk import Walk
+from thinwire.assessment.extras import extras
+from thinwire.assessment.metrics import check_metric
+from thinwire.assessment.records import Validation
 from thinwire.errors import InputError
 from thinwire.job import Job, figures
 from thinwire.model import Model
@@ -101,7 +101,7 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
         alphas, coefs, intercepts = (values[: len(steps)] for values in (alphas, coefs, intercepts))
         chosen = min(chosen, len(steps) - 1)
         validation = validation and replace(validation, scores=validation.scores[:, : len(steps)])
-    checks = extras(job, run, model)
+    checks = extras(run, job.shards, model, job.settings)
     outcome = figures(run, job.settings, progress, job.started)
     if shortfall:
         outcome |= {"converged": False, "stopped_by": shortfall}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thinwire.analysis.records import Validation
+from thinwire.assessment.records import Validation
 from thinwire.errors import InputError, require
 from thinwire.storage import write_atomically
 from thinwire.text import printable

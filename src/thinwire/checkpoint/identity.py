@@ -5,22 +5,30 @@ import json
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from thinwire.data import Shard
+from thinwire.data import Schema, Shard
+from thinwire.network import Network
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.run import Run
-
-if TYPE_CHECKING:
-    from thinwire.job import Job
+from thinwire.settings import Settings
 
 # A run may go on under a higher limit. The graph, and the method with all its options, are compared as built.
 UNCOMPARED = ("max_rounds", "topology", "method", "compressor", "method_options")
 
 
-def identify(job: "Job") -> dict[str, Any]:
+class Subject(Protocol):
+    """The job whose solves are saved."""
+
+    settings: Settings
+    network: Network
+    shards: list[Shard]
+    schema: Schema
+
+
+def identify(job: Subject) -> dict[str, Any]:
     """This process's view of the job, as plain values."""
     settings, engine, graph, method = job.settings, job.network.engine, job.network.topology, job.settings.solver
     given = {field.name: getattr(settings, field.name) for field in fields(settings) if field.name not in UNCOMPARED}
@@ -36,7 +44,7 @@ def identify(job: "Job") -> dict[str, Any]:
     }
 
 
-def difference(saved: dict[str, Any], now: dict[str, Any], job: "Job") -> str | None:
+def difference(saved: dict[str, Any], now: dict[str, Any], job: Subject) -> str | None:
     """Names what has changed."""
     before = saved["settings"]
     changed = [(name, before[name], text) for name, text in now["settings"].items() if before.get(name, text) != text]

@@ -8,11 +8,11 @@ import json
 import logging
 import weakref
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from thinwire.checkpoint.identity import difference, digest, identify, signature
+from thinwire.checkpoint.identity import Subject, difference, digest, identify, signature
 from thinwire.checkpoint.records import pack, unpack
 from thinwire.checkpoint.store import CheckpointError, Folder, Position, Store
 from thinwire.data.structure import matches
@@ -22,9 +22,6 @@ from thinwire.network.network import from_json
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.run import Run
 
-if TYPE_CHECKING:
-    from thinwire.job import Job
-
 log = logging.getLogger("thinwire")
 ADVICE = "use another folder, or empty this one, to start afresh"
 
@@ -32,7 +29,7 @@ ADVICE = "use another folder, or empty this one, to start afresh"
 class Journal:
     """Opening one checks every generation here, and agrees with the other processes on the newest that all hold."""
 
-    def __init__(self, job: "Job", folder: Folder) -> None:
+    def __init__(self, job: Subject, folder: Folder) -> None:
         self.network, self.store = job.network, Store(folder, job.network.engine.rank)
         self._identity = identify(job)
         self._ended: list[np.ndarray] = []  # each packed once, without the method's state

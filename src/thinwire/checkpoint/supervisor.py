@@ -1,8 +1,8 @@
 """When to save and when to stop. The clock and signals only make wishes; all processes act on their union."""
 
 import time
-from typing import TYPE_CHECKING
 
+from thinwire.checkpoint.identity import Subject
 from thinwire.checkpoint.journal import Journal
 from thinwire.checkpoint.store import Folder
 from thinwire.driver import Progress
@@ -10,14 +10,11 @@ from thinwire.interrupts import Interrupts
 from thinwire.network.engine import NOT_YET, STOP, Engine
 from thinwire.protocols.run import Run
 
-if TYPE_CHECKING:
-    from thinwire.job import Job
-
 SAVE_SECONDS = 1.0  # between saves,
 SAVE_SHARE = 0.05  # unless saving would take more than this share of the time
 
 
-def supervise(job: "Job", folder: Folder | None, interrupts: Interrupts) -> None:
+def supervise(job: Subject, folder: Folder | None, interrupts: Interrupts) -> None:
     """Let `interrupts` end the job's solves, and keep checkpoints of them if there is a `folder`."""
     journal = None if folder is None else Journal(job, folder)
     job.network.supervisor = Supervisor(job.network.engine, journal, interrupts)

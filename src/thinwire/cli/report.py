@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import typer
 
-from thinwire.analysis.records import Inference, Metrics
+from thinwire.assessment.records import Inference, Metrics
 from thinwire.result import Result
 from thinwire.text import byte_size, printable
 

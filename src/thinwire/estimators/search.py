@@ -11,8 +11,8 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from thinwire.analysis.folds import Fold, cross_validate, make_folds
-from thinwire.analysis.metrics import RISING, check_metric
 from thinwire.analysis.plan import PathSettings
+from thinwire.assessment.metrics import RISING, check_metric
 from thinwire.errors import InputError
 from thinwire.estimators.base import Estimator
 from thinwire.estimators.sample import Sample

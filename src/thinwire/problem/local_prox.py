@@ -6,7 +6,7 @@ A node's result depends on its own rows alone, whichever nodes share its process
 import numpy as np
 
 from thinwire.jit import exact_kernel, kernel
-from thinwire.problem import passes
+from thinwire.problem import chunks
 from thinwire.problem.base import LocalProx
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.losses import Kinked, Squared
@@ -179,8 +179,8 @@ def _ascend(
     width = frame.shape[1]
     w = np.empty(width)
     for line in table:
-        values, indices, starts = passes.open_chunk(line)
-        point, dense, base = points[line[passes.NODE]], line[passes.INDICES] == 0, line[passes.BASE]
+        values, indices, starts = chunks.open_chunk(line)
+        point, dense, base = points[line[chunks.NODE]], line[chunks.INDICES] == 0, line[chunks.BASE]
         ones = 1.0 if point.size > width else 0.0
         bias, centred, owed = point[-1] * ones, 0.0, 0.0
         for j in range(width):
@@ -188,7 +188,7 @@ def _ascend(
             centred += w[j] * frame[1, j]
         for _ in range(sweeps):
             largest = 0.0
-            for row in range(line[passes.LAST]):
+            for row in range(line[chunks.LAST]):
                 i, z = base + row, bias - centred
                 first, last = (row * width, (row + 1) * width) if dense else (int(starts[row]), int(starts[row + 1]))
                 for at in range(np.uint64(first), np.uint64(last)):

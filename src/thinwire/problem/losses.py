@@ -12,12 +12,11 @@ import numpy as np
 from numba.extending import register_jitable
 
 from thinwire.errors import InputError
-from thinwire.jit import intrinsic
+from thinwire.problem.elementary import ORDERED, exp, log, log1p
 
 Triple = tuple[Any, Any, Any]
 TILE = 256  # the rows that a compiled pass hands to a loss at once
 Y, VALUE, Z = range(3)  # the lines of a tile. From Z on: each output's prediction, then each slope, then each curvature
-_ORDERED: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}  # exp and log need their order kept
 
 
 class Loss(ABC):
@@ -123,10 +122,10 @@ class Logistic(Loss):
 
     @staticmethod
     def row(z: float, y: float, p: float, q: float) -> Triple:
-        odds = _exp(-abs(z))
+        odds = exp(-abs(z))
         likelier = 1 / (1 + odds)
         wrong = odds * likelier if y * z > 0 else likelier
-        return max(-y * z, 0.0) + _log1p(odds), -y * wrong, odds * likelier * likelier
+        return max(-y * z, 0.0) + log1p(odds), -y * wrong, odds * likelier * likelier
 
     def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
         return np.minimum(-y, 0), np.maximum(-y, 0)
@@ -171,8 +170,8 @@ class Poisson(Loss):
 
     @staticmethod
     def row(z: float, y: float, p: float, q: float) -> Triple:
-        rate = _exp(z)
-        return rate - y + y * (_log(max(y, 1e-300)) - z), rate - y, rate
+        rate = exp(z)
+        return rate - y + y * (log(max(y, 1e-300)) - z), rate - y, rate
 
     def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
         return -y, np.inf
@@ -206,7 +205,7 @@ class Kinked(Loss):
         return a * y
 
 
-@register_jitable(forceinline=True, **_ORDERED)
+@register_jitable(forceinline=True, **ORDERED)
 def _envelope(residual: float, low: float, high: float, sharpness: float) -> Triple:
     steep = sharpness * residual if residual != 0 else 0.0
     slope = min(max(steep, low), high)
@@ -314,7 +313,7 @@ def _xlogx(x: np.ndarray) -> np.ndarray:
 @cache
 def _compile(row: Callable[..., Triple]) -> Any:
     """A C function that applies `row` to a tile. Numba's cache follows only this file, so others' losses skip it."""
-    register_jitable(forceinline=True, **_ORDERED)(row)
+    register_jitable(forceinline=True, **ORDERED)(row)
 
     def apply(pointer: Any, count: int, outputs: int, p: float, q: float) -> None:
         tile = numba.carray(pointer, (Z + 3, TILE))
@@ -327,7 +326,7 @@ def _compile(row: Callable[..., Triple]) -> Any:
 
 @cache
 def _compile_tile(apply: Callable[..., None], cache: bool) -> Any:
-    return numba.cfunc("void(CPointer(float64), int64, int64, float64, float64)", cache=cache, **_ORDERED)(apply)
+    return numba.cfunc("void(CPointer(float64), int64, int64, float64, float64)", cache=cache, **ORDERED)(apply)
 
 
 def _softmax_tile(pointer: Any, count: int, outputs: int, p: float, q: float) -> None:
@@ -341,10 +340,10 @@ def _softmax_tile(pointer: Any, count: int, outputs: int, p: float, q: float) ->
             peaks[i] = max(peaks[i], z[k, i])
     for k in range(outputs):
         for i in range(count):
-            chances[k, i] = _exp(z[k, i] - peaks[i])
+            chances[k, i] = exp(z[k, i] - peaks[i])
             totals[i] += chances[k, i]
     for i in range(count):
-        tile[VALUE, i] = _log(totals[i])
+        tile[VALUE, i] = log(totals[i])
     for i in range(count):
         tile[VALUE, i] += peaks[i] - z[int(tile[Y, i]), i]
     for k in range(outputs):
@@ -353,50 +352,3 @@ def _softmax_tile(pointer: Any, count: int, outputs: int, p: float, q: float) ->
     for k in range(outputs):
         for i in range(count):
             slopes[k, i] = chances[k, i] - (tile[Y, i] == k)
-
-
-# The C library's exp and log do not vectorise, and cost more than a sparse row. These do, to within a few ulp.
-_EXP_TERMS = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
-_ATANH_TERMS = tuple(2 / k for k in range(21, 0, -2))
-_LN2_HIGH, _LN2_LOW, _LN2, _ROOT2 = 6.93147180369123816490e-01, 1.90821492927058770002e-10, math.log(2), math.sqrt(2)
-
-
-@intrinsic
-def _reinterpret(typing_context: Any, value: Any) -> Any:
-    """A float64's bits as an int64, or the reverse."""
-    other = numba.int64 if value == numba.float64 else numba.float64
-    return other(value), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(other))
-
-
-@register_jitable(forceinline=True, **_ORDERED)
-def _exp(x: float) -> float:
-    x = min(max(x, -708.0), 709.0)
-    twos = np.rint(x * (1 / _LN2))
-    rest, total = x - twos * _LN2_HIGH - twos * _LN2_LOW, 0.0
-    for term in _EXP_TERMS:
-        total = total * rest + term
-    return total * _reinterpret(_reinterpret(twos + (2.0**52 + 1023)) << 52)
-
-
-@register_jitable(forceinline=True, **_ORDERED)
-def _log_ratio(s: float) -> float:
-    """log((1 + s) / (1 - s)) for |s| <= 0.172."""
-    total = 0.0
-    for term in _ATANH_TERMS:
-        total = total * (s * s) + term
-    return total * s
-
-
-@register_jitable(forceinline=True, **_ORDERED)
-def _log1p(x: float) -> float:
-    """For 0 <= x <= 1."""
-    halved = x > _ROOT2 - 1
-    return _log_ratio((x - 1 if halved else x) / (x + 3 if halved else x + 2)) + (_LN2 if halved else 0.0)
-
-
-@register_jitable(forceinline=True, **_ORDERED)
-def _log(x: float) -> float:
-    """For normal, positive x."""
-    twos = (_reinterpret(x * _ROOT2) >> 52) - 1023
-    rest = _reinterpret(_reinterpret(x) - (twos << 52))
-    return _log_ratio((rest - 1) / (rest + 1)) + twos * _LN2

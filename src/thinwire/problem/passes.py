@@ -1,9 +1,4 @@
-"""Compiled passes over the rows of many shards, dense or CSR, in one call and without copying them.
-
-Kernels find the data through a table of addresses with one line per chunk, a run of one node's rows. Whoever builds
-the table keeps the arrays alive. A `frame` holds each column's inverse scale and its centre: kernels show the columns
-centred and scaled, followed by a column of ones if points are one longer than the frame.
-"""
+"""The pass that gives each chunk's loss and gradient, or products with its rows, reading each row once."""
 
 from typing import Any
 
@@ -12,24 +7,13 @@ import numpy as np
 from llvmlite import ir
 
 from thinwire.jit import exact_kernel, intrinsic, kernel
+from thinwire.problem.chunks import BASE, FIRST, INDICES, LAST, NODE, ONES, VALUES, minus, open_chunk
 from thinwire.problem.losses import TILE, VALUE, Y, Z
 from thinwire.streams import uniform
 
-# A table line. INDICES is 0 for dense rows. Rows FIRST to LAST of the shard are rows BASE + FIRST onward of the block.
-# ONES says that every stored value is 1, as in one-hot data, so that the values need not be read.
-VALUES, INDICES, STARTS, ONES, FIRST, LAST, BASE, NODE = range(8)
 # What `sweep` does.
 LOSS_AND_GRADIENT, FORWARD, BACKWARD = range(3)
 _TILE_ENTRIES = 2048  # few enough that the second reading finds them in the L1 cache
-_UNBOUNDED = 1 << 56
-
-
-@intrinsic
-def _pointer(typing_context: Any, address: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(numba.types.voidptr))
-
-    return numba.types.voidptr(numba.int64), build
 
 
 @intrinsic
@@ -53,21 +37,6 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.void(numba.int64), build
-
-
-@kernel
-def open_chunk(line: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return (
-        numba.carray(_pointer(line[VALUES]), _UNBOUNDED, np.float64),
-        numba.carray(_pointer(line[INDICES]), _UNBOUNDED, np.uint32),
-        numba.carray(_pointer(line[STARTS]), _UNBOUNDED, np.uint32),
-    )
-
-
-@exact_kernel
-def _entries(starts: np.ndarray, row: int) -> range:
-    """Unsigned, so that indexing with them needs no test for negative numbers."""
-    return range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
 
 
 @exact_kernel
@@ -112,10 +81,10 @@ def _dense_products(
         a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width
         p = q = r = s = 0.0
         for j in range(width):
-            p += _minus(values[a + j], centre[j]) * w[j]
-            q += _minus(values[b + j], centre[j]) * w[j]
-            r += _minus(values[c + j], centre[j]) * w[j]
-            s += _minus(values[d + j], centre[j]) * w[j]
+            p += minus(values[a + j], centre[j]) * w[j]
+            q += minus(values[b + j], centre[j]) * w[j]
+            r += minus(values[c + j], centre[j]) * w[j]
+            s += minus(values[d + j], centre[j]) * w[j]
         out[i], out[i + 1], out[i + 2], out[i + 3] = p, q, r, s
 
 
@@ -140,14 +109,8 @@ def _dense_sums(
                 _prefetch(line[VALUES] + 8 * (np.int64(a) + count * centre.size + at))
             for j in range(first, end):
                 middle = centre[j]
-                near = p * _minus(values[a + j], middle) + q * _minus(values[b + j], middle)
-                out[j] += near + r * _minus(values[c + j], middle) + s * _minus(values[d + j], middle)
-
-
-@numba.njit(cache=True, fastmath=False, forceinline=True)
-def _minus(a: float, b: float) -> float:
-    """A difference that the compiler may not distribute: centring must happen before anything is summed."""
-    return a - b
+                near = p * minus(values[a + j], middle) + q * minus(values[b + j], middle)
+                out[j] += near + r * minus(values[c + j], middle) + s * minus(values[d + j], middle)
 
 
 @kernel
@@ -267,110 +230,3 @@ def sweep(
         if task != FORWARD:
             _frame(sums, totals, dense, frame, gradients[chunk])
             losses[chunk] = total_loss
-
-
-@kernel
-def column_moments(line: np.ndarray, weights: np.ndarray, width: int) -> tuple[float, np.ndarray, np.ndarray]:
-    """A chunk's weight, and its columns' means and variances. Sums are taken about a row, which keeps their digits."""
-    values, indices, starts = open_chunk(line)
-    first, total, means, variances = line[FIRST], 0.0, np.zeros(width), np.zeros(width)
-    while first < line[LAST] and weights[line[BASE] + first] == 0:
-        first += 1
-    if first == line[LAST]:
-        return total, means, variances
-    if line[INDICES] == 0:
-        origin = values[first * width : (first + 1) * width]
-        for row in range(first, line[LAST]):
-            weight, x = weights[line[BASE] + row], values[row * width : (row + 1) * width]
-            total += weight
-            for j in range(width):
-                offset = _minus(x[j], origin[j])
-                means[j] += weight * offset
-                variances[j] += weight * offset * offset
-    else:
-        sums, origin = np.zeros((width, 4)), np.empty(width)  # origin, then the weight and two sums of stored entries
-        for at in _entries(starts, first):
-            sums[indices[at], 0] = values[at]
-        for row in range(first, line[LAST]):
-            weight = weights[line[BASE] + row]
-            total += weight
-            for at in _entries(starts, row):
-                column = indices[at]
-                offset = _minus(values[at], sums[column, 0])
-                sums[column, 1] += weight
-                sums[column, 2] += weight * offset
-                sums[column, 3] += weight * offset * offset
-        for j in range(width):
-            origin[j], absent = sums[j, 0], _minus(total, sums[j, 1])
-            means[j], variances[j] = sums[j, 2] - absent * origin[j], sums[j, 3] + absent * origin[j] ** 2
-    for j in range(width):
-        offset = means[j] / total
-        means[j], variances[j] = origin[j] + offset, max(variances[j] / total - offset * offset, 0.0)
-    return total, means, variances
-
-
-@exact_kernel
-def sparse_gram(line: np.ndarray, rows: np.ndarray, factors: np.ndarray, places: np.ndarray, size: int) -> np.ndarray:
-    """A matrix whose sum with its transpose is sum(factor x x') over `rows`, in the raw columns with a place.
-
-    `places` maps columns to 0 .. size - 1, or to size if unwanted. Place `size` of the result is the column of ones.
-    """
-    values, indices, starts = open_chunk(line)
-    half, kept, entries = np.zeros((size + 1, size + 1)), np.empty(size + 2, np.uint32), np.empty(size + 2)
-    for i in range(rows.size):
-        count = 0
-        for at in _entries(starts, rows[i]):
-            kept[count], entries[count] = places[indices[at]], values[at]
-            count += kept[count] < size
-        kept[count], entries[count] = size, 1.0
-        for a in range(np.uint64(count + 1)):
-            scaled, place = factors[i] * entries[a], kept[a]
-            half[place, place] += 0.5 * scaled * entries[a]
-            for b in range(a):
-                half[place, kept[b]] += scaled * entries[b]
-    return half
-
-
-@kernel
-def squared_norms(table: np.ndarray, frame: np.ndarray, count: int) -> np.ndarray:
-    """Each row's squared length in the frame."""
-    norms, width = np.empty(count), frame.shape[1]
-    empty_row = 0.0
-    for j in range(width):
-        empty_row += (frame[0, j] * frame[1, j]) ** 2
-    for line in table:
-        values, indices, starts = open_chunk(line)
-        for row in range(line[FIRST], line[LAST]):
-            if line[INDICES] == 0:
-                norm = 0.0
-                for j in range(width):
-                    norm += (_minus(values[row * width + j], frame[1, j]) * frame[0, j]) ** 2
-            else:
-                norm = empty_row
-                for at in _entries(starts, row):
-                    norm += values[at] * (values[at] - 2 * frame[1, indices[at]]) * frame[0, indices[at]] ** 2
-            norms[line[BASE] + row] = max(norm, 0.0)
-    return norms
-
-
-@exact_kernel
-def entry_counts(line: np.ndarray, width: int) -> np.ndarray:
-    """How many of a chunk's rows store each column."""
-    _, indices, starts = open_chunk(line)
-    counts = np.full(width, 0 if line[INDICES] else line[LAST] - line[FIRST], np.int32)
-    if line[INDICES]:
-        for at in range(np.uint64(starts[line[FIRST]]), np.uint64(starts[line[LAST]])):
-            counts[indices[at]] += 1
-    return counts
-
-
-@kernel
-def weighted_sums(starts: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Each node's sum of weight times value."""
-    sums = np.empty(starts.size - 1)
-    for node in range(sums.size):
-        total = 0.0
-        for row in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
-            total += weights[row] * values[row]
-        sums[node] = total
-    return sums

@@ -9,7 +9,7 @@ import numpy as np
 
 from thinwire.data.shard import Shard
 from thinwire.jit import in_threads, thread_count
-from thinwire.problem import passes
+from thinwire.problem import chunks, passes, summaries
 from thinwire.problem.losses import Loss
 
 CHUNK_ENTRIES = 200_000  # less work than this is not worth a thread
@@ -102,7 +102,7 @@ class RowBlock:
     def node_sums(self, values: np.ndarray) -> np.ndarray:
         """Each node's weighted sum of one value, or of one line of values, per row."""
         values = values if values.ndim == 1 else values.sum(axis=1)
-        return passes.weighted_sums(self.starts, self.weights, values)
+        return summaries.weighted_sums(self.starts, self.weights, values)
 
     def summed(self, values: Callable[[slice], Sequence[np.ndarray]], count: int) -> np.ndarray:
         """Each node's weighted sums of `count` lines of values, computed for a run of rows at a time to save memory."""
@@ -125,16 +125,16 @@ class RowBlock:
 
     def moments(self) -> list[tuple[float, np.ndarray, np.ndarray]]:
         """Each node's weight, and the means and variances of its raw columns."""
-        parts = self._map(lambda line: passes.column_moments(line, self.weights, self.width), self.table)
+        parts = self._map(lambda line: summaries.column_moments(line, self.weights, self.width), self.table)
         return [pool_moments(parts[first:last]) for first, last in pairwise(self._chunk_starts)]
 
     def entry_counts(self, node: int) -> np.ndarray:
         """How many of a node's rows store each column."""
-        return passes.entry_counts(self.node_table[node], self.width)
+        return summaries.entry_counts(self.node_table[node], self.width)
 
     def squared_norms(self) -> np.ndarray:
         """Each row's squared length."""
-        return passes.squared_norms(self.node_table, self.frame, self.starts[-1]) + self.intercept
+        return summaries.squared_norms(self.node_table, self.frame, self.starts[-1]) + self.intercept
 
     def dense_blocks(self, node: int, rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Some of a node's rows and raw columns as centred, dense blocks, each with its place among `rows`."""
@@ -160,7 +160,7 @@ class RowBlock:
         else:
             places = np.full(self.width, size, np.uint32)
             places[columns] = np.arange(size)
-            half = passes.sparse_gram(self.node_table[node], rows, factors, places, size)
+            half = summaries.sparse_gram(self.node_table[node], rows, factors, places, size)
             centre = np.append(self.frame[1, columns], 0.0)
             half -= np.outer(centre, half[size] + half[:, size] - half[size, size] * centre)
             gram = half + half.T
@@ -188,7 +188,7 @@ class RowBlock:
 
     @cached_property
     def _chunk_starts(self) -> np.ndarray:
-        return np.searchsorted(self.table[:, passes.NODE], np.arange(len(self.shards) + 1))
+        return np.searchsorted(self.table[:, chunks.NODE], np.arange(len(self.shards) + 1))
 
     def _by_node(self, chunk_values: np.ndarray) -> np.ndarray:
         if len(chunk_values) == len(self.shards):
@@ -198,10 +198,10 @@ class RowBlock:
     def _lines(self, node: int, most: int) -> list[list[int]]:
         shard, starts = self.shards[node], self._row_starts[node]
         wanted = max(1, min(most, int(self.entries[node]) // max(CHUNK_ENTRIES, 32 * self.width)))
-        chunks = 1 << (wanted.bit_length() - 1)  # a power of two divides evenly among threads
+        count = 1 << (wanted.bit_length() - 1)  # a power of two divides evenly among threads
         arrays = (shard.X, None, None) if starts is None else (shard.X.data, shard.X.indices, starts)
         addresses = [0 if array is None else array.ctypes.data for array in arrays]
-        cuts = [len(shard.y) * chunk // chunks for chunk in range(chunks + 1)]
+        cuts = [len(shard.y) * chunk // count for chunk in range(count + 1)]
         return [
             [*addresses, self._all_ones[node], first, last, self.starts[node], node] for first, last in pairwise(cuts)
         ]
@@ -227,7 +227,7 @@ def _is_dense(shard: Shard) -> bool:
 
 def _shares(table: np.ndarray) -> list[slice]:
     """Runs of chunks with about equally many rows, one per thread."""
-    ends = np.cumsum(table[:, passes.LAST] - table[:, passes.FIRST])
-    middles = ends - (table[:, passes.LAST] - table[:, passes.FIRST]) / 2
+    ends = np.cumsum(table[:, chunks.LAST] - table[:, chunks.FIRST])
+    middles = ends - (table[:, chunks.LAST] - table[:, chunks.FIRST]) / 2
     cuts = np.searchsorted(middles, ends[-1] * np.arange(1, thread_count()) / thread_count()).tolist()
     return [slice(first, last) for first, last in pairwise([0, *cuts, len(table)]) if last > first]

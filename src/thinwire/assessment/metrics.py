@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.analysis.records import Metrics
+from thinwire.assessment.records import Metrics
 from thinwire.compression.integers import pack_scale
 from thinwire.data import Shard
 from thinwire.errors import InputError, NodeError
@@ -41,9 +41,7 @@ class Scorer:
 
     def __init__(self, network: Network, shards: Sequence[Shard], model: Model, names: Sequence[str]) -> None:
         self.network, self.names, self.classes = network, names, len(model.schema.classes or ())
-        self.rows = rows = (
-            RowBlock(shards, True, 1 if model.coef.ndim == 1 else self.classes)
-        )
+        self.rows = rows = RowBlock(shards, True, 1 if model.coef.ndim == 1 else self.classes)
         self.labels = rows.targets.astype(np.intp) if self.classes else np.zeros(0, np.intp)
         if self.classes and rows.outputs == 1:
             rows.targets[:] = 2 * rows.targets - 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thinwire.analysis.records import Inference
+from thinwire.assessment.records import Inference
 from thinwire.model import Model
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.run import Run

@@ -1,0 +1,1 @@
+"""Measuring a fitted model without pooling a row: metrics and standard errors."""

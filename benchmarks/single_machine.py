@@ -54,7 +54,7 @@ def solvers(X, y, loss, l1=0.0, l2=0.0, intercept=True, nonnegative=False, group
             lambda t: skglm.GeneralizedLinearEstimator(datafit, penalty, solver(tol=t, fit_intercept=intercept)),
         )
 
-    common, smooth = {"fit_intercept": intercept, "max_iter": 20_000}, ["lbfgs"] + ["newton-cholesky"] * (width <= 2000)
+    common, smooth = {"fit_intercept": intercept, "max_iter": int(np.clip(2e9 / X.size, 100, 20_000))}, ["lbfgs"] + ["newton-cholesky"] * (width <= 2000)
     if balls:
         found["CVXPY with Clarabel"] = lambda t: _with_cvxpy(X, y, t, **balls)
     elif group_l1:
@@ -72,6 +72,7 @@ def solvers(X, y, loss, l1=0.0, l2=0.0, intercept=True, nonnegative=False, group
         names = ["saga" if loss == "multinomial" else "liblinear"] if l1 else [*smooth, "newton-cg"]
         for name in names * (not (l1 and l2)):  # liblinear's intercept is nearly free once it is scaled up
             options = {"C": C, "l1_ratio": ratio, "solver": name, "intercept_scaling": 1000, **common}
+            options["max_iter"] //= 10 if name == "saga" else 1  # its passes are that much slower
             add(f"scikit-learn {name}", lambda t, o=options: sk.LogisticRegression(tol=t, **o), by_row)
         if l1 and loss == "logistic":
             with_skglm(skglm.datafits.Logistic(), skglm.penalties.L1_plus_L2(alpha, ratio), skglm.solvers.ProxNewton)

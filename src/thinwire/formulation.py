@@ -1,6 +1,7 @@
 """From agreed shards and settings to the problem that methods solve."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,9 @@ def formulate(network: Network, shards: Sequence[Shard], schema: Schema, setting
         rows.targets[:] = 2 * rows.targets - 1
     floor = settings.l2 / loss.typical_curvature
     pooled = pool(network, rows, floor, settings.standardize, settings.solver.preconditioned)
+    if loss.is_of_residual and settings.intercept and settings.solver.preconditioned:
+        rows.targets -= pooled.target_mean[0]
+        pooled = replace(pooled, target_mean=np.zeros(1), target_shift=float(pooled.target_mean[0]))
     penalised = np.arange(schema.width - len(schema.free_columns))
     return LinearProblem(rows, loss, make_penalty(settings, schema, outputs, pooled.deviation), pooled, penalised)
 

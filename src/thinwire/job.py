@@ -161,7 +161,7 @@ def own_rows(data: Any, settings: Settings, rank: int = 0, ranks: int = 1) -> li
     if settings.nodes is None:
         return rows
     nodes, keep = (count, share) if files else (len(share), range(len(share)))
-    return split_rows(rows, nodes, settings.split, settings.seed, keep)  # type: ignore[arg-type]
+    return split_rows(rows, nodes, settings.split, settings.seed, keep, consume=files)  # type: ignore[arg-type]
 
 
 def _is_one_shard(data: Any) -> bool:

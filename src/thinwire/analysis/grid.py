@@ -54,9 +54,9 @@ def _ridge_range(problem: LinearProblem) -> tuple[float, float]:
     No ridge penalty empties a model. The path runs between powers of ten: from one that leaves about a tenth of a
     degree of freedom, to one that hardly touches a typical column.
     """
-    if problem.pooled.squares is None:
+    if problem.pooled.view is None:
         return 0.0, RIDGE_EPS
-    squares = problem.pooled.squares[problem.penalised]
+    squares = problem.pooled.view.squares[problem.penalised]
     curvatures = (problem.curvature * squares * penalty_units(problem) ** 2)[squares > 1e-20]
     if not len(curvatures):
         return 0.0, RIDGE_EPS

@@ -1,5 +1,7 @@
 """The `thinwire` command. Each command imports its machinery when it runs, so that help is instant."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -33,6 +35,9 @@ for command in COMMANDS:
 
 
 def main() -> None:
+    # Imports make many objects and little garbage: searching them, also at exit, took a quarter of a small fit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except ThinwireError as error:

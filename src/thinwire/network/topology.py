@@ -1,6 +1,7 @@
 """Graphs between nodes: building them, their mixing weights and their spanning tree."""
 
 import math
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from scipy import sparse
 from thinwire.errors import InputError
 
 NAMES = "ring, grid, star, complete, exponential, random:P"
+COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's #N/A or #REF!
 DENSE_SPECTRUM_LIMIT = 2000
 
 
@@ -120,12 +122,15 @@ def _file_pairs(path: Path, nodes: int) -> list[tuple[int, int]]:
         raise InputError(f"unknown topology {str(path)!r}: use {NAMES}, or an edge-list file")
     pairs: list[tuple[int, int]] = []
     for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-        words = line.partition("#")[0].removesuffix("{}").replace(",", " ").replace(";", " ").split()
+        cells = re.findall(r'[^\s,;"]+', COMMENT.sub("", line).removesuffix("{}"))
+        words = [cell.removesuffix(".0") for cell in cells]
         if not words or not (pairs or any(word[-1].isdecimal() for word in words)):  # empty, or a header
             continue
         if len(words) != 2 or not all(word.isdecimal() and int(word) < nodes for word in words):
             raise InputError(f"{path}, line {number}: an edge is two node numbers from 0 to {nodes - 1}")
         pairs.append((int(words[0]), int(words[1])))
+    if not pairs and nodes > 1:
+        raise InputError(f"{path}: this file has no edges")
     return pairs
 
 

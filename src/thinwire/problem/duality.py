@@ -35,9 +35,10 @@ def free_systems(problem: LinearProblem, spare: np.ndarray, gradients: np.ndarra
     )
 
 
-def solve_shift(system: np.ndarray, count: int, gradient_scale: float) -> np.ndarray | None:
-    """The t that cancels the free entries, from the pooled `free_systems`; None if there is none."""
-    wanted, matrix = system[:count], np.zeros((count, count))
+def solve_shift(system: np.ndarray, aim: np.ndarray, gradient_scale: float) -> np.ndarray | None:
+    """The t that brings the free entries of v to `aim`, from the pooled `free_systems`; None if there is none."""
+    count = len(aim)
+    wanted, matrix = system[:count] - aim, np.zeros((count, count))
     matrix[np.tri(count, dtype=bool)] = system[count:]
     matrix += np.tril(matrix, -1).T
     shift = np.linalg.lstsq(matrix, wanted, rcond=1e-13)[0]

@@ -15,6 +15,15 @@ POWER_ITERATIONS = 30
 
 
 @dataclass(frozen=True)
+class View:
+    """What only the coordinator knows after set-up."""
+
+    squares: np.ndarray  # the pooled mean squares of the columns as methods see them
+    varies: np.ndarray  # whether its own rows show how each column varies
+    unlikeness: float  # the mean squared distance of its own columns' means from the pooled ones, in deviations
+
+
+@dataclass(frozen=True)
 class Pooled:
     """What every node knows of all rows after set-up."""
 
@@ -24,8 +33,8 @@ class Pooled:
     scale: np.ndarray  # methods see the columns as (x - centre) / scale
     centre: np.ndarray
     deviation: np.ndarray | None = None  # exact standard deviations, when the penalty acts on standardised columns
-    squares: np.ndarray | None = None  # coordinator only: the mean squares of the columns as methods see them
-    unlikeness: float = 0.0  # coordinator only: the share of their variance that lies between its rows and all rows
+    target_shift: float = 0.0  # taken from every target, so that a large mean costs the intercept no digits
+    view: View | None = None
 
 
 class LinearProblem(Problem):
@@ -48,7 +57,7 @@ class LinearProblem(Problem):
         places, factors = places.reshape(-1, *self._shape), np.repeat(factors, rows.outputs).reshape(-1, *self._shape)
         self.penalty = penalty.embedded(places, factors, self.size)
         self.start = self.penalty.project(
-            self.point(np.zeros((rows.width, *self._shape)), loss.link(pooled.target_mean))
+            self.point(np.zeros((rows.width, *self._shape)), loss.link(pooled.target_mean) + pooled.target_shift)
         )
         self.curvature, self.gradient_scale = loss.scales(pooled.target_mean, pooled.target_spread)
 
@@ -83,7 +92,7 @@ class LinearProblem(Problem):
         """An objective this small is an exact fit, as far as float64 can tell."""
         if self.loss.target_kind == "class":
             return min(1e-6, 1e-4 / self.pooled.weight) * self.penalty.is_zero  # no row can then be misclassified
-        error = 1e-11 * self.pooled.target_spread + 1e-14 * float(np.abs(self.pooled.target_mean).max())
+        error = 1e-11 * self.pooled.target_spread + 1e-15 * (abs(self.pooled.target_shift) + abs(self.pooled.target_mean[0]))
         return error**2 if self.has_gradient and self.is_smooth else 1e-2 * error
 
     def smoothness(self) -> Smoothness:
@@ -110,14 +119,14 @@ class LinearProblem(Problem):
     def point(self, coef: np.ndarray, intercept: Any) -> np.ndarray:
         """The point of a model in the user's units."""
         coef = np.reshape(coef, (self.rows.width, self.rows.outputs))
-        shifted = [np.ravel(intercept) + self.pooled.centre @ coef] if self.rows.intercept else []
+        shifted = [np.ravel(intercept) - self.pooled.target_shift + self.pooled.centre @ coef] if self.rows.intercept else []
         return np.concatenate([(coef * self.pooled.scale[:, None]).ravel(), *shifted])
 
     def model(self, point: np.ndarray) -> tuple[np.ndarray, Any]:
         """A point's coefficients and intercept in the user's units; with several classes, a column for each."""
         lines = point.reshape(-1, self.rows.outputs)
         coef = lines[: self.rows.width] / self.pooled.scale[:, None]
-        intercept = lines[self.rows.width :].sum(axis=0) - self.pooled.centre @ coef
+        intercept = lines[self.rows.width :].sum(axis=0) - self.pooled.centre @ coef + self.pooled.target_shift
         if self.rows.outputs == 1:
             return coef[:, 0], float(intercept[0])
         # Adding the same to every class changes no prediction; where it changes no penalty either, centre.

@@ -26,6 +26,7 @@ class Loss(ABC):
     target_kind: ClassVar[Literal["number", "count", "class"]] = "number"
     max_curvature: ClassVar[float] = math.inf  # a bound on the second derivative, which first-order methods need
     typical_curvature: ClassVar[float] = 1.0  # only guides preconditioning
+    is_of_residual: ClassVar[bool] = False  # whether it depends on z - y alone, so that targets can be centred
     has_straight_tails: ClassVar[bool] = False  # then scaling a dual point costs in proportion to the whole loss
     is_exponential: ClassVar[bool] = False  # whether the curvature changes exponentially with z, so long steps mislead
 
@@ -69,6 +70,7 @@ class Squared(Loss):
     """(z - y)^2 / 2."""
 
     name = "squared"
+    is_of_residual = True
     max_curvature = 1.0
 
     @staticmethod
@@ -145,6 +147,7 @@ class SquaredHinge(Squared):
     """max(0, 1 - y z)^2."""
 
     name = "squared-hinge"
+    is_of_residual = False
     target_kind = "class"
     max_curvature = 2.0
 
@@ -232,6 +235,7 @@ class Quantile(Kinked):
     """The pinball loss: level (y - z) above the prediction, (1 - level) (z - y) below it."""
 
     name = "quantile"
+    is_of_residual = True
     level: float = 0.5
 
     def __post_init__(self) -> None:

@@ -56,6 +56,10 @@ class Penalty(ABC):
         """Where the penalty is flat around w, so that the dual point must cancel the gradient exactly."""
         return np.zeros(w.shape, bool)
 
+    def gradient(self, w: np.ndarray) -> np.ndarray:
+        """Where the penalty is smooth at w, its gradient, if that is known; else zero."""
+        return np.zeros(w.shape)
+
     def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
         """For each entry, a gradient size below which it stays at zero."""
         return np.zeros(shape)
@@ -134,6 +138,9 @@ class ElasticNetPenalty(DiagonalProx):
 
     def unconstrained_duals(self, w: np.ndarray) -> np.ndarray:
         return (self.l1 == 0) & (self.l2 == 0) & (self.lower < w) & (w < self.upper)
+
+    def gradient(self, w: np.ndarray) -> np.ndarray:
+        return SAFETY * self.l1 * np.sign(w) + self.l2 * w
 
     def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
         return self._thresholds if self._thresholds.shape == shape else np.broadcast_to(self._thresholds, shape)

@@ -53,7 +53,7 @@ def check(run: Run, candidate: Candidate, lower_bound: float, tracked: TrackedSu
     if totals is not None:
         objective, shift = totals[0] + problem.penalty.value(x), None
         if free is not None and np.isfinite(totals).all():
-            shift = duality.solve_shift(totals[1:], count, problem.gradient_scale)
+            shift = duality.solve_shift(totals[1:], -problem.penalty.gradient(x)[free], problem.gradient_scale)
         reply = np.append(objective, np.full(count, np.nan) if shift is None else shift)
     reply = network.share(reply, 1 + count, PURPOSE)
     objective, shift = (float(reply[0]) if reply[0] < np.inf else np.inf), reply[1:]
@@ -83,13 +83,13 @@ def judge(run: Run, objective: float, lower_bound: float) -> Verdict:
 
 
 def free_coordinates(problem: Problem, x: np.ndarray) -> np.ndarray | None:
-    """Where a dual point must cancel the gradient; None if no duality gap can be had."""
+    """Where a dual point must cancel the penalty's gradient exactly; None if no duality gap can be had."""
     if not isinstance(problem, LinearProblem) or problem.penalty.is_zero or not problem.penalty.has_conjugate:
         return None
-    # A penalty so faint that float64 cannot resolve its dual constraint is treated as none.
+    # A penalty so faint that float64 cannot resolve its dual constraint is met exactly, as if there were none.
     scale = problem.gradient_scale
     faint = problem.penalty.tolerances(x.shape, 1e-4, 1e-7 * scale**2 / problem.curvature) < 1e-13 * scale
-    free = np.flatnonzero(problem.penalty.unconstrained_duals(x) | (faint & (x != 0)))
+    free = np.flatnonzero(problem.penalty.unconstrained_duals(x) | (faint & (x != 0) & (problem.penalty.project(x * (1 + 1e-9)) != x)))
     return free if len(free) <= MAX_FREE + problem.rows.outputs else None
 
 
@@ -99,12 +99,12 @@ def foreseen_gap(run: Run, x: np.ndarray, gradient: np.ndarray, objective: float
     if free is None:
         return _residual(run, x, gradient, objective)
     v = gradient.copy()
-    v[free] = 0
+    v[free] = -problem.penalty.gradient(x)[free]
     gap = min(
         problem.penalty.conjugate(-s * v, -s * v) + s * (v @ x) + (1 - s) * _scaling_cost(run, objective)
         for s in problem.penalty.dual_scales(-v, -v)
     )
-    gap += problem.penalty.value(x) + np.abs(gradient[free]).sum() * math.sqrt(objective / problem.curvature) / 4
+    gap += problem.penalty.value(x) + np.abs(gradient[free] - v[free]).sum() * math.sqrt(objective / problem.curvature) / 4
     ratio = gap / (run.tol * objective)
     return ratio if _is_rigid(problem, x) else min(ratio, _residual(run, x, gradient, objective))
 
@@ -139,7 +139,7 @@ def _second_round(
         (v, sums), error, bound = totals, precision.steps * (network.nodes - 1) / 2, -np.inf
         if free is not None:
             v = v.copy()
-            v[free] = error[free] = 0
+            v[free], error[free] = -problem.penalty.gradient(x)[free], 0
             bound = duality.lower_bound(problem.penalty, v, error, scales, sums)
         # Kinked losses also need multipliers that fit the predictions.
         mismatch = objective - problem.penalty.value(x) + sums[-1] - v @ x if not problem.has_gradient else 0.0

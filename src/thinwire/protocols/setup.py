@@ -8,12 +8,12 @@ from thinwire.compression.integers import Reader, pack_integers, pack_scale, pow
 from thinwire.errors import InputError, MessageError
 from thinwire.network import Inbox, Network
 from thinwire.problem.functions import FunctionProblem
-from thinwire.problem.linear import Pooled
+from thinwire.problem.linear import Pooled, View
 from thinwire.problem.rows import RowBlock, pool_moments
 
 Moments = tuple[float, np.ndarray, np.ndarray]  # weight, means, variances; the targets' come after the columns'
 WIDE = 4096  # beyond this many columns, moments are much of all traffic
-CONSTANT = 2.0**-40  # a column whose spread is below this share of its mean counts as constant
+CONSTANT = 2.0**-47  # a column whose spread is below this share of its mean counts as constant
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,8 @@ def pool(network: Network, rows: RowBlock, floor: float, standardize: bool, prec
     """Pool the moments, and divide `rows.weights` by their pooled sum."""
     width, codec = rows.width, _Codec(rows.width, rows.outputs, 0.0 if standardize else floor, standardize)
     if width > WIDE:  # a coordinator with rows needs little of the moments; one without has nothing else
-        has_rows = (
-            network.broadcast(bytes([bool(rows.starts[1])]) if network.is_coordinator else None, "setup") == b"\1"
-        )
+        own_flag = bytes([bool(rows.starts[1])]) if network.is_coordinator else None
+        has_rows = network.broadcast(own_flag, "setup") == b"\1"
         codec = replace(codec, half_octaves=2) if has_rows else replace(codec, mean_steps=16)
     own = [_with_targets(rows, node, moments) for node, moments in enumerate(rows.moments())]
 
@@ -94,7 +93,7 @@ def pool(network: Network, rows: RowBlock, floor: float, standardize: bool, prec
     if spread <= 1e-100 + CONSTANT * abs(target_mean[0]):
         spread = abs(target_mean[0]) or 1.0
     means, variances = means[:width], variances[:width]
-    constant = variances <= (8 * CONSTANT * means) ** 2
+    constant = variances <= (4 * CONSTANT * means) ** 2
     deviation = np.where(constant, 1.0, np.sqrt(variances)) if standardize else None
     squares = np.where(constant | (not rows.intercept), variances + means**2, variances) + codec.floor
     scale = np.sqrt(np.where((squares > 0) & precondition, squares, 1.0))
@@ -102,11 +101,10 @@ def pool(network: Network, rows: RowBlock, floor: float, standardize: bool, prec
     pooled = Pooled(weight, target_mean, float(spread), scale, centre, deviation)
     if finer is None:
         return pooled
-    means, variances, own_means = finer[1][:width], finer[2][:width], own[0][1][:width]
-    apart = ((own_means - means) / scale) ** 2
-    return replace(
-        pooled, squares=((means - centre) ** 2 + variances) / scale**2, unlikeness=apart.sum() / max(width, 1)
-    )
+    (_, means, variances), (_, own_means, own_variances) = finer, own[0]
+    squares = ((means[:width] - centre) ** 2 + variances[:width]) / scale**2
+    unlikeness = float(np.sum(((own_means - means)[:width] / scale) ** 2)) / max(width, 1)
+    return replace(pooled, view=View(squares, ((own_variances > 0) | (variances == 0))[:width], unlikeness))
 
 
 def _with_targets(rows: RowBlock, node: int, moments: Moments) -> Moments:

@@ -58,9 +58,10 @@ class Guess:
         """For each coordinate, its column's pooled mean square, and how many of the coordinator's rows have it."""
         if self.columns is None:
             self.columns = np.ones(problem.size), np.zeros(problem.size)
-            if isinstance(problem, LinearProblem) and problem.pooled.squares is not None:
+            if isinstance(problem, LinearProblem) and (view := problem.pooled.view):
                 rows = problem.rows
-                parts = np.append(problem.pooled.squares.clip(1e-6), 1), np.append(rows.entry_counts(0), rows.starts[1])
+                seen = rows.entry_counts(0) * view.varies
+                parts = np.append(view.squares.clip(1e-6), 1), np.append(seen, rows.starts[1])
                 squares, counts = (np.repeat(part, rows.outputs)[: problem.size] for part in parts)
                 self.columns = squares, counts
         return self.columns
@@ -69,7 +70,8 @@ class Guess:
         """Compute the block again if it is out of date and the time can be spared."""
         if not isinstance(problem, LinearProblem) or not problem.rows.weights[: len(self.curvatures)].any():
             return
-        if problem.size > ALWAYS_BLOCK and problem.pooled.unlikeness > UNLIKE + 2 / len(self.curvatures):
+        view = problem.pooled.view
+        if view and problem.size > ALWAYS_BLOCK and view.unlikeness > UNLIKE + 2 / len(self.curvatures):
             return  # a large block from unusual rows misleads for longer than BFGS takes to learn without it
         income = TIME_SHARE * nodes * problem.work() + 2e5
         self.credit += income * (1 if self.block_curvatures.size or self.credit else 4)

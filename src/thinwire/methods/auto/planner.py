@@ -47,6 +47,8 @@ class Planner:
             return self._stay(run, flags | self._note_idle(base.value == math.inf), precision, new)
 
         step, model = stepper.step(base, self.guess, self.pairs, self.damping)
+        if not math.isfinite(step.energy + step.trace + step.inverse_trace):  # the base is near overflow
+            return self._stay(run, flags | Flag.STUCK, new.precision, new)
         self.energy = step.energy
         spacing, point = rounding.round_step(step, model, stepper, base)
         precision = max(rounding.gradient_precision(step, earlier_energy, run.network.nodes - 1, new.precision), finest)

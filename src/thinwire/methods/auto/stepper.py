@@ -76,13 +76,15 @@ class Stepper:
         Stiffen the coordinates that would, so that they move by about the logarithm of that distance."""
         squares, counts = (part[model.where] for part in guess.describe_columns(self.problem))
         entries = np.sqrt(squares * (len(guess.curvatures) + 0.5) / (counts + 0.5)) / (SAFE_MOVE * guess.boldness)
-        stiffness = 1.0
+        added = 0.0
         for _ in range(2):
-            reach = np.maximum(np.abs(step.target[model.where] - x[model.where]) * entries, 1)
+            move = np.abs(step.target[model.where] - x[model.where])
+            reach = np.maximum(move * entries, 1)
             if reach.max(initial=0) < 1.3:
                 break
-            growth = stiffness * (reach / (1 + np.log(reach)) - 1)
-            model.stiffen(growth * guess.level * squares)
-            stiffness += growth
+            level = min(guess.level, 6 * step.energy / float(squares @ move**2))  # along a flat step, far lower
+            growth = (reach / (1 + np.log(reach)) - 1) * (added + level * squares)
+            model.stiffen(growth)
+            added += growth
             step = model.minimise(x, gradient, self.penalty)._replace(inverse_trace=step.inverse_trace)
         return step

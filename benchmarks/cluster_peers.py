@@ -48,8 +48,8 @@ def spark(shards, l1, l2, goal, stops=1):
             model = LogisticRegression(maxIter=iterations, tol=1e-12, **options).fit(rows)
             return len(session.sparkContext.statusTracker().getJobIdsForGroup(group)), model.summary.objectiveHistory
 
-        reached = np.flatnonzero(np.array(fit(400)[1]) <= goal)
-        last = int(reached[0]) if reached.size else 400
+        reached = np.flatnonzero(np.array(fit(250)[1]) <= goal)
+        last = int(reached[0]) if reached.size else 250
         runs = [fit(last * stop // stops) for stop in range(1, stops + 1)]
     return [(jobs, jobs * 8 * (width + 2), history[-1]) for jobs, history in runs]
 

@@ -6,6 +6,7 @@ The folder holds the LIBSVM files named below. Needs the `bench` extra, and Java
 """
 
 import argparse
+import sys
 from pathlib import Path
 
 import cluster_peers
@@ -35,7 +36,10 @@ def peer_curves(shards, l1, l2, goal, stops):
     if not l1:
         curves["dask-glm L-BFGS"] = cluster_peers.dask_glm(shards, l1, l2, goal, 1000)
     limit, runs = min(400, *(first_within(curve, goal)[0] for curve in curves.values())), []
-    for rho in (10, 3, 30, 1, 0.3, 100):  # a run that is slower than the best peer so far is cut short
+    rhos = [10, 3, 30, 1, 0.3, 100]
+    if shards[0][0].shape[1] > 10_000:  # its rounds are then so slow that a short trial has to choose
+        rhos = [min(rhos, key=lambda rho: cluster_peers.dask_glm(shards, l1, l2, goal, 5, rho)[-1][2])]
+    for rho in rhos:  # a run that is slower than the best peer so far is cut short
         runs.append(cluster_peers.dask_glm(shards, l1, l2, goal, limit, rho))
         limit = min(limit, first_within(runs[-1], goal)[0])
     return curves | {"dask-glm ADMM, tuned": min(runs, key=lambda run: (first_within(run, goal), run[-1][2]))}
@@ -85,8 +89,9 @@ def main():
         if options.only != "time":
             result, goal = thinwire.fit(shards, **model), optimum / (1 - ACCURACY)
             curves = {"thinwire": [(h["round"], h["bytes_per_link"], h["objective"]) for h in result.history]}
-            curves |= peer_curves(shards, l1, l2, goal, 8 if options.plot and name in PLOTTED else 1)
+            curves |= peer_curves(shards, l1, l2, goal, 6 if options.plot and name in PLOTTED else 1)
             traffic.append(traffic_row(name, curves, goal, result))
+            print(traffic[-1], file=sys.stderr, flush=True)
             panels[name] = curves, optimum
     print("\n\n".join("\n".join(table) for table in (traffic, times) if len(table) > 2))
     if options.plot and panels:

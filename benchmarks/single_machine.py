@@ -54,7 +54,10 @@ def solvers(X, y, loss, l1=0.0, l2=0.0, intercept=True, nonnegative=False, group
             lambda t: skglm.GeneralizedLinearEstimator(datafit, penalty, solver(tol=t, fit_intercept=intercept)),
         )
 
-    common, smooth = {"fit_intercept": intercept, "max_iter": int(np.clip(2e9 / X.size, 100, 20_000))}, ["lbfgs"] + ["newton-cholesky"] * (width <= 2000)
+    common, smooth = (
+        {"fit_intercept": intercept, "max_iter": int(np.clip(2e9 / X.size, 100, 20_000))},
+        ["lbfgs"] + ["newton-cholesky"] * (width <= 2000),
+    )
     if balls:
         found["CVXPY with Clarabel"] = lambda t: _with_cvxpy(X, y, t, **balls)
     elif group_l1:

@@ -39,9 +39,7 @@ def formulate(network: Network, shards: Sequence[Shard], schema: Schema, setting
             f"standard errors for {size:,} coefficients on {len(shards):,} nodes of one process pass the limits: "
             f"{MAX_INFERRED:,} coefficients, and {MAX_NODE_ENTRIES:,} pairs of them over a process's nodes"
         )
-    rows = (
-        RowBlock(shards, settings.intercept, outputs)
-    )
+    rows = RowBlock(shards, settings.intercept, outputs)
     if classes and settings.class_weight is not None:
         rows.weights *= _class_weights(network, rows, classes, settings.class_weight)[rows.targets.astype(np.intp)]
     if classes and outputs == 1:
@@ -107,6 +105,8 @@ def _per_column(name: str, given: Any, default: float, schema: Schema) -> np.nda
         raise
     except (TypeError, ValueError):
         raise InputError(f"{name} must hold numbers") from None
+    if np.isnan(values).any():
+        raise InputError(f"{name} must hold numbers; write inf or -inf for no bound")
     if values.shape not in ((), (width,)):
         raise InputError(f"{name} has {values.size} entries, but the data has {width} columns")
     return values

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -54,6 +54,7 @@ class Job:
         return Run(problem, self.network, settings.seed, settings.tol)
 
     def fit(self, callback: driver.Callback | None = None) -> Result:
+        self.settings.check_for_one_fit()
         run, method = self.formulate(), self.settings.solver
         progress = driver.solve(run, method, driver.begin(run, method), self.settings.max_rounds, callback)
         model = self.model(run, progress)
@@ -63,7 +64,7 @@ class Job:
     def model(self, run: Run, progress: driver.Progress) -> Model:
         problem = run.problem
         assert isinstance(problem, LinearProblem)
-        if progress.stopped_by == EXACT_FIT and self.schema.classes and problem.penalty.is_zero:
+        if progress.stopped_by == EXACT_FIT and self.schema.classes and not self.settings.is_confined:
             raise InputError("the classes are separable, so no unpenalised fit is the best one; add an l2 penalty")
         coef, intercept = problem.model(progress.point)
         coef = np.ascontiguousarray(coef.T)
@@ -131,6 +132,8 @@ def open_job(
     The job's solves are saved in `checkpoint` and resumed from it. With a checkpoint, or if `interruptible`, Ctrl-C and
     SIGTERM end a solve at its best point so far.
     """
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise InputError(f"checkpoint takes a folder, not {checkpoint!r}")
     with process(engine) as under_mpi:
         rows = own_rows(data, settings, *(mpi.rank_and_size() if under_mpi else (0, 1)))
         job = Job.agree(make_engine([part.name for part in rows], under_mpi), rows, settings)
@@ -144,9 +147,11 @@ def open_job(
 
 def own_rows(data: Any, settings: Settings, rank: int = 0, ranks: int = 1) -> list[Rows]:
     """Files are the whole job's, and each rank reads its share. Arrays are this rank's own already."""
-    parts = [data] if isinstance(data, str | os.PathLike) or _is_one_shard(data) else list(data)
+    if isinstance(data, str | os.PathLike) or _is_one_shard(data):
+        data = [data]
+    parts = list(data) if isinstance(data, Iterable) and not isinstance(data, Mapping) else []
     if not parts:
-        raise InputError("there is no data: give a list of files, or of (X, y) pairs")
+        raise InputError("the data must be a list with a file or an (X, y) pair for each node")
     files = all(isinstance(part, str | os.PathLike) for part in parts)
     if files:
         parts = list_files(parts)

@@ -88,6 +88,9 @@ class Result(Solution):
         checks = {"metrics": self.metrics, "inference": self.inference}
         return super().figures() | {name: jsonable(found) for name, found in checks.items() if found}
 
+    def predict_proba(self, X: Any, **context: Any) -> np.ndarray:
+        return self.model.predict_proba(X, **context)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         self.model.save(path, self.figures())
 

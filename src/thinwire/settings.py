@@ -16,6 +16,12 @@ from thinwire.problem.losses import Loss, make_loss
 from thinwire.problem.penalties import Penalty
 
 MAX_NODES = 10_000
+KINDS: dict[Any, tuple[Any, str]] = {  # by a setting's annotation: what it accepts, and how to say so
+    bool: (bool | np.bool_, "True or False"),
+    float | None: (Real | None, "a number"),
+    Mapping[str, Any]: (Mapping, "a mapping from names to values"),
+    Penalty | None: (Penalty | None, "a thinwire.Penalty; the usual ones are set with l1= and l2="),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +37,16 @@ class RunSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        for setting in fields(self):
+            kinds, wanted = KINDS.get(setting.type, (object, ""))
+            if not isinstance(value := getattr(self, setting.name), kinds):
+                raise InputError(f"{setting.name} takes {wanted}, not {value!r}")
         if not (isinstance(self.tol, Real) and 0 < self.tol < 1):
-            raise InputError(f"tol must lie between 0 and 1, not {self.tol}")
+            raise InputError(f"tol must lie between 0 and 1, not {self.tol!r}")
         if not (self.max_rounds is None or (isinstance(self.max_rounds, Integral) and self.max_rounds > 0)):
-            raise InputError(f"max_rounds must be a positive whole number, not {self.max_rounds}")
+            raise InputError(f"max_rounds must be a positive whole number, not {self.max_rounds!r}")
         if not (isinstance(self.seed, Integral) and 0 <= self.seed < 2**62):
-            raise InputError(f"the seed must be a whole number from 0 to 2^62, not {self.seed}")
+            raise InputError(f"the seed must be a whole number from 0 to 2^62, not {self.seed!r}")
         self.solver  # noqa: B018 (checks the method and its options)
 
     @cached_property
@@ -103,9 +113,9 @@ class Settings(RunSettings):
         super().__post_init__()
         for name in ("l1", "l2", "group_l1"):
             if not (isinstance(getattr(self, name), Real) and 0 <= getattr(self, name) < np.inf):
-                raise InputError(f"the {name} penalty must be a finite number, not negative: got {getattr(self, name)}")
+                raise InputError(f"the {name} penalty must be a finite number, 0 or more, not {getattr(self, name)!r}")
         if not (self.nodes is None or (isinstance(self.nodes, Integral) and 1 <= self.nodes <= MAX_NODES)):
-            raise InputError(f"nodes must be a whole number from 1 to {MAX_NODES:,}, not {self.nodes}")
+            raise InputError(f"nodes must be a whole number from 1 to {MAX_NODES:,}, not {self.nodes!r}")
         if sum([bool(self.group_l1), *(size is not None for size in (self.l1_ball, self.l2_ball, self.simplex))]) > 1:
             raise InputError("choose one of the group lasso, an l1 ball, an l2 ball and the simplex")
         if self.penalty is not None and (self._has_builtin_penalty or self.is_bounded):
@@ -115,6 +125,12 @@ class Settings(RunSettings):
         if self.inference:
             self._check_inference()
         self.data_options  # noqa: B018 (checks the loss and the data options)
+
+    def check_for_one_fit(self) -> None:
+        """A path sets the strengths itself, but a single fit would ignore these."""
+        for name, strength in ("l1_weights", "l1"), ("groups", "group_l1"):
+            if getattr(self, name) is not None and not getattr(self, strength):
+                raise InputError(f"{name} does nothing without a {strength} penalty")
 
     def _check_inference(self) -> None:
         if self.inference not in (True, "robust"):
@@ -133,6 +149,11 @@ class Settings(RunSettings):
     @property
     def is_bounded(self) -> bool:
         return self.nonnegative or self.lower is not None or self.upper is not None
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether constraints keep every coefficient finite."""
+        return any([self.l1_ball, self.l2_ball, self.simplex]) or not (self.lower is None or self.upper is None)
 
     @property
     def is_penalised(self) -> bool:

@@ -20,7 +20,7 @@ def test_a_large_l1_leaves_only_the_intercept(loss):
     assert result.intercept == pytest.approx(y.mean() if loss == "squared" else 2 * np.arctanh(y.mean()), rel=1e-12)
 
 
-@pytest.mark.parametrize("shift", [1000, 1e8])
+@pytest.mark.parametrize("shift", [1000, 1.7e9])
 def test_shifting_the_target_moves_only_the_intercept(shift):
     X, y = make_rows("squared")
     plain, shifted = (thinwire.fit(shards(X, target), l1=0.02) for target in (y, y + shift))
@@ -83,9 +83,9 @@ def test_nearly_constant_constant_empty_and_duplicate_columns(loss, penalty, for
 def test_a_column_like_a_timestamp():
     X, y = make_rows("squared", 2)
     plain = thinwire.fit(shards(X, y), l1=0.01)
-    shifted = thinwire.fit(shards(X + np.eye(8)[0] * 1.7e9, y), l1=0.01)
+    shifted = thinwire.fit(shards(X + np.eye(8)[0] * 1.7e12, y), l1=0.01)
     assert shifted.converged
-    np.testing.assert_allclose(shifted.coef, plain.coef, atol=1e-4)
+    np.testing.assert_allclose(shifted.coef, plain.coef, atol=1e-3)
 
 
 @pytest.mark.parametrize("loss", ["logistic", "hinge", "squared-hinge"])
@@ -153,3 +153,48 @@ def test_a_tolerance_beyond_float64_ends_soon():
         result = thinwire.fit(shards(X, y), loss="logistic", l1=0.01, tol=1e-30)
     assert result.rounds < 300
     Reference(X, y, "logistic", l1=0.01).check(result, tol=None)
+
+
+@pytest.mark.parametrize("l1", [1e-3, 1e-2, 0.1])
+def test_a_penalty_that_is_faint_on_some_columns_only(l1):
+    X, y = make_rows("squared", 8)
+    X, y = X * np.geomspace(1, 1e4, 8), 1e5 * y
+    result = thinwire.fit(shards(X, y), l1=l1)
+    residuals = y - np.column_stack([X, np.ones(len(y))]) @ np.linalg.lstsq(np.column_stack([X, np.ones(len(y))]), y)[0]
+    assert result.stopped_by == "duality gap"
+    assert result.objective == pytest.approx(np.mean(residuals**2) / 2 + l1 * np.abs(result.coef).sum(), rel=1e-6)
+
+
+def test_a_site_with_one_class_and_its_own_intercept():
+    X, y = make_rows("logistic", 9)
+    result = thinwire.fit([(X, y), (X[:5], np.ones(5))], loss="logistic", l2=0.01, site_intercepts=True)
+    assert result.converged and result.rounds < 100
+    assert result.objective == pytest.approx(
+        Reference(X, y, "logistic", l2=0.01 * 245 / 240).optimum * 240 / 245, rel=2e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"penalty": "l1"}, "l1= and l2="),
+        ({"standardize": "no"}, "True or False, not 'no'"),
+        ({"l1": "0.1"}, "not '0.1'"),
+        ({"method_options": "batch=3"}, "mapping"),
+        ({"groups": [0] * 8}, "without a group_l1"),
+        ({"lower": [0] * 7 + [None]}, "no bound"),
+        ({"checkpoint": True}, "folder"),
+        ({"lambda_": 1}, "unknown setting"),
+    ],
+)
+def test_mistaken_settings(settings, message):
+    with pytest.raises(thinwire.InputError, match=message):
+        thinwire.fit([make_rows("squared")], **settings)
+
+
+def test_mistaken_labels():
+    X, y = make_rows("logistic")
+    with pytest.raises(thinwire.InputError, match="--positive 1"):
+        thinwire.fit([(X, y), (X, y.clip(0))], loss="logistic", l2=0.1)
+    with pytest.raises(thinwire.InputError, match="squared loss"):
+        thinwire.fit([(X, X[:, 0])], loss="logistic", l2=0.1)

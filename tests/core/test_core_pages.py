@@ -23,7 +23,9 @@ def test_examples(page, tmp_path):
     blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     for language, code in blocks:
-        command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-W", "error::UserWarning", "-c", code]
+        command = (
+            ["bash", "-ec", code] if language == "sh" else [sys.executable, "-W", "error::UserWarning", "-c", code]
+        )
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=240)
         assert done.returncode == 0, done.stderr
 

@@ -44,8 +44,13 @@ def path(
     return warn_unless_converged(result)
 
 
-def evaluate(model: Model | Result | str | os.PathLike[str], data: Any, *, engine: str = "auto") -> Metrics:
-    """The metrics of a model, or of a model file, on each node's rows and on all. `data` is as for `fit`."""
+def evaluate(
+    model: Model | Result | str | os.PathLike[str], data: Any, *, site: str | None = None, engine: str = "auto"
+) -> Metrics:
+    """The metrics of a model, or of a model file, on each node's rows and on all. `data` is as for `fit`.
+
+    With site intercepts, rows belong to the site that they are named after, or else all to `site`.
+    """
     with job.process(engine) as under_mpi:
         if not isinstance(model, Model):
             model = model.model if isinstance(model, Result) else Model.load(model)
@@ -56,7 +61,7 @@ def evaluate(model: Model | Result | str | os.PathLike[str], data: Any, *, engin
             if ranks > len(files):
                 raise InputError(f"{ranks} ranks need at least {ranks} files, not {len(files)}")
             parts = map(model.schema.read, files[rank * len(files) // ranks : (rank + 1) * len(files) // ranks])
-        shards = [_labelled(model, rows) for rows in job.own_rows(parts, Settings(), rank, ranks)]
+        shards = [_labelled(model, rows, site) for rows in job.own_rows(parts, Settings(), rank, ranks)]
         network = job.connect(job.make_engine([shard.name for shard in shards], under_mpi), Settings())
         metrics = Scorer(network, shards, model, offered(model.loss)).by_node(model)
         if not metrics.pooled["weight"]:
@@ -64,9 +69,9 @@ def evaluate(model: Model | Result | str | os.PathLike[str], data: Any, *, engin
     return metrics
 
 
-def _labelled(model: Model, rows: Rows) -> Shard:
+def _labelled(model: Model, rows: Rows, site: str | None) -> Shard:
     """Rows without a target are left out if the fit was told what to do with missing cells."""
-    shard = model.schema.transform(rows)
+    shard = model.schema.transform(rows, site)
     if shard.weights is not None and not (usable := (shard.weights >= 0) & (shard.weights < np.inf)).all():
         raise rows.error("a weight is negative, missing or infinite", ~usable)
     unknown = np.isnan(shard.y)

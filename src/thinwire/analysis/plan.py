@@ -39,6 +39,8 @@ class PathSettings:
             raise InputError("the group lasso needs an l1_ratio above 0")
         if not (2 <= self.cv <= MAX_FOLDS if isinstance(self.cv, Integral) else self.cv in (None, "sites")):  # type: ignore[operator]
             raise InputError(f"cv is a number of folds from 2 to {MAX_FOLDS:,}, or 'sites', not {self.cv!r}")
+        if self.rule == "1se" and self.cv is None:
+            raise InputError("the 1se rule chooses by cross-validation, so it needs cv")
         if self.rule not in ("best", "1se"):
             raise InputError(f"the rule is best or 1se, not {self.rule!r}")
 

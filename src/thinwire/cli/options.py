@@ -15,6 +15,7 @@ Files = Annotated[
     Argument(metavar="FILE...", help="One node each: CSV, TSV, Parquet or LIBSVM files, or folders of them."),
 ]
 Out = Annotated[Path | None, Option(metavar="MODEL.json", help="Save the model here.")]
+Site = Annotated[str | None, Option(help="With site intercepts: the rows' site, unless their file is named after it.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object, not a summary.")]
 
 _BY_COLUMN = "VALUE|COLUMN=VALUE,..."

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from thinwire.cli.fit import Checkpoint
-from thinwire.cli.options import AsJson, Files, Out, with_settings, words
+from thinwire.cli.options import AsJson, Files, Out, Site, with_settings, words
 from thinwire.errors import InputError
 
 if TYPE_CHECKING:
@@ -88,6 +88,7 @@ def conclude_path(result: "PathResult", out: Path | None, as_json: bool, plot: P
 def evaluate(
     model: Annotated[Path, Argument(metavar="MODEL.json", help="A model saved by --out.")],
     files: Files,
+    site: Site = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a saved model on each file's rows, and on all."""
@@ -101,6 +102,6 @@ def evaluate(
 
     speaks = mpi.is_first_rank()
     with live_progress(speaks):
-        metrics = api.evaluate(model, files)
+        metrics = api.evaluate(model, files, site=site)
     if speaks:
         print(json.dumps(jsonable(metrics)) if as_json else metrics_table(metrics))

@@ -5,12 +5,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from thinwire.cli.options import Site
+
 
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL.json", help="A model saved by --out.")],
     file: Annotated[Path, Argument(metavar="FILE", help="Rows with the model's columns.")],
     probabilities: Annotated[bool, Option("--probabilities", help="Print CSV with each class's probability.")] = False,
-    site: Annotated[str | None, Option(help="The rows' site, if the model has site intercepts.")] = None,
+    site: Site = None,
 ) -> None:
     """Print one prediction for each row of a file."""
     from thinwire.cli.progress import live_progress

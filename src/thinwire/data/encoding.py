@@ -62,7 +62,7 @@ def report_columns(rows: Rows, options: DataOptions, min_rows: int) -> list[Any]
         if levels and min_rows and rarest(column, levels) < min_rows:
             raise rows.error(
                 f"fewer than {min_rows} rows have one of the values of column {shown(name)}, "
-                "so it stays private; leave the column out with --drop"
+                "so it stays private; leave the column out with --drop, or lower --min-level-rows at this site"
             )
         known = ~column.is_missing()
         if not known.any():

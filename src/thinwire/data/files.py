@@ -3,6 +3,7 @@
 import lzma
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
@@ -48,6 +49,9 @@ def list_files(paths: Iterable[str | PathLike[str]]) -> list[Path]:
         if not found:
             raise InputError(f"{path}: this folder has no CSV, TSV, Parquet or LIBSVM file")
         files += found
+    for file, count in Counter(map(Path.resolve, files)).items():
+        if count > 1:
+            raise InputError(f"{file}: this file is given {count} times, so its rows would count that often")
     return files
 
 

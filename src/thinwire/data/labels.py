@@ -69,6 +69,10 @@ def agree_classes(reports: Sequence[Sequence[Label]], options: DataOptions) -> l
         raise InputError(TOO_MANY_CLASSES)
     if len(classes) < 2:
         raise InputError(f"the target has only one class, {listed(classes)}; classification needs two or more")
+    if {tuple(report) for report in reports if report} == {(0, 1), (-1, 1)}:
+        raise InputError("the labels are 0 and 1 at some nodes but -1 and 1 at others; use --positive 1")
+    if len(classes) > 20 and sum(isinstance(label, float) for label in classes) > len(classes) / 2:
+        raise InputError(f"the target has {len(classes)} values with fractions; for a quantity, use the squared loss")
     if isinstance(classes[0], str) != isinstance(classes[-1], str) and not options.categorical:
         raise InputError(f"the labels are numbers at some nodes and words at others: {listed(classes)}")
     if options.target is not None:

@@ -179,10 +179,12 @@ class Schema:
         if wanted in self.sites:
             return self.sites.index(wanted)
         files = [PurePath(name).name for name in self.sites]
-        found = [at for at, file in enumerate(files) if PurePath(wanted).name in (file, file.partition(".")[0])]
-        if len(found) != 1:
-            raise rows.error(f"the model has an intercept for each site; say which this is, of {listed(self.sites)}")
-        return found[0]
+        for shortened in (str, lambda file: file.partition(".")[0]):
+            found = [at for at, file in enumerate(files) if shortened(file) == shortened(PurePath(wanted).name)]
+            if len(found) == 1:
+                return found[0]
+        advice = "use --site to say which this is" if site is None else f"{shown(site)} is not one"
+        raise rows.error(f"the model has an intercept for each site; {advice}, of {listed(self.sites)}")
 
 
 def _with_indicators(X: Matrix, site: int, sites: int) -> Matrix:

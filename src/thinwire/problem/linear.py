@@ -90,9 +90,11 @@ class LinearProblem(Problem):
     @cached_property
     def negligible(self) -> float:
         """An objective this small is an exact fit, as far as float64 can tell."""
-        if self.loss.target_kind == "class":
-            return min(1e-6, 1e-4 / self.pooled.weight) * self.penalty.is_zero  # no row can then be misclassified
-        error = 1e-11 * self.pooled.target_spread + 1e-15 * (abs(self.pooled.target_shift) + abs(self.pooled.target_mean[0]))
+        if self.loss.target_kind == "class":  # below the first, no row can be misclassified
+            return min(1e-6, 1e-4 / self.pooled.weight) if self.penalty.is_zero else 1e-17
+        error = 1e-11 * self.pooled.target_spread + 1e-15 * (
+            abs(self.pooled.target_shift) + abs(self.pooled.target_mean[0])
+        )
         return error**2 if self.has_gradient and self.is_smooth else 1e-2 * error
 
     def smoothness(self) -> Smoothness:
@@ -119,7 +121,9 @@ class LinearProblem(Problem):
     def point(self, coef: np.ndarray, intercept: Any) -> np.ndarray:
         """The point of a model in the user's units."""
         coef = np.reshape(coef, (self.rows.width, self.rows.outputs))
-        shifted = [np.ravel(intercept) - self.pooled.target_shift + self.pooled.centre @ coef] if self.rows.intercept else []
+        shifted = (
+            [np.ravel(intercept) - self.pooled.target_shift + self.pooled.centre @ coef] if self.rows.intercept else []
+        )
         return np.concatenate([(coef * self.pooled.scale[:, None]).ravel(), *shifted])
 
     def model(self, point: np.ndarray) -> tuple[np.ndarray, Any]:

@@ -89,7 +89,9 @@ def free_coordinates(problem: Problem, x: np.ndarray) -> np.ndarray | None:
     # A penalty so faint that float64 cannot resolve its dual constraint is met exactly, as if there were none.
     scale = problem.gradient_scale
     faint = problem.penalty.tolerances(x.shape, 1e-4, 1e-7 * scale**2 / problem.curvature) < 1e-13 * scale
-    free = np.flatnonzero(problem.penalty.unconstrained_duals(x) | (faint & (x != 0) & (problem.penalty.project(x * (1 + 1e-9)) != x)))
+    free = np.flatnonzero(
+        problem.penalty.unconstrained_duals(x) | (faint & (x != 0) & (problem.penalty.project(x * (1 + 1e-9)) != x))
+    )
     return free if len(free) <= MAX_FREE + problem.rows.outputs else None
 
 
@@ -104,7 +106,9 @@ def foreseen_gap(run: Run, x: np.ndarray, gradient: np.ndarray, objective: float
         problem.penalty.conjugate(-s * v, -s * v) + s * (v @ x) + (1 - s) * _scaling_cost(run, objective)
         for s in problem.penalty.dual_scales(-v, -v)
     )
-    gap += problem.penalty.value(x) + np.abs(gradient[free] - v[free]).sum() * math.sqrt(objective / problem.curvature) / 4
+    gap += (
+        problem.penalty.value(x) + np.abs(gradient[free] - v[free]).sum() * math.sqrt(objective / problem.curvature) / 4
+    )
     ratio = gap / (run.tol * objective)
     return ratio if _is_rigid(problem, x) else min(ratio, _residual(run, x, gradient, objective))
 

@@ -90,7 +90,7 @@ class Planner:
             guess.embolden(1 / 4)
         is_best = new.objective < self.best_objective + accepted * 1e-13 * abs(new.objective)
         self.best_objective = new.objective if is_best else self.best_objective
-        return Flag(Flag.ACCEPT * accepted + Flag.BEST * is_best)
+        return Flag(int(Flag.ACCEPT * accepted + Flag.BEST * is_best))
 
     def _assess(self, run: Run, active: np.ndarray) -> Flag:
         """Whether the base should pass a check and, for a kinked loss, whether its multipliers are due to change."""

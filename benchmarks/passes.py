@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from common import best_times, load, random_sparse
+from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from thinwire.data import Shard
@@ -30,11 +31,20 @@ def fused_pass(X, y, w, threads):
 def compare(name, X):
     rng = np.random.default_rng(0)
     w, y = rng.normal(size=X.shape[1]) / 10, rng.choice([-1.0, 1.0], X.shape[0])
-    dense, transposed = isinstance(X, np.ndarray), X.T
-    peer = (lambda: X @ w) if dense else (lambda: (X @ w, transposed @ y))
-    theirs, one, two = best_times([peer, fused_pass(X, y, w, 1), fused_pass(X, y, w, 2)], repeats=40)
-    versus = "reading it once (X @ w)" if dense else "SciPy's two products"
-    print(f"| {name} | {versus} | {theirs * 1e3:.2f} | {theirs / one:.2f}x | {theirs / two:.2f}x |", flush=True)
+    transposed = X.T
+
+    def with_loss():
+        margins = y * (X @ w)
+        return np.logaddexp(0, -margins).sum(), transposed @ (-y * expit(-margins))
+
+    peers = (
+        {"X @ w, one reading": lambda: X @ w}
+        if isinstance(X, np.ndarray)
+        else {"the two products": lambda: (X @ w, transposed @ y), "with the loss": with_loss}
+    )
+    one, two, *others = best_times([fused_pass(X, y, w, 1), fused_pass(X, y, w, 2), *peers.values()], repeats=30)
+    for peer, theirs in zip(peers, others, strict=True):
+        print(f"| {name} | {peer} | {theirs * 1e3:.2f} | {theirs / one:.2f}x | {theirs / two:.2f}x |", flush=True)
 
 
 if __name__ == "__main__":

@@ -130,11 +130,7 @@ class ElasticNetPenalty(DiagonalProx):
         return _conjugate(self.table(low.shape), low.ravel(), high.ravel())
 
     def dual_scales(self, low: np.ndarray, high: np.ndarray) -> list[float]:
-        l1, l2, lower, upper = self.table(low.shape)
-        outward = np.maximum(np.where(upper == np.inf, high.ravel(), 0), np.where(lower == -np.inf, -low.ravel(), 0))
-        over = np.flatnonzero(outward > l1)
-        ratios, rigid = SAFETY * l1[over] / outward[over], l2[over] == 0
-        return sorted({ratios[rigid].min(initial=1), ratios[rigid | (ratios > 0)].min(initial=1)})
+        return sorted(set(_dual_scales(self.table(low.shape), low.ravel(), high.ravel())))
 
     def unconstrained_duals(self, w: np.ndarray) -> np.ndarray:
         return (self.l1 == 0) & (self.l2 == 0) & (self.lower < w) & (w < self.upper)
@@ -259,15 +255,31 @@ def _value(table: np.ndarray, w: np.ndarray) -> float:
 
 
 @exact_kernel
+def _one_conjugate(u: float, l1: float, l2: float, lower: float, upper: float) -> float:
+    excess = u - min(max(u, -l1), l1)
+    w = min(max(excess / l2 if excess != 0 else 0.0, lower), upper)
+    return u * w - abs(w) * (l1 + 0.5 * l2 * abs(w)) if abs(w) < np.inf else np.inf
+
+
+@kernel
 def _conjugate(table: np.ndarray, low: np.ndarray, high: np.ndarray) -> float:
     """Each coordinate's conjugate is convex, so it peaks at an end of its interval."""
     total = 0.0
     for j in range(low.size):
         l1, l2, lower, upper = table[0, j], table[1, j], table[2, j], table[3, j]
-        peak = -np.inf
-        for u in (low[j], high[j]):
-            excess = u - min(max(u, -l1), l1)
-            w = min(max(excess / l2 if excess != 0 else 0.0, lower), upper)
-            peak = max(peak, u * w - abs(w) * (l1 + 0.5 * l2 * abs(w)) if abs(w) < np.inf else np.inf)
-        total += peak
+        total += max(_one_conjugate(low[j], l1, l2, lower, upper), _one_conjugate(high[j], l1, l2, lower, upper))
     return total
+
+
+@exact_kernel
+def _dual_scales(table: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[float, float]:
+    """The scale that a finite conjugate needs, and the one that would serve if l2 were absent wherever l1 is not."""
+    needed = wanted = 1.0
+    for j in range(low.size):
+        l1, is_rigid = table[0, j], table[1, j] == 0
+        if l1 > 0 or is_rigid:
+            outward = max(high[j] if table[3, j] == np.inf else 0.0, -low[j] if table[2, j] == -np.inf else 0.0)
+            if outward > l1:
+                wanted = min(wanted, SAFETY * l1 / outward)
+                needed = min(needed, SAFETY * l1 / outward if is_rigid else 1.0)
+    return needed, wanted

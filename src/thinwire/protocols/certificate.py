@@ -11,7 +11,7 @@ from thinwire.problem import duality
 from thinwire.problem.base import Problem
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.run import Run
-from thinwire.protocols.tracked import Precision, TrackedSum
+from thinwire.protocols.tracked import Precision, TrackedSum, split_runs
 
 GAP, RESIDUAL, EXACT_FIT = "duality gap", "optimality residual", "exact fit"
 ROUND_TRIPS = 2
@@ -169,7 +169,7 @@ def _precision(run: Run, candidate: Candidate, objective: float) -> Precision:
     steps = np.maximum(errors * (2 / run.network.nodes), finest)
     if candidate.coarse is None:
         return Precision(steps)
-    return Precision(np.maximum(steps, candidate.coarse), candidate.coarse == 0)
+    return Precision(np.maximum(steps, candidate.coarse), split_runs(candidate.coarse == 0))
 
 
 def _scaling_cost(run: Run, objective: float) -> float:

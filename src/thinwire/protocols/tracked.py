@@ -11,18 +11,23 @@ from thinwire.network import Inbox, Network
 THREADED_SIZE = 10_000
 
 
+Runs = tuple[np.ndarray, ...]  # coordinates that are coded together; one empty array stands for all
+ONE_RUN: Runs = (np.zeros(0, np.int64),)
+
+
+def split_runs(fine: np.ndarray) -> Runs:
+    """Code the finely rounded coordinates apart from the others, whose differences are mostly zero."""
+    return ONE_RUN if fine.all() else (np.flatnonzero(fine), np.flatnonzero(~fine))
+
+
 @dataclass
 class Precision:
-    """Rounding steps. Fine coordinates are coded apart from the others, whose differences are mostly zero."""
+    steps: np.ndarray  # to which each coordinate is rounded
+    runs: Runs = ONE_RUN
 
-    steps: np.ndarray
-    fine: np.ndarray | None = None  # None: all
-
-    def __post_init__(self) -> None:
-        self.runs, self.counts = [np.zeros(0, np.int64)], [len(self.steps)]
-        if self.fine is not None and not self.fine.all():
-            self.runs = [np.flatnonzero(self.fine), np.flatnonzero(~self.fine)]
-            self.counts = [len(run) for run in self.runs]
+    @property
+    def counts(self) -> list[int]:
+        return [len(self.steps)] if len(self.runs) == 1 else [len(run) for run in self.runs]
 
 
 @dataclass

@@ -12,7 +12,7 @@ from thinwire.methods.base import Method, Report
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.run import Run
-from thinwire.protocols.tracked import Precision, TrackedSum
+from thinwire.protocols.tracked import Precision, Runs, TrackedSum, split_runs
 
 FIRST_PRECISION = 2e-3  # of the first gradient, relative to its typical entry
 RESTART_PRECISION = 3e-4  # relative to the largest change of the gradient since the last solution
@@ -35,6 +35,7 @@ class AutoState:
     sharpness: float
     planner: Planner | None  # the coordinator's part
     earlier: Solved | None = None  # on a path: the end of the last solve
+    resting: tuple[np.ndarray, Runs] | None = field(default=None, compare=False)
     evaluation: tuple[np.ndarray, np.ndarray] | None = field(default=None, compare=False)
 
 
@@ -79,8 +80,8 @@ class Auto(Method[AutoState]):
         x = problem.penalty.project(state.trial)
         scalars, gradients = _evaluate(run, state, x)
         state.evaluation = scalars[:, -1], gradients
-        coarse = _coarse_steps(run, state.active)
-        precision = Precision(np.maximum(coarse, state.precision), coarse == 0)
+        coarse, runs = state.resting = state.resting or _resting(run, state.active)
+        precision = Precision(np.maximum(coarse, state.precision), runs)
         totals, message, objective = state.tracked.update(network, gradients, scalars, precision, "updates"), None, 0.0
         if totals is not None and state.planner is not None:
             order = state.planner.plan(run, _reading(run, state, x, *totals, coarse))
@@ -96,12 +97,14 @@ class Auto(Method[AutoState]):
             state.anchors = problem.rows.slopes.copy()
         if Flag.STAY in order.flags:
             state.sharpness = order.sharpness
+        if order.active is not state.active:
+            state.resting = None
         state.trial, state.active, state.precision = order.point, order.active, order.precision
         return Report(objective, x, Flag.BEST in order.flags, Flag.CHECK in order.flags, Flag.STUCK in order.flags)
 
     def candidate(self, run: Run, state: AutoState) -> Candidate:
         """The point that the last step evaluated and accepted."""
-        x, coarse = run.problem.penalty.project(state.base), _coarse_steps(run, state.active)
+        x, coarse = run.problem.penalty.project(state.base), _resting(run, state.active)[0]
         return Candidate(x, evaluation=state.evaluation, tracked=state.tracked, coarse=coarse)
 
     def step_rounds(self, run: Run) -> int:
@@ -129,7 +132,8 @@ def _reading(
     return Reading(x, gradient, state.active, known, state.precision, state.sharpness, value, objective, mismatch)
 
 
-def _coarse_steps(run: Run, active: np.ndarray) -> np.ndarray:
-    """Resting coordinates only need to be known well enough to show that they stay below their thresholds."""
+def _resting(run: Run, active: np.ndarray) -> tuple[np.ndarray, Runs]:
+    """Coarse steps that show resting coordinates to stay below their thresholds, or else 0; and the runs to code."""
     thresholds = run.problem.penalty.thresholds(active.shape)
-    return thresholds * ~active * (2 * RESTING_ERROR / max(run.network.nodes - 1, 1))
+    coarse = np.where(active, 0.0, thresholds) * (2 * RESTING_ERROR / max(run.network.nodes - 1, 1))
+    return coarse, split_runs(coarse == 0)

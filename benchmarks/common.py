@@ -7,12 +7,13 @@ from scipy import sparse
 
 
 def best_times(works, repeats=5):
-    """The shortest time of each callable. They take turns, so that they meet the same noise."""
+    """The shortest time of each callable, from two turns each. A pause lets the last one's threads stop spinning."""
     best = [np.inf] * len(works)
-    for _ in range(repeats + 1):
-        for at, work in enumerate(works):
+    for at in 2 * list(range(len(works))):
+        time.sleep(0.1)
+        for _ in range(1 + repeats // 2):
             started = time.perf_counter()
-            work()
+            works[at]()
             best[at] = min(best[at], time.perf_counter() - started)
     return best
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from common import random_sparse
+from scipy.optimize import nnls
 
 import thinwire
 from thinwire.network import mpi
@@ -78,7 +79,7 @@ def ranks():
 
 
 def nodes():
-    """Fit the coordinator's time a round as a + nodes (b + c columns) on small runs, and predict 1,000 nodes."""
+    """Fit the coordinator's time a round, nodes (a + b columns + c bytes), on up to 100 nodes; predict 1,000."""
     from thinwire.methods.auto.planner import Planner
     from thinwire.protocols.tracked import TrackedSum
 
@@ -103,22 +104,21 @@ def nodes():
         result = thinwire.fit(data, nodes=count, loss="logistic", l2=1e-3)
         return result, spent["decode"] / (result.rounds - 3), spent["plan"] / (result.rounds - 3)
 
-    small = [(count, width) for count in (10, 100) for width in (400, 20_000)]
-    terms = [[1, width] for _, width in small]
-    each, per_column = np.linalg.lstsq(terms, [run(*case)[1] / (case[0] - 1) for case in small])[0]
-    print(f"decoding one message takes {each * 1e6:.1f} us + {per_column * 1e9:.1f} ns a column\n")
-    print("| nodes | columns | rounds | bytes per link | in all | planning, ms | decoding: predicted | measured |")
-    print("|---" * 8 + "|")
-    for count, width in [(10, 5000), (1000, 400), (1000, 5000), (1000, 20_000)]:
-        result, decode, plan = run(count, width)
-        cells = [
-            f"{count:,}",
-            f"{width:,}",
-            result.rounds,
-            byte_size(result.bytes_per_link),
-            byte_size(result.bytes_total),
-        ]
-        cells += [f"{1e3 * seconds:.1f}" for seconds in (plan, (count - 1) * (each + per_column * width), decode)]
+    def terms(width, result):
+        return [1, width, result.bytes_by_purpose["updates"] / (result.nodes - 1) / (result.rounds - 4)]
+
+    small = [(width, *run(count, width)) for count in (4, 20, 100) for width in (400, 5000, 20_000)]
+    relative = [np.divide(terms(width, result), decode / (result.nodes - 1)) for width, result, decode, _ in small]
+    costs = nnls(relative, np.ones(len(small)))[0]
+    print(
+        "decoding a message takes {:.1f} us + {:.2f} ns a column + {:.1f} ns a byte\n".format(*costs * [1e6, 1e9, 1e9])
+    )
+    print("| columns | rounds | bytes per link | in all | planning, ms | decoding: predicted | measured |")
+    print("|---" * 7 + "|")
+    for width in (400, 5000, 20_000):
+        result, decode, plan = run(1000, width)
+        cells = [f"{width:,}", result.rounds, byte_size(result.bytes_per_link), byte_size(result.bytes_total)]
+        cells += [f"{1e3 * seconds:.1f}" for seconds in (plan, 999 * costs @ terms(width, result), decode)]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 

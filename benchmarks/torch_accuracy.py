@@ -7,18 +7,17 @@ Bytes are the tensors that one rank hands to collectives, counted the same way f
 """
 
 import argparse
-import gzip
 import itertools
 import statistics
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 
+from thinwire.experiments.reproductions.datasets import read_fashion_mnist
 from thinwire.torch import EControlState, econtrol_hook
 
 OPTIMIZERS = {
@@ -30,11 +29,8 @@ POWERSGD_DENSE_STEPS = 2  # the fewest that PyTorch allows; left out of its byte
 
 
 def load(folder, part):
-    def read(name, header):
-        return torch.tensor(np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=header))
-
-    images = read(f"{part}-images-idx3-ubyte.gz", 16).view(-1, 784) / 255
-    return (images - 0.286) / 0.353, read(f"{part}-labels-idx1-ubyte.gz", 8).long()
+    images, labels = read_fashion_mnist(folder, part, 60_000 if part == "train" else 10_000)
+    return (torch.tensor(images, dtype=torch.float32) - 0.286) / 0.353, torch.tensor(labels)
 
 
 def make_hook(name):

@@ -81,7 +81,7 @@ def test_fenchel_equality_and_derivatives(loss):
     losses, gradients = problem.evaluate(x)
     rows = problem.rows
     conjugates = make_loss(loss).conjugate(rows.slopes, problem.dual_targets())
-    np.testing.assert_allclose(rows.node_sums(rows.slopes * rows.predictions - conjugates), losses, atol=1e-12)
+    np.testing.assert_allclose(rows.node_sums(rows.slopes * rows.forward(x) - conjugates), losses, atol=1e-12)
     np.testing.assert_allclose((ahead[0] - behind[0]) / 2e-6, gradients @ direction, atol=1e-7)
     hessian = rows.hessian(3, rows.curvatures, np.arange(problem.size))
     np.testing.assert_allclose((ahead[1] - behind[1])[3] / 2e-6, hessian @ direction, atol=1e-7)

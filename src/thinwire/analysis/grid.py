@@ -111,7 +111,7 @@ def _null_gradients(walk: Walk, l2: float, lower: np.ndarray, upper: np.ndarray)
     if first.loss.target_kind == "class" and (unbounded or progress.objective < SEPARATED):
         raise InputError("the unpenalised columns have no best fit, as when they separate the classes; penalise them")
     walk.start = point = progress.point
-    return rows.backward(rows.weighted(rows.slopes)) if problem.is_kinked else problem.evaluate(point)[1]
+    return rows.backward(rows.slopes) if problem.is_kinked else problem.evaluate(point)[1]
 
 
 class _Pulls:

@@ -26,7 +26,7 @@ def ridge_errors(job: Job, alphas: np.ndarray) -> np.ndarray:
     rows, pooled, lines = problem.rows, problem.pooled, np.arange(problem.size)
     targets, upper = rows.targets - rows.offsets - rows.intercept * pooled.target_mean[0], np.triu_indices(len(lines))
     grams = [rows.gram(node, np.ones(len(shard.y)), lines, 1)[upper] for node, shard in enumerate(job.shards)]
-    totals = network.all_total(np.hstack([rows.backward(rows.weighted(targets)), grams]), PURPOSE)
+    totals = network.all_total(np.hstack([rows.backward(targets), grams]), PURPOSE)
     moments, gram, ridge = totals[: len(lines)], np.zeros((len(lines),) * 2), np.zeros(len(lines))
     gram[upper] = gram.T[upper] = totals[len(lines) :]
     ridge[problem.penalised] = penalty_units(problem) ** -2 / pooled.weight

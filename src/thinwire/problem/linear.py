@@ -50,6 +50,7 @@ class LinearProblem(Problem):
         self.is_kinked = isinstance(loss, Kinked)
         self.has_gradient = not self.is_kinked
         self.is_smooth = loss.max_curvature < np.inf
+        rows.keeps_predictions = self.is_kinked
         rows.frame[0], rows.frame[1] = 1 / pooled.scale, pooled.centre
         places = penalised[:, None] * rows.outputs + np.arange(rows.outputs)
         factors = (1 if pooled.deviation is None else pooled.deviation[penalised]) / pooled.scale[penalised]
@@ -102,7 +103,7 @@ class LinearProblem(Problem):
         vectors = np.tile(1.5 + np.cos(np.arange(self.size) ** 2), (len(rows.shards), 1))
         for _ in range(POWER_ITERATIONS):
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-300)
-            vectors = rows.backward(rows.weighted(rows.forward(vectors)))
+            vectors = rows.backward(rows.forward(vectors))
         norms = rows.squared_norms()
         samples = [(norms[own] * rows.weights[own]).max(initial=0) * (own.stop - own.start) for own in rows.node_rows]
         traces = rows.node_sums(norms) * rows.outputs / self.size

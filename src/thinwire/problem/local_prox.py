@@ -97,9 +97,7 @@ class NewtonProx:
             busy = sizes > 1e-4 * first
             if not busy.any():
                 break
-            image = direction + step * rows.backward(
-                rows.weighted(rows.curve(rows.curvatures, rows.forward(direction)))
-            )
+            image = direction + step * rows.backward(rows.curve(rows.curvatures, rows.forward(direction)))
             lengths = (busy * sizes / _dots(direction, image).clip(1e-300))[:, None]
             solution += lengths * direction
             left -= lengths * image
@@ -123,7 +121,7 @@ class KinkedProx:
 
     def __call__(self, inputs: np.ndarray, step: float) -> np.ndarray:
         rows = self._rows
-        points = inputs - step * rows.backward(rows.weights * self._slopes)
+        points = inputs - step * rows.backward(self._slopes)
         settings = (step, self.sweeps, self._tolerance)
         _ascend(rows.node_table, rows.frame, rows.given, self._lines, self._slopes, points, *settings)
         return points

@@ -157,16 +157,18 @@ def sweep(
 ) -> None:
     """One pass over the chunks of `table`, at one shared point or one per node.
 
-    `given` holds each row's target, weight and offset; `found` its predictions, slopes and curvatures, by output.
+    `given` holds each row's target, weight and offset; `found` its slopes and curvatures, by output, after its
+    predictions if there is room.
     LOSS_AND_GRADIENT fills `found` and each chunk's line of `losses` and `gradients`. With a `batch`, it estimates
     those two from one random row in each of `batch` equal strata, and leaves `found` alone.
-    FORWARD writes products with the point to found[0]. BACKWARD sums rows with the factors in found[0].
+    FORWARD writes products with the point to found[0]. BACKWARD sums weighted rows with the factors in found[0].
     """
     width, outputs, centre = frame.shape[1], found.shape[1], frame[1]
     w, biases = np.empty((outputs, width)), np.empty((2, outputs))
     sums, totals = np.zeros((outputs, width)), np.zeros(outputs)
     tile, rows = np.zeros((Z + 3 * outputs, TILE)), np.zeros(TILE, np.uint64)
     weights, offsets, factors = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE)
+    skipped = 3 - found.shape[0] if task == LOSS_AND_GRADIENT else 0
     for chunk in range(table.shape[0]):
         line = table[chunk]
         dense, base, available = line[INDICES] == 0, np.uint64(line[BASE]), line[LAST] - line[FIRST]
@@ -211,11 +213,11 @@ def sweep(
             for part in range(0 if sampled or task == BACKWARD else found.shape[0]):
                 for k in range(outputs):
                     for i in range(length):
-                        found[part, k, start + i] = tile[Z + part * outputs + k, i]
+                        found[part, k, start + i] = tile[Z + (part + skipped) * outputs + k, i]
             for k in range(0 if task == FORWARD else outputs):
                 if task == BACKWARD:
                     for i in range(length):
-                        factors[i] = found[0, k, start + i]
+                        factors[i] = weights[i] * found[0, k, start + i]
                 else:
                     for i in range(count):
                         factors[i] = weights[i] * tile[Z + outputs + k, i]

@@ -149,7 +149,7 @@ class ElasticNetPenalty(DiagonalProx):
         return np.broadcast_to(np.where(harmless > 0, harmless, np.inf), shape)
 
     def split_ridge(self) -> tuple[Any, Penalty]:
-        return self.l2, ElasticNetPenalty(self.l1, 0.0, self.lower, self.upper)
+        return self.l2, ElasticNetPenalty(self.l1, 0.0, self.lower, self.upper) if self.l2.any() else self
 
     def project(self, w: np.ndarray) -> np.ndarray:
         return w.clip(self.lower, self.upper) if self.is_bounded else w

@@ -26,6 +26,8 @@ class RowBlock:
     Chunks depend on a node's own data alone, so sums do not depend on the engine or the number of threads.
     """
 
+    keeps_predictions = True  # if not, they take no memory
+
     def __init__(self, shards: Sequence[Shard], intercept: bool, outputs: int = 1) -> None:
         self.shards = shards
         self.width: int = shards[0].X.shape[1]
@@ -57,7 +59,8 @@ class RowBlock:
         self, loss: Loss, parameters: tuple[float, float], points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each node's weighted sum of losses and its gradient; with a `batch`, an unbiased estimate of both."""
-        return self._sweep(passes.LOSS_AND_GRADIENT, (loss.address, *parameters), points, self._found, batch, keys)
+        found = self._found if self.keeps_predictions else self._found[1:]
+        return self._sweep(passes.LOSS_AND_GRADIENT, (loss.address, *parameters), points, found, batch, keys)
 
     def forward(self, points: np.ndarray) -> np.ndarray:
         """Each row's product with the point, without the offset."""
@@ -66,7 +69,7 @@ class RowBlock:
         return self._by_row(products[0])
 
     def backward(self, factors: np.ndarray) -> np.ndarray:
-        """Each node's sum of rows times factors."""
+        """Each node's weighted sum of rows times factors."""
         lines = np.ascontiguousarray(factors.T).reshape(self._found[:1].shape)
         return self._sweep(passes.BACKWARD, (0, 0.0, 0.0), np.empty(self.size), lines, 0, NO_KEYS)[1]
 
@@ -119,9 +122,6 @@ class RowBlock:
             for node, own in enumerate(self.node_rows)
             for first in range(own.start, own.stop, RUN_ROWS)
         ]
-
-    def weighted(self, values: np.ndarray) -> np.ndarray:
-        return (values.T * self.weights).T
 
     def moments(self) -> list[tuple[float, np.ndarray, np.ndarray]]:
         """Each node's weight, and the means and variances of its raw columns."""

@@ -69,7 +69,7 @@ def check(run: Run, candidate: Candidate, lower_bound: float, tracked: TrackedSu
         free = None
     if isinstance(problem, LinearProblem) and count and free is not None:
         slopes = duality.shift_slopes(problem, slopes, spare, free, shift)
-        gradients = problem.rows.backward(problem.rows.weighted(slopes))
+        gradients = problem.rows.backward(slopes)
     bound, small = _second_round(run, candidate, objective, gradients, slopes, free, tracked)
     verdict = judge(run, objective, max(lower_bound, bound))
     return verdict._replace(passed=RESIDUAL) if small and not verdict.passed else verdict
@@ -119,7 +119,7 @@ def _evaluate(problem: Problem, candidate: Candidate) -> tuple[np.ndarray, np.nd
         return losses, gradients, None
     if candidate.slopes is None:
         return losses, gradients, problem.rows.slopes
-    return losses, problem.rows.backward(problem.rows.weighted(candidate.slopes)), candidate.slopes
+    return losses, problem.rows.backward(candidate.slopes), candidate.slopes
 
 
 def _second_round(

@@ -78,6 +78,7 @@ class Auto(Method[AutoState]):
     def step(self, run: Run, state: AutoState) -> Report:
         problem, network = run.problem, run.network
         x = problem.penalty.project(state.trial)
+        state.evaluation = None  # frees its memory first
         scalars, gradients = _evaluate(run, state, x)
         state.evaluation = scalars[:, -1], gradients
         coarse, runs = state.resting = state.resting or _resting(run, state.active)

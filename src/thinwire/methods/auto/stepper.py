@@ -22,7 +22,10 @@ class Stepper:
         problem = self.problem = run.problem
         self.nodes = run.network.nodes
         ridge, self.penalty = problem.penalty.split_ridge()
-        self.ridge, self.thresholds = np.zeros(problem.size) + ridge, self.penalty.thresholds((problem.size,))
+        self.ridge, self.thresholds = (
+            np.ascontiguousarray(np.broadcast_to(ridge, problem.size)),
+            self.penalty.thresholds((problem.size,)),
+        )
         self.is_sparse = bool(self.thresholds.any())
         self._two_loops = self.penalty.is_zero and problem.size > SMALL
         self.pair_entries = 1_000_000 if self._two_loops else 30_000  # a model's cost grows faster with its pairs

@@ -45,7 +45,7 @@ def identify(job: Subject) -> dict[str, Any]:
 
 
 def difference(saved: dict[str, Any], now: dict[str, Any], job: Subject) -> str | None:
-    """Names what has changed."""
+    """Names what has changed. A setting that only a later release has is no change."""
     before = saved["settings"]
     changed = [(name, before[name], text) for name, text in now["settings"].items() if before.get(name, text) != text]
     if changed:
@@ -55,7 +55,7 @@ def difference(saved: dict[str, Any], now: dict[str, Any], job: Subject) -> str 
             return f"other data: the rows or columns of {shard.name or f'node {node}'} have changed"
     if saved["columns"] != now["columns"]:
         return "other data: the columns or labels have changed"
-    return None if saved == now else "another release of thinwire"
+    return None if saved["rows"] == now["rows"] else "another number of nodes in this process"
 
 
 def signature(run: Run, start: np.ndarray) -> np.ndarray:

@@ -11,7 +11,9 @@ def best_times(works, repeats=5):
     best = [np.inf] * len(works)
     for at in 2 * list(range(len(works))):
         time.sleep(0.1)
-        for _ in range(1 + repeats // 2):
+        turn_ends, runs = time.perf_counter() + 0.1, 0
+        while runs <= repeats // 2 or time.perf_counter() < turn_ends:
+            runs += 1
             started = time.perf_counter()
             works[at]()
             best[at] = min(best[at], time.perf_counter() - started)

@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression
 import thinwire
 
 COMMAND, MPIEXEC = (Path(sys.executable).with_name(name) for name in ("thinwire", "mpiexec"))
-PEER = {"l1_ratio": 1, "solver": "liblinear", "intercept_scaling": 1000, "tol": 1e-4}
+PEER = {"l1_ratio": 1, "solver": "liblinear", "intercept_scaling": 1000, "tol": 1e-4, "random_state": 0}
 SCRIPT = f"""
 import sys, numpy as np, scipy.sparse as sp
 from sklearn.datasets import load_svmlight_files

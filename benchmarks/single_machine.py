@@ -74,7 +74,14 @@ def solvers(X, y, loss, l1=0.0, l2=0.0, intercept=True, nonnegative=False, group
     elif loss in ("logistic", "multinomial"):
         names = ["saga" if loss == "multinomial" else "liblinear"] if l1 else [*smooth, "newton-cg"]
         for name in names * (not (l1 and l2)):  # liblinear's intercept is nearly free once it is scaled up
-            options = {"C": C, "l1_ratio": ratio, "solver": name, "intercept_scaling": 1000, **common}
+            options = {
+                "C": C,
+                "l1_ratio": ratio,
+                "solver": name,
+                "intercept_scaling": 1000,
+                "random_state": 0,
+                **common,
+            }
             options["max_iter"] //= 10 if name == "saga" else 1  # its passes are that much slower
             add(f"scikit-learn {name}", lambda t, o=options: sk.LogisticRegression(tol=t, **o), by_row)
         if l1 and loss == "logistic":
@@ -94,7 +101,7 @@ def solvers(X, y, loss, l1=0.0, l2=0.0, intercept=True, nonnegative=False, group
         add("scikit-learn HiGHS", lambda _: sk.QuantileRegressor(alpha=l1, solver="highs-ipm"))
     else:
         for dual in [True] + [False] * (loss != "hinge"):
-            options = {"C": C, "loss": loss.replace("-", "_"), "dual": dual, **common}
+            options = {"C": C, "loss": loss.replace("-", "_"), "dual": dual, "random_state": 0, **common}
             add(f"scikit-learn liblinear{' dual' * dual}", lambda t, o=options: LinearSVC(tol=t, **o), by_row)
     family = {"squared": "normal", "logistic": "binomial", "poisson": "poisson"}.get(loss)
     if family and width <= 2000 and not (balls or group_l1 or nonnegative):

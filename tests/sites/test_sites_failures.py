@@ -59,7 +59,7 @@ def test_a_site_that_is_started_again_rejoins(consortium, shards, tmp_path, monk
     with pytest.raises(InputError, match="not one of this run's sites"):
         consortium.join("c", shards[2]).result(15)
     again, alone = consortium.join("b", shards[2], **folder), thinwire.fit(shards, **SETTINGS)
-    for result in (future.result(60) for future in (served, steady, again)):
+    for result in (future.result(60) for future in (steady, again, served)):
         np.testing.assert_array_equal(result.coef, alone.coef)
         assert (result.rounds, result.bytes_total) == (alone.rounds, alone.bytes_total)
         assert (result.resumed_from_round > 0) == saves

@@ -2,11 +2,15 @@
 
 import io
 import json
+import threading
 import typing
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
 import numpy as np
+
+# NumPy parses array headers with `ast`, which raises SystemError in early Python 3.11 if two threads use it at once.
+_LOADING = threading.Lock()
 
 
 def pack(value: Any, compressed: bool = False) -> bytes:
@@ -42,7 +46,7 @@ def unpack(content: bytes, like: Any = None) -> Any:
 
     Raises ValueError if the content has any other, or one with other fields.
     """
-    with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+    with _LOADING, np.load(io.BytesIO(content), allow_pickle=False) as archive:
         arrays = dict(archive)
     classes: dict[str, Any] = {}
     _collect_classes(like, classes)

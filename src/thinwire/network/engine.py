@@ -21,6 +21,7 @@ class Engine:
         self.rank = rank
         self.counts = list(counts)
         self.nodes = sum(counts)
+        self.owners = np.repeat(np.arange(len(counts)), counts)  # each node's process
         self.local = range(first, first + counts[rank])
         self.names = list(names or (f"node {node}" for node in range(self.nodes)))
 

@@ -12,7 +12,7 @@ class Neighbours:
 
     def __init__(self, weights: sparse.csr_array, engine: Engine) -> None:
         self._engine = engine
-        owners = np.repeat(np.arange(len(engine.counts)), engine.counts)
+        owners = engine.owners
         block = sparse.csr_array(weights[engine.local.start : engine.local.stop])
         block.sort_indices()
         visible = np.union1d(block.indices, engine.local)

@@ -36,7 +36,7 @@ class Network:
         self.ledger = Ledger(self.nodes - 1 if topology is None else len(topology.edges))
         self.supervisor: Any = None  # a `driver.Supervisor`, for all solves on this network
         self.resumed_from_round = 0
-        self._owners = np.repeat(np.arange(len(engine.counts)), engine.counts).tolist()
+        self._owners = engine.owners.tolist()
         self._parents: list[int] = [0] * self.nodes if topology is None else topology.parents.tolist()
         self._levels = self._tree_levels()
         self._tree_links: slice | np.ndarray = slice(None)

@@ -81,7 +81,7 @@ class Auto(Method[AutoState]):
         state.evaluation = None  # frees its memory first
         scalars, gradients = _evaluate(run, state, x)
         state.evaluation = scalars[:, -1], gradients
-        coarse, runs = state.resting = state.resting or _resting(run, state.active)
+        coarse, runs = _resting(run, state)
         precision = Precision(np.maximum(coarse, state.precision), runs)
         totals, message, objective = state.tracked.update(network, gradients, scalars, precision, "updates"), None, 0.0
         if totals is not None and state.planner is not None:
@@ -105,7 +105,7 @@ class Auto(Method[AutoState]):
 
     def candidate(self, run: Run, state: AutoState) -> Candidate:
         """The point that the last step evaluated and accepted."""
-        x, coarse = run.problem.penalty.project(state.base), _resting(run, state.active)[0]
+        x, coarse = run.problem.penalty.project(state.base), _resting(run, state)[0]
         return Candidate(x, evaluation=state.evaluation, tracked=state.tracked, coarse=coarse)
 
     def step_rounds(self, run: Run) -> int:
@@ -133,8 +133,10 @@ def _reading(
     return Reading(x, gradient, state.active, known, state.precision, state.sharpness, value, objective, mismatch)
 
 
-def _resting(run: Run, active: np.ndarray) -> tuple[np.ndarray, Runs]:
+def _resting(run: Run, state: AutoState) -> tuple[np.ndarray, Runs]:
     """Coarse steps that show resting coordinates to stay below their thresholds, or else 0; and the runs to code."""
-    thresholds = run.problem.penalty.thresholds(active.shape)
-    coarse = np.where(active, 0.0, thresholds) * (2 * RESTING_ERROR / max(run.network.nodes - 1, 1))
-    return coarse, split_runs(coarse == 0)
+    if state.resting is None:
+        thresholds = run.problem.penalty.thresholds(state.active.shape)
+        coarse = np.where(state.active, 0.0, thresholds) * (2 * RESTING_ERROR / max(run.network.nodes - 1, 1))
+        state.resting = coarse, split_runs(coarse == 0)
+    return state.resting

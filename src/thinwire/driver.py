@@ -8,8 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from thinwire.methods.base import Method, Report
-from thinwire.protocols import certificate
-from thinwire.protocols.certificate import Candidate, Verdict
+from thinwire.protocols import certificate, criteria
+from thinwire.protocols.certificate import Candidate
+from thinwire.protocols.criteria import Verdict
 from thinwire.protocols.run import Run
 from thinwire.protocols.tracked import TrackedSum
 
@@ -35,12 +36,12 @@ class Progress:
 
     @property
     def converged(self) -> bool:
-        return self.stopped_by in (certificate.GAP, certificate.RESIDUAL, certificate.EXACT_FIT)
+        return self.stopped_by in (criteria.GAP, criteria.RESIDUAL, criteria.EXACT_FIT)
 
     @property
     def gap(self) -> float | None:
         """A proven bound on (F - F*) / F, if there is one."""
-        if self.lower_bound == -math.inf or self.stopped_by in (certificate.RESIDUAL, certificate.EXACT_FIT):
+        if self.lower_bound == -math.inf or self.stopped_by in (criteria.RESIDUAL, criteria.EXACT_FIT):
             return None
         return min(1.0, max(0.0, 1 - self.lower_bound / self.objective)) if self.objective > 0 else 0.0
 

@@ -61,6 +61,7 @@ def _stand_in_cache() -> TemporaryDirectory[str] | None:
 
 _STAND_IN_CACHE = _stand_in_cache()  # removed when the process ends
 kernel = _cached_compiler(**OPTIONS)
+inline_kernel = _cached_compiler(**OPTIONS, inline="always")
 exact_kernel = _cached_compiler(error_model="numpy")  # the same bits on every processor
 intrinsic: Any = numba.extending.intrinsic  # its own annotations describe the definition, not the call
 

@@ -22,7 +22,7 @@ from thinwire.methods import check_pairing
 from thinwire.model import Model
 from thinwire.network import Engine, LocalEngine, Network, make_topology, mpi
 from thinwire.problem.linear import LinearProblem
-from thinwire.protocols.certificate import EXACT_FIT
+from thinwire.protocols.criteria import EXACT_FIT
 from thinwire.protocols.run import Run
 from thinwire.result import Result
 from thinwire.settings import MAX_NODES, RunSettings, Settings

@@ -12,6 +12,7 @@ from scipy.special import expit
 import thinwire
 from thinwire.data import Shard
 from thinwire.job import open_job
+from thinwire.problem import hessians
 from thinwire.problem.local_prox import KinkedProx, NewtonProx
 from thinwire.problem.losses import Logistic, Poisson, make_loss
 from thinwire.problem.rows import RowBlock
@@ -40,7 +41,7 @@ def test_passes_match_numpy(seed, width, intercept):
         np.testing.assert_allclose(rows.squared_norms()[own], (A**2).sum(axis=1))
         some = np.arange(0, rows.size, 2)
         expected = A[:, some].T * (weights * expit(z) * expit(-z)) @ A[:, some]
-        np.testing.assert_allclose(rows.hessian(node, rows.curvatures, some), expected, atol=1e-9)
+        np.testing.assert_allclose(hessians.hessian(rows, node, rows.curvatures, some), expected, atol=1e-9)
         if len(X):
             mean = np.average(X, 0, weights)
             np.testing.assert_allclose(moments[node][1:], [mean, np.average((X - mean) ** 2, 0, weights)], atol=1e-12)
@@ -83,7 +84,7 @@ def test_fenchel_equality_and_derivatives(loss):
     conjugates = make_loss(loss).conjugate(rows.slopes, problem.dual_targets())
     np.testing.assert_allclose(rows.node_sums(rows.slopes * rows.forward(x) - conjugates), losses, atol=1e-12)
     np.testing.assert_allclose((ahead[0] - behind[0]) / 2e-6, gradients @ direction, atol=1e-7)
-    hessian = rows.hessian(3, rows.curvatures, np.arange(problem.size))
+    hessian = hessians.hessian(rows, 3, rows.curvatures, np.arange(problem.size))
     np.testing.assert_allclose((ahead[1] - behind[1])[3] / 2e-6, hessian @ direction, atol=1e-7)
 
 

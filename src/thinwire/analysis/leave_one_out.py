@@ -10,6 +10,7 @@ from thinwire.assessment.metrics import PURPOSE
 from thinwire.errors import InputError
 from thinwire.formulation import MAX_INFERRED, MAX_NODE_ENTRIES, formulate
 from thinwire.job import Job
+from thinwire.problem import hessians
 
 
 def ridge_errors(job: Job, alphas: np.ndarray) -> np.ndarray:
@@ -25,7 +26,8 @@ def ridge_errors(job: Job, alphas: np.ndarray) -> np.ndarray:
     problem = formulate(network, job.shards, job.schema, replace(settings, l2=0.0))
     rows, pooled, lines = problem.rows, problem.pooled, np.arange(problem.size)
     targets, upper = rows.targets - rows.offsets - rows.intercept * pooled.target_mean[0], np.triu_indices(len(lines))
-    grams = [rows.gram(node, np.ones(len(shard.y)), lines, 1)[upper] for node, shard in enumerate(job.shards)]
+    every = [np.ones(len(shard.y)) for shard in job.shards]
+    grams = [hessians.gram(rows, node, ones, lines)[upper] for node, ones in enumerate(every)]
     totals = network.all_total(np.hstack([rows.backward(targets), grams]), PURPOSE)
     moments, gram, ridge = totals[: len(lines)], np.zeros((len(lines),) * 2), np.zeros(len(lines))
     gram[upper] = gram.T[upper] = totals[len(lines) :]
@@ -41,8 +43,10 @@ def ridge_errors(job: Job, alphas: np.ndarray) -> np.ndarray:
             continue
         residuals, leverages = targets - rows.forward(cho_solve((root, True), moments)), np.empty(len(targets))
         for node, own in enumerate(rows.node_rows):
-            for part, block in rows.dense_blocks(node, np.arange(own.stop - own.start), lines[:width]):
-                block = np.hstack([block / pooled.scale, np.ones((len(block), int(rows.intercept)))])
+            for part, block in hessians.dense_blocks(
+                rows, node, np.arange(len(every[node])), lines[:width], every[node]
+            ):
+                block = (block / np.append(pooled.scale, 1))[:, : len(lines)]
                 leverages[own][part] = (solve_triangular(root, block.T, lower=True) ** 2).sum(axis=0)
         with np.errstate(all="ignore"):
             sums[:, at] = pooled.weight * rows.node_sums((residuals / (1 - rows.weights * leverages)) ** 2)

@@ -4,6 +4,7 @@ import numpy as np
 
 from thinwire.assessment.records import Inference
 from thinwire.model import Model
+from thinwire.problem import hessians
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.run import Run
 from thinwire.settings import Settings
@@ -61,7 +62,7 @@ def _matrices(problem: LinearProblem, node: int, robust: bool, counts: bool) -> 
     """A node's Hessian and, for robust errors, the sum of the outer products of its rows' gradients."""
     rows = problem.rows
     at, coordinates, first = rows.node_rows[node], np.arange(rows.size), int(rows.outputs > 1)
-    hessian = rows.hessian(node, rows.curvatures, coordinates[coordinates % rows.outputs >= first])
+    hessian = hessians.hessian(rows, node, rows.curvatures, coordinates[coordinates % rows.outputs >= first])
     if not robust:
         return [hessian]
     slopes, lines = rows.slopes[at].reshape(-1, rows.outputs)[:, first:], np.arange(rows.width + rows.intercept)
@@ -70,7 +71,7 @@ def _matrices(problem: LinearProblem, node: int, robust: bool, counts: bool) -> 
     for a in range(outputs):
         for b in range(a + 1):
             factors = again * slopes[:, a] * slopes[:, b]
-            gram = rows.gram(node, factors, lines, 1) - rows.gram(node, -factors, lines, 1)  # it takes no negatives
+            gram = hessians.gram(rows, node, factors, lines) - hessians.gram(rows, node, -factors, lines)
             products[a::outputs, b::outputs] = products[b::outputs, a::outputs] = gram
     return [hessian, products]
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from numba.core import cgutils
+from numba.extending import register_jitable
 
 from thinwire.errors import MessageError
 from thinwire.jit import exact_kernel, intrinsic
@@ -24,8 +25,19 @@ _QUARTER_OCTAVES = (1.0, 1.1875, 1.40625, 1.6875)
 
 def pack_integers(values: np.ndarray) -> bytes:
     """Encode int64 values of magnitude up to INTEGER_LIMIT."""
-    words, length = _encode(values)
-    return words.view(np.uint8)[:length].tobytes()
+    words = np.empty(room_for(len(values)), np.uint64)
+    return words.data.cast("B")[: write_integers(words, 0, values)].tobytes()
+
+
+@register_jitable
+def room_for(count: int) -> int:
+    """The words that `write_integers` may need."""
+    return 2 * count + 8
+
+
+def padded(message: bytes) -> np.ndarray:
+    """A message as the words that `read_integers` takes."""
+    return np.frombuffer(message + bytes(48 - len(message) % 8), np.uint64)
 
 
 def pack_scale(scale: float) -> tuple[bytes, float]:
@@ -70,11 +82,9 @@ class Reader:
         return math.ldexp(_QUARTER_OCTAVES[exponent & 3], exponent >> 2)
 
     def integers(self, count: int) -> np.ndarray:
-        rest = self._message[self._at :]
-        values, length = _decode(np.frombuffer(rest + bytes(48 - len(rest) % 8), np.uint64), 8 * len(rest), count)
-        if length < 0:
+        values, self._at = read_integers(padded(self._message), self._at, len(self._message), count)
+        if self._at < 0:
             raise MessageError("its integers are cut short or out of range")
-        self._at += length
         return values
 
     def finish(self) -> None:
@@ -173,16 +183,17 @@ def _best_rice(values: np.ndarray, count: int) -> int:
 
 
 @exact_kernel
-def _encode(values: np.ndarray) -> tuple[np.ndarray, int]:
-    size, nonzeros = values.size, 0
+def write_integers(words: np.ndarray, start: int, values: np.ndarray) -> int:
+    """Append a run to the `start` bytes that `words` holds, and return their new number."""
+    size, nonzeros, folded = values.size, 0, np.empty(values.size + 1, np.int64)
     for index in range(size):
         nonzeros += values[index] != 0
-    words, folded = np.empty(2 * size + 8, np.uint64), np.empty(size + 1, np.int64)
-    words[0] = 0
+    if start % 8 == 0:
+        words[start >> 3] = 0
+    _write(words, 8 * start, 0 if nonzeros else _ALL_ZERO)
     if nonzeros == 0:
-        _write(words, 0, _ALL_ZERO)
-        return words, 1
-    count, at, header = size, 8, 0
+        return start + 1
+    count, at, header = size, 8 * start + 8, 0
     if 5 * nonzeros < 2 * size:
         gaps, count = np.empty(size + 1, np.int64), 0
         for index in range(size):
@@ -199,8 +210,8 @@ def _encode(values: np.ndarray) -> tuple[np.ndarray, int]:
             folded[index] = (values[index] << 1) ^ (values[index] >> 63)
     rice = _best_rice(folded, count)
     at = _write_run(words, at, folded, count, rice)
-    words[0] |= np.uint64(header + rice)
-    return words, (at + 7) // 8
+    words[start >> 3] |= np.uint64(header + rice) << np.uint64(8 * (start & 7))
+    return (at + 7) // 8
 
 
 @exact_kernel
@@ -209,13 +220,13 @@ def _gap_rice(size: int, count: int) -> int:
 
 
 @exact_kernel
-def _decode(words: np.ndarray, end: int, size: int) -> tuple[np.ndarray, int]:
-    """The values and the bytes that they took; a negative length if the message is malformed."""
-    values, header, at = np.zeros(size, np.int64), _peek(words, 0) & 255, 8
+def read_integers(words: np.ndarray, start: int, length: int, size: int) -> tuple[np.ndarray, int]:
+    """The run at byte `start` of a `padded` message of `length` bytes, and where it ends; -1 if it is malformed."""
+    values, header, at, end = np.zeros(size, np.int64), _peek(words, 8 * start) & 255, 8 * start + 8, 8 * length
     rice = header & 63
     if header == _ALL_ZERO:
-        return values, 1
-    if end < 8 or header >= 2 * _SPARSE or rice > 54:
+        return values, start + 1
+    if end < at or header >= 2 * _SPARSE or rice > 54:
         return values, -1
     if header < _SPARSE:
         at = _read_run(words, at, end, values, rice)

@@ -12,7 +12,7 @@ from thinwire.experiments.tracing import Target, Trace, objective_at, scaled, tr
 from thinwire.methods import Method, TunableMethod
 from thinwire.network import Engine, mpi
 from thinwire.problem.base import Problem
-from thinwire.protocols.certificate import EXACT_FIT
+from thinwire.protocols.criteria import EXACT_FIT
 from thinwire.protocols.run import Run
 from thinwire.settings import Settings
 

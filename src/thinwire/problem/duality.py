@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from thinwire.problem.hessians import hessian
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.penalties import Penalty
 
@@ -31,18 +32,18 @@ def free_systems(problem: LinearProblem, spare: np.ndarray, gradients: np.ndarra
     if rows.outputs == 1 and free.tolist() == [rows.width]:  # only the intercept: no pass is needed
         return np.column_stack([gradients[:, free], rows.node_sums(spare)])
     return np.hstack(
-        [gradients[:, free], [rows.hessian(node, spare, free)[triangle] for node in range(len(gradients))]]
+        [gradients[:, free], [hessian(rows, node, spare, free)[triangle] for node in range(len(gradients))]]
     )
 
 
-def solve_shift(system: np.ndarray, aim: np.ndarray, gradient_scale: float) -> np.ndarray | None:
-    """The t that brings the free entries of v to `aim`, from the pooled `free_systems`; None if there is none."""
+def solve_shift(system: np.ndarray, aim: np.ndarray, gradient_scale: float) -> np.ndarray:
+    """The t that brings the free entries of v to `aim`, from the pooled `free_systems`; NaN if there is none."""
     count = len(aim)
     wanted, matrix = system[:count] - aim, np.zeros((count, count))
     matrix[np.tri(count, dtype=bool)] = system[count:]
     matrix += np.tril(matrix, -1).T
     shift = np.linalg.lstsq(matrix, wanted, rcond=1e-13)[0]
-    return shift if np.abs(matrix @ shift - wanted).max(initial=0) <= 1e-14 * gradient_scale else None
+    return shift if np.abs(matrix @ shift - wanted).max(initial=0) <= 1e-14 * gradient_scale else shift * np.nan
 
 
 def shift_slopes(
@@ -73,11 +74,23 @@ def conjugate_sums(problem: LinearProblem, slopes: np.ndarray, scales: Sequence[
     return np.where(sums[:, :1] > 1e-15 * problem.gradient_scale, np.inf, sums[:, 1:])
 
 
-def lower_bound(penalty: Penalty, v: np.ndarray, error: np.ndarray, scales: Sequence[float], sums: np.ndarray) -> float:
-    """The best bound on the optimum, given v to within `error` and the pooled `conjugate_sums` at rising scales."""
+def lower_bound(
+    penalty: Penalty,
+    x: np.ndarray,
+    v: np.ndarray,
+    error: np.ndarray,
+    free: np.ndarray,
+    scales: Sequence[float],
+    sums: np.ndarray,
+) -> float:
+    """The best bound on the optimum, given v to within `error` and the pooled `conjugate_sums` at rising scales.
+
+    The `free` entries of v must have been repaired.
+    """
     if not np.isfinite(sums).all():
         return -np.inf
-    low, high = -v - error, -v + error
+    low, high = -v - error, error - v
+    low[free] = high[free] = penalty.gradient(x, free)
     return max(
         -float(np.interp(s, [0, *scales], [0, *sums])) - penalty.conjugate(s * low, s * high)
         for s in penalty.dual_scales(low, high)

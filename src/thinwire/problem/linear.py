@@ -1,5 +1,6 @@
 """A linear model on rows, in the coordinates that methods work in."""
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from thinwire.problem.base import LocalProx, Problem, Smoothness
 from thinwire.problem.losses import Kinked, Loss
 from thinwire.problem.penalties import Penalty
-from thinwire.problem.rows import NO_KEYS, RowBlock
+from thinwire.problem.rows import NO_KEYS, Narrow, RowBlock
 
 POWER_ITERATIONS = 30
 
@@ -19,6 +20,7 @@ class View:
     """What only the coordinator knows after set-up."""
 
     squares: np.ndarray  # the pooled mean squares of the columns as methods see them
+    own_squares: np.ndarray  # the same in its own rows
     varies: np.ndarray  # whether its own rows show how each column varies
     unlikeness: float  # the mean squared distance of its own columns' means from the pooled ones, in deviations
 
@@ -65,6 +67,12 @@ class LinearProblem(Problem):
     def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS) -> tuple[np.ndarray, np.ndarray]:
         return self.rows.loss_and_gradient(self.loss, self.loss.parameters, points, batch, keys)
 
+    def evaluate_narrow(self, narrow: Narrow, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`evaluate` at a point that is zero outside `narrow`, where the gradients are left at zero too."""
+        (rows, places), gradients = narrow, np.zeros((len(self.rows.shards), self.size))
+        losses, gradients[:, places] = rows.loss_and_gradient(self.loss, self.loss.parameters, point[places])
+        return losses, gradients
+
     def evaluate_smoothed(self, point: np.ndarray, anchors: np.ndarray, sharpness: float) -> tuple[Any, np.ndarray]:
         """For a kinked loss: its augmented Lagrangian around each row's slope in `anchors`, and the gradient."""
         rows = self.rows
@@ -97,6 +105,24 @@ class LinearProblem(Problem):
             abs(self.pooled.target_shift) + abs(self.pooled.target_mean[0])
         )
         return error**2 if self.has_gradient and self.is_smooth else 1e-2 * error
+
+    @cached_property
+    def faint(self) -> np.ndarray | None:
+        """Where the penalty is so faint that float64 cannot resolve its dual constraint, if anywhere."""
+        scale = self.gradient_scale
+        faint = self.penalty.tolerances((self.size,), 1e-4, 1e-7 * scale**2 / self.curvature) < 1e-13 * scale
+        return faint if faint.any() else None
+
+    @cached_property
+    def first_share(self) -> float:
+        """The first local node's share of the weight."""
+        return float(self.rows.weights[self.rows.node_rows[0]].sum())
+
+    def first_node(self) -> "LinearProblem":
+        """The part of the problem that node 0 holds."""
+        own = copy.copy(self)
+        own.rows = self.rows.first_node()
+        return own
 
     def smoothness(self) -> Smoothness:
         rows, bound = self.rows, self.loss.max_curvature if self.is_smooth else self.curvature

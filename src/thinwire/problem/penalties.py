@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,14 @@ from thinwire.errors import InputError
 from thinwire.jit import exact_kernel, kernel
 
 SAFETY = 1 - 1e-15  # keeps a scaled dual point inside its domain despite rounding
+
+
+class Groups(NamedTuple):
+    """The penalty `base` on a flat w, plus the length of `weights` times w in each group."""
+
+    base: "ElasticNetPenalty"
+    members: np.ndarray  # each entry's group
+    weights: np.ndarray  # 0 where an entry is in no group
 
 
 class Penalty(ABC):
@@ -56,12 +64,12 @@ class Penalty(ABC):
         """Where the penalty is flat around w, so that the dual point must cancel the gradient exactly."""
         return np.zeros(w.shape, bool)
 
-    def gradient(self, w: np.ndarray) -> np.ndarray:
-        """Where the penalty is smooth at w, its gradient, if that is known; else zero."""
-        return np.zeros(w.shape)
+    def gradient(self, w: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """At some places of a flat w where the penalty is smooth, its gradient, if that is known; else zero."""
+        return np.zeros(len(places))
 
     def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
-        """For each entry, a gradient size below which it stays at zero."""
+        """For each entry, a gradient size below which it stays at zero, if the rest of its group is below too."""
         return np.zeros(shape)
 
     def tolerances(self, shape: tuple[int, ...], share: float, budget: float) -> np.ndarray:
@@ -71,6 +79,10 @@ class Penalty(ABC):
     def split_ridge(self) -> tuple[Any, "Penalty"]:
         """The weights of an l2 term, and the penalty without it."""
         return 0.0, self
+
+    def groups(self, shape: tuple[int, ...]) -> Groups | None:
+        """The penalty as a sum over groups, if it is one. Coordinate descent can then minimise a model with it."""
+        return None
 
     def project(self, w: np.ndarray) -> np.ndarray:
         """A point near w that meets the constraints."""
@@ -135,8 +147,9 @@ class ElasticNetPenalty(DiagonalProx):
     def unconstrained_duals(self, w: np.ndarray) -> np.ndarray:
         return (self.l1 == 0) & (self.l2 == 0) & (self.lower < w) & (w < self.upper)
 
-    def gradient(self, w: np.ndarray) -> np.ndarray:
-        return SAFETY * self.l1 * np.sign(w) + self.l2 * w
+    def gradient(self, w: np.ndarray, places: np.ndarray) -> np.ndarray:
+        l1, l2 = self.table(w.shape)[:2, places]
+        return SAFETY * l1 * np.sign(w[places]) + l2 * w[places]
 
     def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
         return self._thresholds if self._thresholds.shape == shape else np.broadcast_to(self._thresholds, shape)
@@ -170,7 +183,7 @@ class ElasticNetPenalty(DiagonalProx):
     def is_zero(self) -> bool:  # type: ignore[override]
         return self.is_smooth and not self.l2.any()
 
-    def embedded(self, places: np.ndarray, factors: np.ndarray, size: int) -> Penalty:
+    def embedded(self, places: np.ndarray, factors: np.ndarray, size: int) -> "ElasticNetPenalty":
         lines = np.repeat([[0.0], [0.0], [-np.inf], [np.inf]], size, axis=1)
         parts = (self.l1 * factors, self.l2 * factors**2, self.lower / factors, self.upper / factors)
         for line, part in zip(lines, parts, strict=True):
@@ -217,8 +230,19 @@ class Embedded(DiagonalProx):
             self.places, self.factors, self.size
         )
 
+    def groups(self, shape: tuple[int, ...]) -> Groups | None:
+        return self._groups
+
     def project(self, w: np.ndarray) -> np.ndarray:
-        return self.prox(w, 1e-200)
+        return self.prox(w, 1e-200) if self._groups is None else self._groups.base.project(w)
+
+    @cached_property
+    def _groups(self) -> Groups | None:
+        if (inner := self.inner.groups(self.places.shape)) is None:
+            return None
+        base = inner.base.embedded(self.places, self.factors, self.size)
+        members = self._spread(inner.members + 1, np.zeros(self.size, np.int64))
+        return Groups(base, members, self._spread(inner.weights * self.factors, np.zeros(self.size)))
 
     @property
     def has_conjugate(self) -> bool:
@@ -234,6 +258,27 @@ class Embedded(DiagonalProx):
 def shrink(v: float, step: float, l1: float, l2: float, lower: float, upper: float) -> float:
     """The prox in one coordinate."""
     return min(max((v - min(max(v, -step * l1), step * l1)) / (1 + step * l2), lower), upper)
+
+
+@exact_kernel
+def shrink_group(u: np.ndarray, pulls: np.ndarray) -> None:
+    """The prox of a group's length, in place: w = u r / (r + pull), where sum((u / (r + pull))^2) = 1, or else r = 0.
+
+    Newton's method on the reciprocal root of that sum rises to r without overshooting.
+    """
+    radius = 0.0
+    for _ in range(100):
+        total = slope = 0.0
+        for j in range(u.size):
+            if u[j] != 0:
+                reach = radius + max(pulls[j], 1e-60 * abs(u[j]))
+                total += (u[j] / reach) ** 2
+                slope += (u[j] / reach) ** 2 / reach
+        if not total > 1 + 2e-15:
+            break
+        radius += total * (np.sqrt(total) - 1) / slope
+    for j in range(u.size):
+        u[j] *= radius / (radius + pulls[j]) if pulls[j] > 0 else 1.0
 
 
 @exact_kernel

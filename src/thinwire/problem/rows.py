@@ -1,12 +1,14 @@
 """The rows of one process's nodes, seen through centred and scaled columns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from thinwire.data.rows import sparse_rows
 from thinwire.data.shard import Shard
 from thinwire.jit import in_threads, thread_count
 from thinwire.problem import chunks, passes, summaries
@@ -14,7 +16,6 @@ from thinwire.problem.losses import Loss
 
 CHUNK_ENTRIES = 200_000  # less work than this is not worth a thread
 MAX_CHUNKS = 32  # per node
-BLOCK_ENTRIES = 65_536  # dense rows are handed to BLAS in blocks that stay in cache
 RUN_ROWS = 32_768
 NO_KEYS = np.zeros(0, np.uint64)
 
@@ -28,7 +29,8 @@ class RowBlock:
 
     keeps_predictions = True  # if not, they take no memory
 
-    def __init__(self, shards: Sequence[Shard], intercept: bool, outputs: int = 1) -> None:
+    def __init__(self, shards: Sequence[Shard], intercept: bool, outputs: int = 1, given: Any = None) -> None:
+        """`given` may be that of a block whose rows start with these."""
         self.shards = shards
         self.width: int = shards[0].X.shape[1]
         self.intercept = intercept
@@ -37,13 +39,8 @@ class RowBlock:
         self.starts = np.cumsum([0, *(len(shard.y) for shard in shards)])
         self.entries = np.array([shard.X.size + len(shard.y) for shard in shards])
         self.frame = np.vstack([np.ones(self.width), np.zeros(self.width)])
-        self.given = np.zeros((3, self.starts[-1]))  # zeros that are never written take no memory
-        self.targets, self.weights, self.offsets = self.given
-        for shard, rows in zip(shards, self.node_rows, strict=True):
-            self.targets[rows] = shard.y
-            self.weights[rows] = 1.0 if shard.weights is None else shard.weights
-            if shard.offset is not None:
-                self.offsets[rows] = shard.offset
+        self.given = self._read_given() if given is None else given
+        self.targets, self.weights, self.offsets = self.given[:, : self.starts[-1]]
         self._row_starts = [
             None if _is_dense(shard) else np.ascontiguousarray(shard.X.indptr, np.int32) for shard in shards
         ]
@@ -78,25 +75,6 @@ class RowBlock:
         if self.outputs == 1:
             return curvatures * changes
         return curvatures * (changes - (curvatures * changes).sum(axis=1, keepdims=True))
-
-    def hessian(self, node: int, curvatures: np.ndarray, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:
-        """A node's weighted Hessian in some sorted coordinates, estimated from every `stride`-th row."""
-        if self.outputs == 1:
-            return self.gram(node, curvatures[self.node_rows[node]], coordinates, stride)
-        lines, outputs = np.divmod(coordinates, self.outputs)
-        (used, places), own = np.unique(lines, return_inverse=True), self.node_rows[node]
-        rows, columns = np.arange(0, own.stop - own.start, stride), used[used < self.width]
-        chances, roots = curvatures[own][rows], np.sqrt(stride * self.weights[own][rows])
-        hessian, classes = np.zeros((len(coordinates),) * 2), [np.flatnonzero(outputs == k) for k in np.unique(outputs)]
-        for part, block in self.dense_blocks(node, rows, columns):
-            block = (
-                np.column_stack([block * self.frame[0, columns], np.ones(len(block))])[:, places] * roots[part, None]
-            )
-            weighted = block * chances[part][:, outputs]
-            hessian -= weighted.T @ weighted
-            for same in classes:
-                hessian[np.ix_(same, same)] += block[:, same].T @ weighted[:, same]
-        return hessian
 
     @cached_property
     def node_rows(self) -> list[slice]:
@@ -136,36 +114,30 @@ class RowBlock:
         """Each row's squared length."""
         return summaries.squared_norms(self.node_table, self.frame, self.starts[-1]) + self.intercept
 
-    def dense_blocks(self, node: int, rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Some of a node's rows and raw columns as centred, dense blocks, each with its place among `rows`."""
-        X, height = self.shards[node].X, max(512, BLOCK_ENTRIES // max(len(columns), 1))
-        for first in range(0, len(rows), height):
-            part = slice(first, first + height)
-            block = X[rows[part]] if len(columns) == self.width else X[rows[part]][:, columns]
-            yield part, (block if isinstance(block, np.ndarray) else block.toarray()) - self.frame[1, columns]
+    def narrow(self, wanted: np.ndarray) -> "Narrow":
+        """A copy of the columns in which a coordinate is `wanted`. Its passes set this block's arrays over rows."""
+        kept = wanted.reshape(-1, self.outputs).any(axis=1)
+        kept[self.width :] = True
+        columns = kept[: self.width].nonzero()[0]
+        shards = self._map(lambda shard: replace(shard, X=_columns_of(shard.X, columns)), self.shards)
+        rows = RowBlock(shards, self.intercept, self.outputs, self.given)
+        rows.frame, rows._found, rows.keeps_predictions = self.frame.take(columns, axis=1), self._found, False
+        return Narrow(rows, kept.repeat(self.outputs).nonzero()[0])
 
-    def gram(self, node: int, factors: np.ndarray, lines: np.ndarray, stride: int) -> np.ndarray:
-        """sum(weight factor x x') over a node's rows, in some sorted lines of a point."""
-        factors = stride * (factors * self.weights[self.node_rows[node]])[::stride]
-        kept = np.flatnonzero(factors > 0)
-        rows, factors, columns = kept * stride, factors[kept], lines[lines < self.width]
-        size = len(columns)
-        if _is_dense(self.shards[node]):
-            gram = np.zeros((size + 1, size + 1))
-            for part, block in self.dense_blocks(node, rows, columns):
-                gram[size, :size] += factors[part] @ block
-                block *= np.sqrt(factors[part, None])
-                gram[:size, :size] += block.T @ block
-            gram[:size, size], gram[size, size] = gram[size, :size], factors.sum()
-        else:
-            places = np.full(self.width, size, np.uint32)
-            places[columns] = np.arange(size)
-            half = summaries.sparse_gram(self.node_table[node], rows, factors, places, size)
-            centre = np.append(self.frame[1, columns], 0.0)
-            half -= np.outer(centre, half[size] + half[:, size] - half[size, size] * centre)
-            gram = half + half.T
-        scale = np.append(self.frame[0, columns], 1.0)
-        return (gram * scale * scale[:, None])[: len(lines), : len(lines)]
+    def first_node(self) -> "RowBlock":
+        """Node 0's rows as a block of their own."""
+        own = RowBlock(self.shards[:1], self.intercept, self.outputs, self.given)
+        own.frame = self.frame
+        return own
+
+    def _read_given(self) -> np.ndarray:
+        """Each row's target, weight and offset."""
+        given = np.zeros((3, self.starts[-1]))  # zeros that are never written take no memory
+        for shard, rows in zip(self.shards, self.node_rows, strict=True):
+            given[0, rows], given[1, rows] = shard.y, 1.0 if shard.weights is None else shard.weights
+            if shard.offset is not None:
+                given[2, rows] = shard.offset
+        return given
 
     def _sweep(
         self, task: int, loss: tuple[int, float, float], points: np.ndarray, found: np.ndarray, batch: int, keys: Any
@@ -207,6 +179,11 @@ class RowBlock:
         ]
 
 
+class Narrow(NamedTuple):
+    rows: RowBlock
+    places: np.ndarray  # of its coordinates in a whole point
+
+
 def pool_moments(parts: Sequence[tuple[float, np.ndarray, np.ndarray]]) -> tuple[float, Any, Any]:
     """The weight, means and variances of the union of several parts."""
     weighty = [part for part in parts if part[0] > 0]
@@ -215,6 +192,13 @@ def pool_moments(parts: Sequence[tuple[float, np.ndarray, np.ndarray]]) -> tuple
     total, origin = sum(weight for weight, _, _ in weighty), weighty[0][1]
     mean = origin + sum(weight / total * (means - origin) for weight, means, _ in weighty)
     return total, mean, sum(weight / total * (spread + (means - mean) ** 2) for weight, means, spread in weighty)
+
+
+def _columns_of(X: Any, columns: np.ndarray) -> Any:
+    if isinstance(X, np.ndarray):
+        return X.take(columns, axis=1, mode="clip")
+    X = X[:, columns]
+    return sparse_rows(X.data, X.indices, X.indptr, len(columns))
 
 
 def _are_ones(values: np.ndarray) -> bool:

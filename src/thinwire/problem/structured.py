@@ -10,7 +10,7 @@ import numpy as np
 
 from thinwire.errors import InputError
 from thinwire.jit import exact_kernel
-from thinwire.problem.penalties import SAFETY, DiagonalProx, ElasticNetPenalty, Penalty
+from thinwire.problem.penalties import SAFETY, DiagonalProx, ElasticNetPenalty, Groups, Penalty, shrink_group
 
 
 class _Coupled(DiagonalProx):
@@ -57,6 +57,7 @@ class GroupLasso(_Coupled):
     ) -> None:
         super().__init__(strength, base)
         labels, self._members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        self._order, self._ends = np.argsort(self._members, kind="stable"), sizes.cumsum()
         self._weights = np.zeros(len(labels))
         self._weights[labels >= 0] = np.sqrt(sizes[labels >= 0]) if weights is None else weights
         if not (self._weights >= 0).all():
@@ -67,9 +68,10 @@ class GroupLasso(_Coupled):
 
     def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
         u, rates = self._shrunk(v, step)
-        members = np.repeat(self._members, v.size // len(v))
-        pulls = rates.ravel() * (self.strength * self._weights)[members]
-        return _shrink_groups(u.ravel(), pulls, members, len(self._weights)).reshape(v.shape)
+        lines, pulls = u[self._order], (rates * self._each(self.strength * self._weights, v))[self._order]
+        _shrink_groups(lines.reshape(-1), pulls.reshape(-1), self._ends * (v.size // len(v)))
+        u[self._order] = lines
+        return u
 
     def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
         beyond = (np.sqrt(self._sums(self._excess(low, high) ** 2)) - self.strength * self._weights).clip(0)
@@ -87,13 +89,25 @@ class GroupLasso(_Coupled):
     def unconstrained_duals(self, w: np.ndarray) -> np.ndarray:
         return self.base.unconstrained_duals(w) & self._each(self._weights == 0, w)
 
+    def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
+        return self.base.thresholds(shape) + self._even_shares(shape)
+
     def tolerances(self, shape: tuple[int, ...], share: float, budget: float) -> np.ndarray:
-        whole = np.ones(shape)
-        grouped = self._each(share * self.strength * self._weights / np.sqrt(self._sums(whole)), whole)
+        grouped = share * self._even_shares(shape)
         return np.where(grouped > 0, grouped, self.base.tolerances(shape, share, budget))
+
+    def groups(self, shape: tuple[int, ...]) -> Groups:
+        whole = np.ones(shape, np.int64)
+        members, weights = (whole * self._each(part, whole) for part in (np.arange(len(self._ends)), self._weights))
+        return Groups(self.base, members, self.strength * weights)
 
     def project(self, w: np.ndarray) -> np.ndarray:
         return self.base.project(w)
+
+    def _even_shares(self, shape: tuple[int, ...]) -> np.ndarray:
+        """The size that all entries of a group's gradient would have at its threshold, if they were equal."""
+        whole = np.ones(shape)
+        return self._each(self.strength * self._weights / np.sqrt(self._sums(whole)), whole)
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self._members, values.reshape(len(values), -1).sum(axis=1), len(self._weights))
@@ -156,32 +170,11 @@ class Simplex(_Coupled):
 
 
 @exact_kernel
-def _shrink_groups(u: np.ndarray, pulls: np.ndarray, members: np.ndarray, groups: int) -> np.ndarray:
-    """A group of length r has w = u r / (r + pull), where sum((u / (r + pull))^2) = 1, or else r = 0.
-
-    Newton's method on the reciprocal root of that sum rises to r without overshooting.
-    """
-    radii, busy = np.zeros(groups), np.nonzero((u != 0) & (pulls > 0))[0]
-    for _ in range(100):
-        totals, slopes, count = np.zeros(groups), np.zeros(groups), 0
-        for j in busy:
-            reach = radii[members[j]] + max(pulls[j], 1e-60 * abs(u[j]))
-            totals[members[j]] += (u[j] / reach) ** 2
-            slopes[members[j]] += (u[j] / reach) ** 2 / reach
-        for group in range(groups):
-            if totals[group] > 1 + 2e-15:
-                radii[group] += totals[group] * (np.sqrt(totals[group]) - 1) / slopes[group]
-        for j in busy:
-            busy[count] = j
-            count += totals[members[j]] > 1 + 2e-15
-        busy = busy[:count]
-        if not count:
-            break
-    w = u.copy()
-    for at in range(u.size):
-        if pulls[at] > 0:
-            w[at] *= radii[members[at]] / (radii[members[at]] + pulls[at])
-    return w
+def _shrink_groups(u: np.ndarray, pulls: np.ndarray, ends: np.ndarray) -> None:
+    first = 0
+    for end in ends:
+        shrink_group(u[first:end], pulls[first:end])
+        first = end
 
 
 def _fill(u: np.ndarray, rates: np.ndarray, total: float) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Kernels that summarise rows: moments, Gram matrices, lengths and counts."""
+"""Kernels that summarise rows: moments, lengths and counts."""
 
 import numpy as np
 
@@ -44,28 +44,6 @@ def column_moments(line: np.ndarray, weights: np.ndarray, width: int) -> tuple[f
         offset = means[j] / total
         means[j], variances[j] = origin[j] + offset, max(variances[j] / total - offset * offset, 0.0)
     return total, means, variances
-
-
-@exact_kernel
-def sparse_gram(line: np.ndarray, rows: np.ndarray, factors: np.ndarray, places: np.ndarray, size: int) -> np.ndarray:
-    """A matrix whose sum with its transpose is sum(factor x x') over `rows`, in the raw columns with a place.
-
-    `places` maps columns to 0 .. size - 1, or to size if unwanted. Place `size` of the result is the column of ones.
-    """
-    values, indices, starts = open_chunk(line)
-    half, kept, entries = np.zeros((size + 1, size + 1)), np.empty(size + 2, np.uint32), np.empty(size + 2)
-    for i in range(rows.size):
-        count = 0
-        for at in row_entries(starts, rows[i]):
-            kept[count], entries[count] = places[indices[at]], values[at]
-            count += kept[count] < size
-        kept[count], entries[count] = size, 1.0
-        for a in range(np.uint64(count + 1)):
-            scaled, place = factors[i] * entries[a], kept[a]
-            half[place, place] += 0.5 * scaled * entries[a]
-            for b in range(a):
-                half[place, kept[b]] += scaled * entries[b]
-    return half
 
 
 @kernel

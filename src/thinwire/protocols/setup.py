@@ -102,9 +102,10 @@ def pool(network: Network, rows: RowBlock, floor: float, standardize: bool, prec
     if finer is None:
         return pooled
     (_, means, variances), (_, own_means, own_variances) = finer, own[0]
-    squares = ((means[:width] - centre) ** 2 + variances[:width]) / scale**2
+    squares, own_squares = (((m[:width] - centre) ** 2 + v[:width]) / scale**2 for _, m, v in (finer, own[0]))
     unlikeness = float(np.sum(((own_means - means)[:width] / scale) ** 2)) / max(width, 1)
-    return replace(pooled, view=View(squares, ((own_variances > 0) | (variances == 0))[:width], unlikeness))
+    varies = ((own_variances > 0) | (variances == 0))[:width]
+    return replace(pooled, view=View(squares, own_squares, varies, unlikeness))
 
 
 def _with_targets(rows: RowBlock, node: int, moments: Moments) -> Moments:

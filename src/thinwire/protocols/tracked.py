@@ -1,33 +1,50 @@
 """A sum of vectors that change little: each node sends its rounded difference from what it sent before."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from thinwire.compression.integers import INTEGER_LIMIT, Reader, pack_integers
+from thinwire.compression.integers import INTEGER_LIMIT, padded, read_integers, room_for, write_integers
+from thinwire.errors import MessageError
 from thinwire.jit import exact_kernel
 from thinwire.network import Inbox, Network
 
 THREADED_SIZE = 10_000
+_FAULTS = "it ends early", "a value is not finite", "its integers are cut short or out of range", "it is too long"
 
 
-Runs = tuple[np.ndarray, ...]  # coordinates that are coded together; one empty array stands for all
-ONE_RUN: Runs = (np.zeros(0, np.int64),)
+class Runs(NamedTuple):
+    """The coordinates that a message carries, in runs that are coded apart."""
 
+    places: np.ndarray  # if there are none, all coordinates in order
+    ends: np.ndarray
 
-def split_runs(fine: np.ndarray) -> Runs:
-    """Code the finely rounded coordinates apart from the others, whose differences are mostly zero."""
-    return ONE_RUN if fine.all() else (np.flatnonzero(fine), np.flatnonzero(~fine))
+    @classmethod
+    def whole(cls, size: int) -> "Runs":
+        return cls(np.zeros(0, np.uint32), np.array([size]))
 
-
-@dataclass
-class Precision:
-    steps: np.ndarray  # to which each coordinate is rounded
-    runs: Runs = ONE_RUN
+    @classmethod
+    def split(cls, fine: np.ndarray) -> "Runs":
+        """The finely rounded coordinates, and then the others, whose differences are mostly zero."""
+        if (count := np.count_nonzero(fine)) == len(fine):
+            return cls.whole(count)
+        return cls(
+            np.concatenate([fine.nonzero()[0], (~fine).nonzero()[0]]).astype(np.uint32), np.array([count, len(fine)])
+        )
 
     @property
-    def counts(self) -> list[int]:
-        return [len(self.steps)] if len(self.runs) == 1 else [len(run) for run in self.runs]
+    def first(self) -> "Runs":
+        return Runs(self.places, self.ends[:1])
+
+
+class Precision(NamedTuple):
+    steps: np.ndarray  # to which each coordinate is rounded
+    runs: Runs
+
+    def error(self, network: Network) -> np.ndarray:
+        """The most by which a tracked sum is then off."""
+        return self.steps * ((network.nodes - 1) / 2)
 
 
 @dataclass
@@ -57,56 +74,84 @@ class TrackedSum:
 
         A node whose numbers are too large to send reports that instead, and the scalars come back infinite.
         """
+        code = precision.steps, *precision.runs
 
         def subtree(index: int, inbox: Inbox) -> tuple[np.ndarray, np.ndarray]:
-            totals = scalars[index].copy()
+            if not inbox:
+                return vectors[index], scalars[index]
+            totals, heard = scalars[index].copy(), self.heard[index]
             for child, message in inbox.items():
-                with network.reading(child):
-                    totals += self._receive(index, message, len(totals), precision)
-            return vectors[index] + self.heard[index] if inbox else vectors[index], totals
+                if not message:
+                    totals += np.inf
+                elif fault := _receive(padded(message), len(message), totals, heard, *code):
+                    with network.reading(child):
+                        raise MessageError(_FAULTS[fault - 1])
+            return vectors[index] + heard, totals
 
         def send(index: int, inbox: Inbox) -> bytes:
-            vector, totals = subtree(index, inbox)
-            runs = [
-                _round(vector, self.sent[index], precision.steps, run, count)
-                for run, count in zip(precision.runs, precision.counts, strict=True)
-            ]
-            if not (np.isfinite(totals).all() and all(fits for _, fits in runs)):
-                return b""
-            for run, (levels, _) in zip(precision.runs, runs, strict=True):
-                _add(self.sent[index], levels, precision.steps, run)
-            return b"".join([totals.tobytes(), *(pack_integers(levels) for levels, _ in runs)])
+            words, length = _send(*subtree(index, inbox), self.sent[index], *code)
+            return words.data.cast("B")[:length].tobytes()
 
-        inbox = network.fold(send, purpose, heavy=vectors.shape[1] > THREADED_SIZE)
+        inbox = network.fold(send, purpose, heavy=precision.runs.ends[-1] > THREADED_SIZE)
         return None if inbox is None else subtree(0, inbox)
-
-    def _receive(self, index: int, message: bytes, scalars: int, precision: Precision) -> np.ndarray | float:
-        if not message:
-            return np.inf
-        reader = Reader(message)
-        totals = reader.floats(scalars)
-        for run, count in zip(precision.runs, precision.counts, strict=True):
-            _add(self.heard[index], reader.integers(count), precision.steps, run)
-        reader.finish()
-        return totals
 
 
 @exact_kernel
-def _round(
-    vector: np.ndarray, known: np.ndarray, steps: np.ndarray, places: np.ndarray, count: int
-) -> tuple[np.ndarray, bool]:
-    """Differences in whole steps at `places` (at all `count` coordinates if there are none), and whether they fit."""
-    levels, fits = np.empty(count, np.int64), True
-    for i in range(count):
+def _send(
+    vector: np.ndarray, scalars: np.ndarray, known: np.ndarray, steps: np.ndarray, places: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """The scalars, then the differences from `known` in whole steps, and the length; 0 if a number does not fit."""
+    levels, fits = np.empty(ends[-1], np.int64), True
+    words = np.empty(scalars.size + room_for(levels.size) + room_for(0) * ends.size, np.uint64)
+    for i in range(scalars.size):
+        words[i] = np.float64(scalars[i]).view(np.uint64)
+        fits &= np.isfinite(scalars[i])
+    for i in range(levels.size):
         j = np.uint64(places[i] if places.size else i)
         level = np.rint((vector[j] - known[j]) / steps[j])
         fits &= abs(level) < INTEGER_LIMIT
         levels[i] = level if abs(level) < INTEGER_LIMIT else 0
-    return levels, fits
+    if not fits:
+        return words, 0
+    length, first = 8 * scalars.size, 0
+    for end in ends:
+        _add(known, levels[first:end], steps, places, first)
+        length, first = write_integers(words, length, levels[first:end]), end
+    return words, length
 
 
 @exact_kernel
-def _add(known: np.ndarray, levels: np.ndarray, steps: np.ndarray, places: np.ndarray) -> None:
+def _receive(
+    words: np.ndarray,
+    length: int,
+    totals: np.ndarray,
+    known: np.ndarray,
+    steps: np.ndarray,
+    places: np.ndarray,
+    ends: np.ndarray,
+) -> int:
+    """Add a message to `totals` and `known`. Returns 0, or the number of its fault."""
+    at, first = 8 * totals.size, 0
+    if at > length:
+        return 1
+    for i in range(totals.size):
+        value = np.uint64(words[i]).view(np.float64)
+        if not np.isfinite(value):
+            return 2
+        totals[i] += value
+    for end in ends:
+        levels, at = read_integers(words, at, length, end - first)
+        if at < 0:
+            return 3
+        _add(known, levels, steps, places, first)
+        first = end
+    return 4 if at != length else 0
+
+
+@exact_kernel
+def _add(known: np.ndarray, levels: np.ndarray, steps: np.ndarray, places: np.ndarray, first: int) -> None:
     for i in range(levels.size):
-        j = np.uint64(places[i] if places.size else i)
-        known[j] += levels[i] * steps[j]
+        if not places.size:
+            known[np.uint64(first + i)] += levels[i] * steps[np.uint64(first + i)]
+        elif levels[i]:
+            known[places[first + i]] += levels[i] * steps[places[first + i]]

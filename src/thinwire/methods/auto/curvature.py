@@ -6,7 +6,10 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
+from thinwire.jit import kernel
+from thinwire.methods.auto.directions import Directions, solve_low_rank
 from thinwire.problem.base import Problem
+from thinwire.problem.hessians import hessian
 from thinwire.problem.linear import LinearProblem
 
 BLOCK_LIMIT, PARTIAL_BLOCK = 2000, 300  # with more coordinates in play than the first, a block covers the second
@@ -16,12 +19,16 @@ DRIFT = 0.25  # the relative change of the rows' curvatures that outdates a bloc
 PRIOR_ROWS = 4  # the pooled diagonal counts like this many of the coordinator's rows in each column
 ROWS_PER_COORDINATE, FEWEST_ROWS = 100, 4000  # more rows than this would cost time and save no round
 BLAS_SPEEDUP = 8  # multiplications in a matrix product, for the time of one in a pass over rows
+FEW_ROWS, DENSE = 1.5, 0.25  # below so many rows a coordinate, rows that are so full give directions and no block
 _nothing = partial(np.zeros, 0)
 
 
 @dataclass
 class Guess:
-    """A dense block on the coordinates `places`, and `level` times the columns' mean squares elsewhere."""
+    """A dense block on the coordinates `places`, and `level` times the columns' mean squares elsewhere.
+
+    Where `is_low_rank`, leading directions take the block's place.
+    """
 
     level: float = 0.0  # the mean curvature of a row
     curvatures: np.ndarray = field(default_factory=_nothing)  # of the coordinator's rows at the base point
@@ -32,6 +39,8 @@ class Guess:
     boldness: float = 1.0  # grows while steps find far less curvature than expected, as outlying rows cause
     bulk: float = 0.0  # see `flatten`
     credit: float = 0.0  # the work that blocks may still cost
+    is_low_rank: bool = False
+    directions: Directions | None = field(default=None, compare=False)
     columns: tuple[np.ndarray, np.ndarray] | None = field(default=None, compare=False)
     factor: np.ndarray | None = field(default=None, compare=False)
 
@@ -40,9 +49,8 @@ class Guess:
         if not isinstance(problem, LinearProblem):
             return problem.curvature
         rows, own = problem.rows, problem.rows.node_rows[0]
-        weights, prior = rows.weights[own], 0.1 / max(own.stop, 1)
-        total = weights.sum()
-        mean = weights @ _per_row(rows.curvatures[own]) / total if total else problem.curvature
+        prior, share = 0.1 / max(own.stop, 1), problem.first_share
+        mean = rows.weights[own] @ _per_row(rows.curvatures[own]) / share if share else problem.curvature
         return float(mean + prior * (problem.curvature - mean))
 
     def move(self, problem: Problem, level: float) -> None:
@@ -68,75 +76,113 @@ class Guess:
 
     def update(self, problem: Problem, working: np.ndarray, used: np.ndarray, nodes: int) -> None:
         """Compute the block again if it is out of date and the time can be spared."""
-        if not isinstance(problem, LinearProblem) or not problem.rows.weights[: len(self.curvatures)].any():
+        if not isinstance(problem, LinearProblem) or not problem.first_share:
             return
-        view = problem.pooled.view
-        if view and problem.size > ALWAYS_BLOCK and view.unlikeness > UNLIKE + 2 / len(self.curvatures):
+        view, count, outputs = problem.pooled.view, len(self.curvatures), problem.rows.outputs
+        if view and problem.size > ALWAYS_BLOCK and view.unlikeness > UNLIKE + 2 / count:
             return  # a large block from unusual rows misleads for longer than BFGS takes to learn without it
-        income = TIME_SHARE * nodes * problem.work() + 2e5
-        self.credit += income * (1 if self.block_curvatures.size or self.credit else 4)
-        counts = self.describe_columns(problem)[1]
+        self.credit += TIME_SHARE * round_work(problem, nodes) * (1 if self.block_curvatures.size or self.credit else 4)
         if len(used) <= min(BLOCK_LIMIT, 3 * len(working)):
             working = used
+        self.is_low_rank = bool(
+            len(working) > max(ALWAYS_BLOCK, min(BLOCK_LIMIT, count * max(outputs - 1, 1) / FEW_ROWS))
+            and problem.rows.entries[0] >= DENSE * count * problem.rows.width
+        )
+        if self.is_low_rank:
+            self.places, self.block = np.zeros(0, np.int64), np.zeros((0, 0))
+            self.directions = self.directions or Directions.find(problem)
+            return
         if len(working) > BLOCK_LIMIT:  # then only the commonest columns, which hold most of the correlation
-            size = min(PARTIAL_BLOCK, len(self.curvatures) // 8)
-            working = np.sort(working[np.argpartition(-counts[working], size)[:size]])
-        if len(working) and self._is_stale(working, problem.size):
-            rows, outputs = len(self.curvatures), problem.rows.outputs
-            stride = max(1, rows // max(ROWS_PER_COORDINATE * len(working) // outputs, FEWEST_ROWS))
-            per_row = counts[working].sum() / rows if outputs == 1 else np.inf  # several outputs are made dense
-            cost = rows / stride * min(per_row**2, len(working) ** 2 / BLAS_SPEEDUP) / 2 + 2 * len(working) ** 2
-            cost += len(working) ** 3 / (6 * BLAS_SPEEDUP) * (not problem.penalty.thresholds((problem.size,)).any())
+            size, counts = min(PARTIAL_BLOCK, count // 8), self.describe_columns(problem)[1]
+            if len(working) == problem.size and len(self.places) == size:
+                working = self.places
+            else:
+                working = np.sort(working[np.argpartition(-counts[working], size)[:size]])
+        if len(working) and self._is_stale(working, problem):
+            stride = max(1, count // max(ROWS_PER_COORDINATE * len(working) // outputs, FEWEST_ROWS))
+            cost = self.block_cost(problem, working, stride, not problem.penalty.thresholds((problem.size,)).any())
             if cost <= self.credit:
                 self.credit -= cost
                 self._compute(problem, working, stride)
 
+    def block_cost(self, problem: LinearProblem, places: np.ndarray, stride: int, factored: bool) -> float:
+        """The work of a block from every `stride`-th row, in entries of a pass."""
+        count, size = len(self.curvatures), len(places)
+        per_row = self.describe_columns(problem)[1][places].sum() / count
+        products = min(per_row**2 if problem.rows.outputs == 1 else np.inf, size**2 / BLAS_SPEEDUP)
+        return float(count / stride * products / 2 + 2 * size**2 + factored * size**3 / (6 * BLAS_SPEEDUP))
+
+    def low_rank(self, squares: np.ndarray, where: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The directions and the diagonal that they leave, in some coordinates; or in all, with a line per column."""
+        part = slice(None) if where is None else where
+        diagonal = self.level * squares[part]
+        if not (self.is_low_rank and self.directions):
+            return np.empty((len(diagonal), 0)), diagonal
+        vectors = self.directions.vectors if where is None else self.directions.on(where)
+        return self.level**0.5 * vectors, diagonal * self.directions.left[part]
+
     def flatten(self, problem: Problem, ridge: np.ndarray) -> None:
         """With more columns than rows, most directions have no curvature but the ridge's, and a diagonal that differs
-        much from it would scatter them. So add `bulk` times the ridge, until few columns stand out against it."""
+        much from it would scatter them. So raise it to `bulk` times the ridge, against which few columns stand out."""
         if not isinstance(problem, LinearProblem):
             return
-        share = problem.rows.weights[: len(self.curvatures)].sum()
+        share = problem.first_share
         rank = problem.rows.outputs * (len(self.curvatures) / share if share else problem.pooled.weight) / 2
         if problem.size > rank:
-            data, bulk = self.level * self.describe_columns(problem)[0], max(self.bulk, 1.0)
-            bulk *= float(np.sum(data / (data + bulk * ridge))) / rank
+            data, bulk = self.low_rank(self.describe_columns(problem)[0])[1], max(self.bulk, 1.0)
+            for _ in range(1 if self.bulk else 4):
+                bulk *= float(np.sum(data / (data + bulk * ridge))) / rank
+                if bulk <= 1:
+                    break
             self.bulk = bulk * (bulk > 1)
 
-    def solve(self, v: np.ndarray, diagonal: np.ndarray, ridge: np.ndarray) -> np.ndarray:
-        """The inverse of the guess plus `ridge`, times v; outside the block that sum is `diagonal`."""
-        result = v / diagonal
+    def solve(self, v: np.ndarray, diagonal: np.ndarray, leading: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+        """The inverse of the guess plus `ridge`, times v; outside the block that sum is `diagonal` and `leading`."""
+        result = solve_low_rank(diagonal, leading, v)
         if len(self.places):
             if self.factor is None:
                 self.factor = lapack.dpotrf(self.block + np.diag(ridge[self.places]), clean=0)[0]
             result[self.places] = lapack.dpotrs(self.factor, v[self.places])[0]
         return result
 
-    def _is_stale(self, working: np.ndarray, size: int) -> bool:
-        if self.boldness != self.block_boldness:
+    def _is_stale(self, working: np.ndarray, problem: LinearProblem) -> bool:
+        if self.boldness != self.block_boldness or not len(self.places):
             return True
-        known = np.zeros(size, bool)
-        known[self.places] = True
-        if np.count_nonzero(~known[working]) > (len(working) > PARTIAL_BLOCK) * len(working) / 20:
+        nearest = self.places.take(self.places.searchsorted(working), mode="clip")
+        if np.count_nonzero(nearest != working) > (len(working) > PARTIAL_BLOCK) * len(working) / 20:
             return True
-        return bool(np.abs(self.block_curvatures - self.curvatures).sum() > DRIFT * self.curvatures.sum())
+        return _has_drifted(self.block_curvatures.ravel(), self.curvatures.ravel())
 
     def _compute(self, problem: LinearProblem, places: np.ndarray, stride: int) -> None:
         """The own rows' Hessian, drawn toward the pooled diagonal where they are too few to be trusted."""
         rows, (squares, counts) = problem.rows, self.describe_columns(problem)
         weights = rows.weights[rows.node_rows[0]]
-        influence, share = weights * _per_row(self.curvatures), weights.sum()
+        influence, share = weights * _per_row(self.curvatures), problem.first_share
         effective = influence.sum() ** 2 / (influence @ influence + 1e-300) / stride
         seen = counts[places] * effective / len(weights)
         doubt = PRIOR_ROWS / (PRIOR_ROWS + seen) + 0.5 * (len(places) / (len(places) + effective)) ** 2
         doubt = (doubt * (1 - share / stride)).clip(1e-9, 1)
         trust = np.sqrt((1 - doubt) / share)
-        self.block = rows.hessian(0, self.curvatures, places, stride)
+        self.block = hessian(rows, 0, self.curvatures, places, stride)
         self.block *= trust
         self.block *= trust[:, None]
         self.block.flat[:: len(places) + 1] += doubt * self.level * squares[places] / self.boldness**2
         self.places, self.factor = places, None
         self.block_boldness, self.block_curvatures = self.boldness, self.curvatures
+
+
+def round_work(problem: Problem, nodes: int) -> float:
+    """The entries that a round reads on all nodes, and the interpreter's time in the same unit."""
+    return nodes * problem.work() + 2e5
+
+
+@kernel
+def _has_drifted(earlier: np.ndarray, now: np.ndarray) -> bool:
+    drift = total = 0.0
+    for row in range(now.size):
+        drift += abs(earlier[row] - now[row])
+        total += now[row]
+    return drift > DRIFT * total
 
 
 def _per_row(curvatures: np.ndarray) -> np.ndarray:

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from thinwire.compression.integers import pack_scale
-from thinwire.methods.auto.order import RESTING_ERROR, Flag, Order
+from thinwire.methods.auto.order import ACCEPT, ANCHOR, BEST, CHECK, NARROW, RESTING_ERROR, STAY, STUCK, Order
 from thinwire.methods.auto.planner import Planner
 from thinwire.methods.auto.reading import Reading
 from thinwire.methods.base import Method, Report
 from thinwire.problem.linear import LinearProblem
+from thinwire.problem.rows import Narrow
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.run import Run
-from thinwire.protocols.tracked import Precision, Runs, TrackedSum, split_runs
+from thinwire.protocols.tracked import Precision, Runs, TrackedSum
 
 FIRST_PRECISION = 2e-3  # of the first gradient, relative to its typical entry
 RESTART_PRECISION = 3e-4  # relative to the largest change of the gradient since the last solution
@@ -35,8 +36,10 @@ class AutoState:
     sharpness: float
     planner: Planner | None  # the coordinator's part
     earlier: Solved | None = None  # on a path: the end of the last solve
+    is_narrow: bool = False  # whether the next evaluation skips the coordinates that are not active
     resting: tuple[np.ndarray, Runs] | None = field(default=None, compare=False)
-    evaluation: tuple[np.ndarray, np.ndarray] | None = field(default=None, compare=False)
+    narrow: Narrow | None = field(default=None, compare=False)
+    candidate: Candidate | None = field(default=None, compare=False)  # the last evaluation, if it is to be checked
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,7 @@ class Auto(Method[AutoState]):
         anchors = np.zeros(problem.rows.starts[-1] if isinstance(problem, LinearProblem) and problem.is_kinked else 0)
         planner = Planner.at(point) if network.is_coordinator else None
         tracked = TrackedSum.empty(network, problem.size)
-        return AutoState(
-            point, point, active, precision, tracked, anchors, pack_scale(2 * problem.curvature)[1], planner
-        )
+        return AutoState(point, point, active, precision, tracked, anchors, pack_scale(problem.curvature)[1], planner)
 
     def restart(self, run: Run, state: AutoState, point: np.ndarray) -> AutoState:
         """Keeps the multipliers and the pairs. Both ends of each link carry the tracked gradients on, as far as the
@@ -78,35 +79,39 @@ class Auto(Method[AutoState]):
     def step(self, run: Run, state: AutoState) -> Report:
         problem, network = run.problem, run.network
         x = problem.penalty.project(state.trial)
-        state.evaluation = None  # frees its memory first
-        scalars, gradients = _evaluate(run, state, x)
-        state.evaluation = scalars[:, -1], gradients
-        coarse, runs = _resting(run, state)
-        precision = Precision(np.maximum(coarse, state.precision), runs)
+        state.candidate = None  # frees its memory first
+        (scalars, gradients), (coarse, runs) = _evaluate(run, state, x), _resting(run, state)
+        precision = Precision(np.maximum(coarse, state.precision), runs.first if state.is_narrow else runs)
         totals, message, objective = state.tracked.update(network, gradients, scalars, precision, "updates"), None, 0.0
+        evaluation = None if state.is_narrow else (scalars[:, -1], gradients)
         if totals is not None and state.planner is not None:
             order = state.planner.plan(run, _reading(run, state, x, *totals, coarse))
-            message = order.encode(state.trial if Flag.ACCEPT in order.flags else state.base, state.active)
+            message = order.encode(state.trial if order.flags & ACCEPT else state.base, state.active)
             objective = state.planner.best_objective
         message = network.broadcast(message, "updates")
         with network.reading(0):
             order = Order.decode(message, state.base, state.trial, state.active)
 
-        if Flag.ACCEPT in order.flags:
+        flags = order.flags
+        if flags & ACCEPT:
             state.base = state.trial
-        if Flag.ANCHOR in order.flags and isinstance(problem, LinearProblem):
+        if flags & ANCHOR and isinstance(problem, LinearProblem):
             state.anchors = problem.rows.slopes.copy()
-        if Flag.STAY in order.flags:
+        if flags & STAY:
             state.sharpness = order.sharpness
         if order.active is not state.active:
-            state.resting = None
+            state.resting = state.narrow = None
         state.trial, state.active, state.precision = order.point, order.active, order.precision
-        return Report(objective, x, Flag.BEST in order.flags, Flag.CHECK in order.flags, Flag.STUCK in order.flags)
+        state.is_narrow = bool(flags & NARROW and order.active.any())
+        if flags & CHECK:
+            state.candidate = Candidate(
+                x, None, evaluation, state.tracked, _resting(run, state)[0], None, order.objective
+            )
+        return Report(objective, x, bool(flags & BEST), bool(flags & CHECK), bool(flags & STUCK))
 
     def candidate(self, run: Run, state: AutoState) -> Candidate:
         """The point that the last step evaluated and accepted."""
-        x, coarse = run.problem.penalty.project(state.base), _resting(run, state)[0]
-        return Candidate(x, evaluation=state.evaluation, tracked=state.tracked, coarse=coarse)
+        return state.candidate or Candidate(run.problem.penalty.project(state.base), tracked=state.tracked)
 
     def step_rounds(self, run: Run) -> int:
         return run.network.round_trip
@@ -115,6 +120,10 @@ class Auto(Method[AutoState]):
 def _evaluate(run: Run, state: AutoState, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each node's scalars and gradient. The first scalar is the function being minimised, and the last the loss."""
     problem = run.problem
+    if isinstance(problem, LinearProblem) and state.is_narrow and not problem.is_kinked:
+        state.narrow = state.narrow or problem.rows.narrow(state.active)
+        losses, gradients = problem.evaluate_narrow(state.narrow, x)
+        return losses[:, None], gradients
     if not (isinstance(problem, LinearProblem) and problem.is_kinked):
         losses, gradients = problem.evaluate(x)
         return losses[:, None], gradients
@@ -127,10 +136,11 @@ def _evaluate(run: Run, state: AutoState, x: np.ndarray) -> tuple[np.ndarray, np
 def _reading(
     run: Run, state: AutoState, x: np.ndarray, gradient: np.ndarray, sums: np.ndarray, coarse: np.ndarray
 ) -> Reading:
-    penalty, known = run.problem.penalty.value(x), coarse <= 4 * state.precision
+    penalty, known = run.problem.penalty.value(x), state.active if state.is_narrow else coarse <= 4 * state.precision
     value, objective = float(sums[0]) + penalty, float(sums[-1]) + penalty
     mismatch = float(sums[-1] - sums[1]) if run.problem.is_kinked and value < np.inf else 0.0
-    return Reading(x, gradient, state.active, known, state.precision, state.sharpness, value, objective, mismatch)
+    scales = state.precision, state.sharpness
+    return Reading(x, gradient, state.active, known, *scales, value, objective, mismatch, state.is_narrow)
 
 
 def _resting(run: Run, state: AutoState) -> tuple[np.ndarray, Runs]:
@@ -138,5 +148,5 @@ def _resting(run: Run, state: AutoState) -> tuple[np.ndarray, Runs]:
     if state.resting is None:
         thresholds = run.problem.penalty.thresholds(state.active.shape)
         coarse = np.where(state.active, 0.0, thresholds) * (2 * RESTING_ERROR / max(run.network.nodes - 1, 1))
-        state.resting = coarse, split_runs(coarse == 0)
+        state.resting = coarse, Runs.split(coarse == 0)
     return state.resting

@@ -1,16 +1,13 @@
-"""The quadratic model g.s + s'Bs / 2 of the smooth part, and its minimum with the rest of the penalty."""
+"""The quadratic model g.s + s'Bs / 2 of the smooth part."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from thinwire.methods.auto.curvature import BLOCK_LIMIT, Guess
-from thinwire.methods.auto.descent import advance, bfgs_terms, descend, free_slopes
-from thinwire.methods.auto.pairs import Pairs, stretch
-from thinwire.problem.penalties import ElasticNetPenalty, Penalty
-
-ALWAYS_FACTOR = 200  # up to this many coordinates, factoring B is cheaper than finding out whether it is needed
+from thinwire.jit import kernel
+from thinwire.methods.auto.curvature import Guess
+from thinwire.methods.auto.descent import Matrix, add, dot, times
+from thinwire.methods.auto.pairs import Pairs, overlap, stretch
 
 
 class Step(NamedTuple):
@@ -23,7 +20,7 @@ class Step(NamedTuple):
 
 
 class Model:
-    """B = the guess's block + a diagonal + BFGS terms of low rank, on the coordinates `where`.
+    """B = the guess's block + a diagonal + low rank, from the guess's directions and BFGS, on the coordinates `where`.
 
     The block's coordinates come first. Only those at the positions `moving` may move.
     """
@@ -31,111 +28,144 @@ class Model:
     def __init__(
         self, working: np.ndarray, used: np.ndarray, guess: Guess, pairs: Pairs, squares: np.ndarray, ridge: np.ndarray
     ) -> None:
-        is_working, others = np.zeros((2, len(squares)), bool)
-        is_working[working] = others[used] = True
-        others[guess.places] = False
-        self.where = where = np.concatenate([guess.places, np.flatnonzero(others)])
-        self.moving, self.block, self.size = np.flatnonzero(is_working[where]), guess.block, len(squares)
-        self.background = guess.level * squares + ridge if len(where) < self.size else 0.0
-        inside, ridge = len(guess.places), ridge[where]
-        S, Y = pairs.gather(where, self.size)
-        unknown = np.isnan(Y)
-        Y[unknown] = 0
-        Y *= guess.level
-        Y += ridge * S
-        self.extra = guess.level * squares[where]
-        self.extra[:inside] *= 1e-11
-        self.extra += ridge
+        self.where, self.moving = where, _ = _arrange(guess.places, used, working, len(squares))
+        self._squares, self._ridge, self._level, inside = squares, ridge, guess.level, len(guess.places)
+        S, Y = gathered = pairs.gather(where, len(squares))
+        (leading, extra), ridge = guess.low_rank(squares, where), ridge[where]
+        factor = 1.0
         if len(S) and 2 * inside < len(working):
-            self.extra[inside:] *= stretch(S[-1], Y[-1], guess.level * squares[where] + ridge)
-        images = S * self.extra
-        images[:, :inside] += S[:, :inside] @ self.block
-        np.copyto(Y, images, where=unknown)
-        self.factors, self.signs, self.diagonal = bfgs_terms(images, S, Y)
-        self.diagonal += self.extra
-        self.diagonal[:inside] += self.block.diagonal()
+            on = S[-1].nonzero()[0]
+            change = guess.level * Y[-1, on] + ridge[on] * S[-1, on]
+            factor = stretch(S[-1, on], change, extra[on] + ridge[on], leading[on])
+        extra[:inside] *= 1e-11
+        extra += ridge
+        extra[inside:] *= factor
+        images = S * extra
+        if inside:
+            images[:, :inside] += S[:, :inside] @ guess.block
+        if leading.size:
+            images += (S @ leading) @ leading.T
+        self.matrix: Matrix = _with_bfgs(guess.block, extra, leading, images, gathered, guess.level, ridge)
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        return self.matrix[4]
 
     def stiffen(self, amounts: np.ndarray) -> None:
         """Add to the diagonal, in the coordinates `where`."""
-        self.extra += amounts
-        self.diagonal += amounts
+        self.matrix[1][:] += amounts
+        self.matrix[4][:] += amounts
 
     def times(self, v: np.ndarray) -> np.ndarray:
         """B v, for a vector over all coordinates."""
-        whole = self.background * v
-        whole[self.where] = self._times(v[self.where])
+        whole = np.empty(len(v)) if len(self.where) == len(v) else (self._level * self._squares + self._ridge) * v
+        whole[self.where] = times(self.matrix, v[self.where])
         return whole
 
-    def minimise(self, x: np.ndarray, gradient: np.ndarray, penalty: Penalty) -> Step:
-        if isinstance(penalty, ElasticNetPenalty):
-            target, table = x.copy(), penalty.table(x.shape).take(self.where, axis=1)
-            target[self.where] = self._separable(x[self.where], gradient[self.where], table, penalty.is_smooth)
-        else:
-            target = self._accelerated(x, gradient, penalty)
-        landed = target[self.where]
-        move = landed - x[self.where]
-        energy, inverse = max(float(move @ self._times(move)) / 2, 0.0), float(np.sum(1 / self.diagonal[self.moving]))
-        if energy:
-            inverse = max(inverse, np.count_nonzero(move) * float(move @ move) / (2 * energy))
-        return Step(target, energy, float(self.diagonal @ (landed != 0)) or 1.0, inverse)
+    def square(self, positions: np.ndarray) -> np.ndarray:
+        """B at some sorted positions, as an array."""
+        block, extra, factors, weights, _ = self.matrix
+        factors = factors.take(positions, axis=0)
+        square = (factors * weights) @ factors.T
+        _add_block(square, positions, block, extra)
+        return square
 
-    def _times(self, v: np.ndarray) -> np.ndarray:
-        image = self.extra * v + self.factors @ (self.signs * (v @ self.factors))
-        image[: len(self.block)] += self.block @ v[: len(self.block)]
-        return image
+    def step_to(self, x: np.ndarray, target: np.ndarray) -> Step:
+        return Step(target, *_lengths(self.matrix, self.where, self.moving, x, target))
 
-    def _matrix(self, positions: np.ndarray) -> np.ndarray:
-        factors, inside = self.factors[positions], positions[positions < len(self.block)]
-        matrix = (factors * self.signs) @ factors.T
-        whole = len(inside) == len(self.block)
-        matrix[: len(inside), : len(inside)] += self.block if whole else self.block[inside][:, inside]
-        matrix.flat[:: len(positions) + 1] += self.extra[positions]
-        return matrix
 
-    def _separable(self, x: np.ndarray, gradient: np.ndarray, table: np.ndarray, smooth: bool) -> np.ndarray:
-        """Coordinate descent finds the non-zeros. Where it is slow, Newton steps on them finish the job."""
-        count, u = len(self.moving), x.copy()
-        small, can_factor = count <= ALWAYS_FACTOR, count <= BLOCK_LIMIT
-        if smooth and small:
-            self._newton(x, gradient, table, u)
-            return u
-        parts = (self.block, self.extra, self.factors, self.signs, self.diagonal, self.moving, table, x, gradient, u)
-        sweeps, exact = (10 + count // 8 if can_factor else 1000), False
-        for _ in range(30 if can_factor else 1):
-            converged, switched = descend(*parts, 1 if exact else sweeps, 1e-6)
-            if (exact and not switched) or (converged and not small and not exact) or not can_factor:
-                break
-            exact = self._newton(x, gradient, table, u)
-        return u
+@kernel
+def _arrange(first: np.ndarray, used: np.ndarray, working: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The coordinates `first` and then the other `used` ones; and the positions of the `working` ones among them."""
+    marks, where, count = np.zeros(size, np.uint8), np.empty(first.size + used.size, np.int64), 0
+    for part in (first, used):
+        for j in part:
+            where[count], count, marks[j] = j, count + 1 - marks[j], 1
+    for j in working:
+        marks[j] = 2
+    moving, found = np.empty(working.size + 1, np.int64), 0
+    for at in range(count):
+        moving[found], found = at, found + (marks[where[at]] == 2)
+    return where[:count], moving[:found]
 
-    def _newton(self, x: np.ndarray, gradient: np.ndarray, table: np.ndarray, u: np.ndarray) -> bool:
-        """Move the coordinates that are off their kinks and bounds toward their minimum; False if one is in the way."""
-        free, slope = free_slopes(self.moving, table, u, gradient + self._times(u - x))
-        if not len(free):
-            return True
-        matrix = self._matrix(free)
-        _, move, failed = lapack.dposv(matrix.T, -slope)
-        return bool(failed) or advance(matrix, free, slope, move, table, u)
 
-    def _accelerated(self, x: np.ndarray, gradient: np.ndarray, penalty: Penalty) -> np.ndarray:
-        """FISTA with backtracking and restarts, for any prox."""
-        u = ahead = x
-        curve = curve_ahead = np.zeros(len(x))
-        bound, momentum, first, noise = float(self.diagonal.max()), 1.0, 0.0, 1e-31 * float(x @ x)
-        for _ in range(1000 if len(self.where) <= ALWAYS_FACTOR else 150):
-            following = penalty.prox(ahead - (gradient + curve_ahead) / bound, 1 / bound)
-            curve_next, move = self.times(following - x), following - ahead
-            length = float(move @ move)
-            if move @ (curve_next - curve_ahead) > bound * length and length > 1000 * noise:
-                bound *= 2
-                continue
-            first = first or length
-            if length <= 1e-5 * first + noise:
-                return following
-            if move @ (following - u) < 0:
-                momentum = 1.0
-            next_momentum = (1 + (1 + 4 * momentum**2) ** 0.5) / 2
-            weight, momentum = (momentum - 1) / next_momentum, next_momentum
-            ahead, curve_ahead = following + weight * (following - u), curve_next + weight * (curve_next - curve)
-            u, curve = following, curve_next
-        return u
+@kernel
+def _with_bfgs(
+    block: np.ndarray,
+    extra: np.ndarray,
+    leading: np.ndarray,
+    images: np.ndarray,
+    pairs: np.ndarray,
+    level: float,
+    ridge: np.ndarray,
+) -> Matrix:
+    """The first guess, which has these `images` of the steps, and what BFGS adds. Overwrites `images` and `pairs`.
+
+    Each usable pair adds y y' / s'y and takes away (B s)(B s)' / s'Bs. The guess stands in for unknown changes.
+    """
+    S, Y, size = pairs[0], pairs[1], extra.size
+    for pair in range(S.shape[0]):
+        s, y, image = S[pair], Y[pair], images[pair]
+        for j in range(size):
+            y[j] = image[j] if np.isnan(y[j]) else level * y[j] + ridge[j] * s[j]
+        if pair:
+            share = overlap(dot(S[pair - 1], Y[pair - 1]), dot(s, y), dot(s, Y[pair - 1]), dot(S[pair - 1], y))
+            add(s, -share, S[pair - 1])
+            add(y, -share, Y[pair - 1])
+            add(image, -share, images[pair - 1])
+    used, weights, count = np.empty(S.shape[0], np.int64), np.empty(2 * S.shape[0] + leading.shape[1]), 0
+    for pair in range(S.shape[0]):
+        s, y, image = S[pair], Y[pair], images[pair]
+        product, first = dot(s, y), dot(s, image)
+        for at in range(count):
+            add(image, weights[2 * at] * dot(s, Y[used[at]]), Y[used[at]])
+            add(image, weights[2 * at + 1] * dot(s, images[used[at]]), images[used[at]])
+        curvature = dot(s, image)
+        if product > 1e-8 * np.sqrt(dot(s, s) * dot(y, y)) and curvature > 1e-10 * first:
+            used[count], weights[2 * count], weights[2 * count + 1] = pair, 1 / product, -1 / curvature
+            count += 1
+    rank = 2 * count + leading.shape[1]
+    factors, diagonal = np.empty((size, rank)), np.empty(size)
+    for at in range(2 * count, rank):
+        weights[at] = 1.0
+    for j in range(size):
+        for at in range(count):
+            factors[j, 2 * at], factors[j, 2 * at + 1] = Y[used[at], j], images[used[at], j]
+        for at in range(leading.shape[1]):
+            factors[j, 2 * count + at] = leading[j, at]
+    for j in range(size):
+        total = 0.0
+        for at in range(rank):
+            total += weights[at] * factors[j, at] ** 2
+        diagonal[j] = total + extra[j] + (block[j, j] if j < block.shape[0] else 0.0)
+    return block, extra, factors, weights[:rank], diagonal
+
+
+@kernel
+def _add_block(square: np.ndarray, positions: np.ndarray, block: np.ndarray, extra: np.ndarray) -> None:
+    inside = 0
+    for i in range(positions.size):
+        square[i, i] += extra[positions[i]]
+        inside += positions[i] < block.shape[0]
+    for i in range(inside):
+        line = block[positions[i]]
+        for k in range(inside):
+            square[i, k] += line[np.uint64(positions[k])]
+
+
+@kernel
+def _lengths(
+    matrix: Matrix, where: np.ndarray, moving: np.ndarray, x: np.ndarray, target: np.ndarray
+) -> tuple[float, float, float]:
+    move, moved, trace, inverse = np.empty(where.size), 0, 0.0, 0.0
+    for at in range(where.size):
+        move[at] = target[where[at]] - x[where[at]]
+    for at in range(where.size):
+        moved += move[at] != 0
+        trace += matrix[4][at] if target[where[at]] != 0 else 0.0
+    for at in moving:
+        inverse += 1 / matrix[4][at]
+    energy = dot(move, times(matrix, move)) / 2
+    if energy <= 0:
+        return 0.0, trace or 1.0, inverse
+    return energy, trace or 1.0, max(inverse, moved * dot(move, move) / (2 * energy))

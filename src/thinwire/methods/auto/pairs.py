@@ -5,27 +5,28 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from thinwire.jit import kernel
+from thinwire.methods.auto.directions import solve_low_rank
 
 FEWEST, MOST = 12, 100
+EVERYWHERE = np.zeros(0, np.int64)
 
 
 @dataclass
 class Pairs:
-    """Changes are kept per unit of the rows' mean curvature, so that old pairs follow it as it drifts."""
+    """Changes are kept per unit of the rows' mean curvature, so that old pairs follow it as it drifts.
+
+    A pair is scaled until its step's largest entry is 1, and then fits float32.
+    """
 
     places: list[np.ndarray] = field(default_factory=list)  # empty where a pair covers every coordinate
-    steps: list[np.ndarray] = field(default_factory=list)
-    changes: list[np.ndarray] = field(default_factory=list)
+    values: list[np.ndarray] = field(default_factory=list)  # two lines each: the step and the change
 
     def add(self, step: np.ndarray, change: np.ndarray, known: np.ndarray, entries: int) -> None:
         """Store a pair where its change is `known`, and keep about as many pairs as have that many `entries` in all."""
-        places = np.zeros(0, np.int64)
-        if not known.all():
-            places = np.flatnonzero(known)
-            step, change = step[places], change[places]
-        keep = min(max(entries // len(step), FEWEST), MOST)
-        for history, entry in ((self.places, places), (self.steps, step), (self.changes, change)):
-            history[:] = [*history[1 - keep :], entry]
+        places = EVERYWHERE if np.count_nonzero(known) == len(known) else known.nonzero()[0]
+        keep = min(max(entries // (len(places) or len(step)), FEWEST), MOST)
+        self.places[:] = [*self.places[1 - keep :], places]
+        self.values[:] = [*self.values[1 - keep :], _shrunk(step, change, places)]
 
     def with_moved(self, coordinates: np.ndarray, size: int) -> np.ndarray:
         """These sorted coordinates, and all that the steps have moved."""
@@ -33,44 +34,67 @@ class Pairs:
             return coordinates
         marks = np.zeros(size, bool)
         marks[coordinates] = True
-        for places, step in zip(self.places, self.steps, strict=True):
-            _mark(places, step, marks)
-        return np.flatnonzero(marks)
+        for places, pair in zip(self.places, self.values, strict=True):
+            _mark(places, pair, marks)
+        return marks.nonzero()[0]
 
-    def gather(self, coordinates: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The steps and the changes, a row each, in some coordinates. Changes that are not known are NaN."""
-        positions = np.full(size, -1, np.int32)
-        positions[coordinates] = np.arange(len(coordinates))
-        shape = len(self.steps), len(coordinates)
-        steps, changes = np.zeros(shape), np.full(shape, np.nan)
-        for at, pair in enumerate(zip(self.places, self.steps, self.changes, strict=True)):
-            _scatter(*pair, positions, steps, changes, at)
-        return steps, changes
+    def gather(self, coordinates: np.ndarray, size: int) -> np.ndarray:
+        """The steps and the changes, a row for each pair, in some coordinates. Changes that are not known are NaN."""
+        positions, gathered = _positions(coordinates, size), np.empty((2, len(self.values), len(coordinates)))
+        for at, (places, pair) in enumerate(zip(self.places, self.values, strict=True)):
+            _scatter(places, pair, positions, gathered, at)
+        return gathered
 
 
 @kernel
-def _mark(places: np.ndarray, step: np.ndarray, marks: np.ndarray) -> None:
-    for i in range(step.size):
-        marks[places[i] if places.size else i] |= step[i] != 0
+def _shrunk(step: np.ndarray, change: np.ndarray, places: np.ndarray) -> np.ndarray:
+    pair, largest = np.empty((2, places.size or step.size), np.float32), 0.0
+    for j in range(step.size):
+        largest = max(largest, abs(step[j]))
+    for i in range(pair.shape[1]):
+        j = np.uint64(places[i] if places.size else i)
+        pair[0, i], pair[1, i] = step[j] / largest, min(max(change[j] / largest, -1e30), 1e30)
+    return pair
 
 
 @kernel
-def _scatter(
-    places: np.ndarray,
-    step: np.ndarray,
-    change: np.ndarray,
-    positions: np.ndarray,
-    S: np.ndarray,
-    Y: np.ndarray,
-    row: int,
-) -> None:
-    for i in range(step.size):
-        position = positions[places[i] if places.size else i]
+def _mark(places: np.ndarray, pair: np.ndarray, marks: np.ndarray) -> None:
+    for i in range(pair.shape[1]):
+        marks[np.uint64(places[i] if places.size else i)] |= pair[0, i] != 0
+
+
+@kernel
+def _positions(coordinates: np.ndarray, size: int) -> np.ndarray:
+    positions = np.full(size, -1, np.int32)
+    for at in range(coordinates.size):
+        positions[coordinates[at]] = at
+    return positions
+
+
+@kernel
+def _scatter(places: np.ndarray, pair: np.ndarray, positions: np.ndarray, out: np.ndarray, row: int) -> None:
+    steps, changes = out[0, row], out[1, row]
+    for at in range(steps.size):
+        steps[at], changes[at] = 0.0, np.nan
+    for i in range(pair.shape[1]):
+        position = positions[np.uint64(places[i] if places.size else i)]
         if position >= 0:
-            S[row, position], Y[row, position] = step[i], change[i]
+            steps[np.uint64(position)], changes[np.uint64(position)] = pair[0, i], pair[1, i]
 
 
-def stretch(step: np.ndarray, change: np.ndarray, diagonal: np.ndarray) -> float:
-    """The factor that fits a diagonal to one pair."""
+@kernel
+def overlap(earlier: float, later: float, across: float, back: float) -> float:
+    """How much of one pair (s, y) to take from the next (t, z), given s'y, t'z, t'y and s'z.
+
+    On a quadratic that makes the steps conjugate, as an exact line search would, and BFGS then forgets no pair
+    (Vlcek and Luksan, 2013). It is 0 where the two disagree, or are nearly parallel.
+    """
+    product = earlier * later
+    agree = earlier > 0 and later > 0 and (across - back) ** 2 < 0.01 * product
+    return across / earlier if agree and 0 < across * back < 0.98 * product else 0.0
+
+
+def stretch(step: np.ndarray, change: np.ndarray, diagonal: np.ndarray, leading: np.ndarray) -> float:
+    """The factor that fits a diagonal to one pair, apart from the `leading` directions."""
     product = float(step @ change)
-    return float(change @ (change / diagonal)) / product if product > 0 else 1.0
+    return float(change @ solve_low_rank(diagonal, leading, change)) / product if product > 0 else 1.0

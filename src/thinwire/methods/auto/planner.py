@@ -6,15 +6,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from thinwire.methods.auto import rounding
-from thinwire.methods.auto.curvature import Guess
-from thinwire.methods.auto.order import Flag, Order
+from thinwire.methods.auto.curvature import BLOCK_LIMIT, Guess, round_work
+from thinwire.methods.auto.order import ACCEPT, ANCHOR, BEST, CHECK, NARROW, RESTING_ERROR, SHORT, STAY, STUCK, Order
 from thinwire.methods.auto.pairs import Pairs
 from thinwire.methods.auto.reading import Reading
 from thinwire.methods.auto.schedules import Patience, Smoothing
 from thinwire.methods.auto.stepper import Stepper
 from thinwire.problem.linear import LinearProblem
-from thinwire.protocols.certificate import foreseen_gap
+from thinwire.protocols.criteria import foreseen_gap
 from thinwire.protocols.run import Run
+
+NARROW_SHARE, NARROW_WORK = (
+    0.25,
+    1e6,
+)  # dense rows are read in their active columns alone if those are so few of so much
+DARING = 4  # a resting gradient is taken to move this much less than Cauchy and Schwarz allow
 
 
 @dataclass
@@ -28,6 +34,7 @@ class Planner:
     energy: float = 0.0  # s'Bs / 2 for the step under trial; 0 if the base is being evaluated again
     damping: float = 0.0
     refusals: int = 0  # in a row
+    leeway: float = 0.0  # how far steps may go, as the root of an energy, before a resting coordinate could wake
     stepper: Stepper | None = field(default=None, compare=False)
 
     @classmethod
@@ -38,46 +45,58 @@ class Planner:
     def plan(self, run: Run, new: Reading) -> Order:
         stepper = self.stepper = self.stepper or Stepper(run)
         finest, earlier_energy = 2.0**-50 * run.problem.gradient_scale, self.energy
+        if new.is_narrow:
+            new.gradient = np.where(new.active, new.gradient, self.base.gradient)
         flags = self._judge(stepper, new)
         base = self.base
         if base.value == math.inf or self.refusals % 3 == 2:
             # The first gradient was too large to send, or the base's rounded gradient may be what fails the steps.
             self.refusals += 1
             precision = max(new.precision * (1024 if base.value == math.inf else 1 / 8), finest)
-            return self._stay(run, flags | self._note_idle(base.value == math.inf), precision, new)
+            return self._stay(
+                run, flags | self._note_idle(base.value == math.inf), precision, new.active, new.sharpness
+            )
 
         step, model = stepper.step(base, self.guess, self.pairs, self.damping)
         if not math.isfinite(step.energy + step.trace + step.inverse_trace):  # the base is near overflow
-            return self._stay(run, flags | Flag.STUCK, new.precision, new)
+            return self._stay(run, flags | STUCK, new.precision, new.active, new.sharpness)
         self.energy = step.energy
-        spacing, point = rounding.round_step(step, model, stepper, base)
-        precision = max(rounding.gradient_precision(step, earlier_energy, run.network.nodes - 1, new.precision), finest)
-        if stepper.is_sparse:
-            new.active = rounding.active_set(new.active, base.gradient, stepper.thresholds, point)
-        if Flag.ACCEPT in flags:
-            flags |= self._assess(run, new.active)
+        care = rounding.care(step, self.guess.bulk, run.tol * base.value)
+        spacing, point = rounding.round_step(step, care, model, stepper, base)
+        precision = rounding.gradient_precision(step, care, earlier_energy, run.network.nodes - 1, new.precision)
+        precision, active = max(precision, finest), new.active
+        if stepper.is_sparse and new.is_narrow:
+            active = active | (point != 0)
+        elif stepper.is_sparse:
+            active = rounding.active_set(active, base.gradient, stepper, point)
+            self.leeway = self._leeway(run, stepper, active) if flags & ACCEPT else 0.0
+        if flags & ACCEPT:
+            flags |= self._assess(run, active)
         flags |= self._note_idle(step.energy <= 1e-29 * abs(base.value) or precision == finest)
-        if Flag.ANCHOR in flags or self.smoothing.is_too_sharp:
-            return self._stay(run, flags, precision, new)
-        return Order(flags, precision, new.active, point, spacing)
+        if flags & ANCHOR or self.smoothing.is_too_sharp:
+            return self._stay(run, flags, precision, active, new.sharpness)
+        self.leeway = 0.0 if flags & CHECK else self.leeway - math.sqrt(step.energy)
+        return Order(flags | NARROW * (self.leeway > 0), precision, active, point, spacing, objective=base.objective)
 
-    def _judge(self, stepper: Stepper, new: Reading) -> Flag:
+    def _judge(self, stepper: Stepper, new: Reading) -> int:
         """Learn from the step under trial, and accept it or damp the next."""
         problem, base, guess = stepper.problem, self.base, self.guess
         step, rise = stepper.centred(new.x - base.x), new.value - base.value
         level, accepted = guess.measure(problem), new.value < math.inf
         if self.energy and accepted:
             change = stepper.centred(new.gradient - base.gradient)
-            bend = step @ (change + stepper.ridge * step) / (2 * self.energy)  # the true curvature over the model's
+            bend = (
+                step @ stepper.smooth_gradient(change, step) / (2 * self.energy)
+            )  # the true curvature over the model's
             if self.energy > 1e-10 * abs(base.value):
                 accepted = rise < 0
             else:  # the objective's rounding errors hide the decrease, but the gradients show it
                 accepted = bool(bend < 2 and rise <= 1e-9 * abs(base.value))
             if rise < -1.5 * self.energy and bend < 0.4 and self.damping < 1e-3 * guess.level:
                 guess.embolden(2)
-            if (accepted or rise < 30 * self.energy) and step.any():
+            if (accepted or rise < 30 * self.energy) and np.count_nonzero(step):
                 known = (new.known & base.known) | (step != 0)
-                self.pairs.add(step, change / math.sqrt(level * guess.level), known, stepper.pair_entries)
+                stepper.learn(self.pairs, step, change, known, math.sqrt(level * guess.level))
         if accepted:
             self.base, self.damping, self.refusals = new, self.damping / 4, 0 if self.energy else self.refusals
             guess.move(problem, level)
@@ -90,31 +109,62 @@ class Planner:
             guess.embolden(1 / 4)
         is_best = new.objective < self.best_objective + accepted * 1e-13 * abs(new.objective)
         self.best_objective = new.objective if is_best else self.best_objective
-        return Flag(int(Flag.ACCEPT * accepted + Flag.BEST * is_best))
+        return ACCEPT * bool(accepted) | BEST * bool(is_best)
 
-    def _assess(self, run: Run, active: np.ndarray) -> Flag:
+    def _assess(self, run: Run, active: np.ndarray) -> int:
         """Whether the base should pass a check and, for a kinked loss, whether its multipliers are due to change."""
         problem, base, allowed = run.problem, self.base, run.tol * abs(self.base.objective)
         # Under a large l1 the start is optimal, and should not be left for the sake of a rounded gradient.
-        is_still = not (self.pairs.steps or problem.is_kinked) and np.count_nonzero(active) <= 1 < len(active)
+        is_still = not (self.pairs.values or problem.is_kinked) and np.count_nonzero(active) <= 1 < len(active)
         if base.objective <= problem.negligible or is_still:
-            return Flag.CHECK
-        if isinstance(problem, LinearProblem) and self.energy > max(allowed, 0.1 * base.mismatch):
-            return Flag(0)
+            return CHECK
+        if isinstance(problem, LinearProblem):
+            if self.energy > max(allowed, 0.1 * base.mismatch):
+                return 0
+            if self.patience.wants_short_check(self._short_gap(problem, active, run.network.nodes) / allowed):
+                self.patience.short_checks += 1
+                return CHECK | SHORT
         gap, mismatch = foreseen_gap(run, base.x, base.gradient, base.objective), base.mismatch / (allowed or 1)
         is_solved = bool(mismatch > 0.1 and gap < 0.3 * mismatch)
-        return Flag(Flag.CHECK * self.patience.wants_check(gap + mismatch) + Flag.ANCHOR * is_solved)
+        return CHECK * self.patience.wants_check(gap + mismatch) | ANCHOR * is_solved
 
-    def _stay(self, run: Run, flags: Flag, precision: float, new: Reading) -> Order:
+    def _short_gap(self, problem: LinearProblem, active: np.ndarray, nodes: int) -> float:
+        """What the short check would find; infinite if the own rows are too few for it, or it would save no time."""
+        rows, size, penalty = len(self.guess.curvatures), np.count_nonzero(active), problem.penalty
+        if problem.is_kinked or penalty.is_zero or not penalty.has_conjugate or size > min(rows / 2, BLOCK_LIMIT):
+            return math.inf
+        saved = len(self.pairs.values) / 2 * round_work(problem, nodes)
+        if not problem.first_share or self.guess.block_cost(problem, active.nonzero()[0], 1, True) > saved:
+            return math.inf
+        return 1.3 * self.energy / (problem.first_share * (1 - size / rows))
+
+    def _leeway(self, run: Run, stepper: Stepper, active: np.ndarray) -> float:
+        """Just after all gradients were renewed. It is 0 where skipping the resting ones would save little."""
+        problem = run.problem
+        if (
+            not isinstance(problem, LinearProblem)
+            or problem.is_kinked
+            or not isinstance(problem.rows.shards[0].X, np.ndarray)
+            or round_work(problem, run.network.nodes) < NARROW_WORK
+            or np.count_nonzero(active) * problem.rows.outputs > NARROW_SHARE * problem.size
+        ):
+            return 0.0
+        spreads = np.sqrt(2 * self.guess.level * self.guess.describe_columns(problem)[0])
+        return DARING * RESTING_ERROR * float((stepper.thresholds / spreads)[~active].min())
+
+    def _stay(self, run: Run, flags: int, precision: float, active: np.ndarray, sharpness: float) -> Order:
         """Order the base evaluated again."""
-        base, sharpness, self.energy = self.base, new.sharpness, 0.0
-        if Flag.ANCHOR in flags:
-            sharpness = self.smoothing.sharpen(sharpness, base.mismatch, run.problem.curvature)
+        base, problem, self.energy = self.base, run.problem, 0.0
+        if flags & ANCHOR:
+            # The multipliers of nearly separable classes are as small as the objective.
+            is_class = isinstance(problem, LinearProblem) and problem.loss.target_kind == "class"
+            typical = problem.curvature * (min(1.0, 2 * base.objective) if is_class else 1)
+            sharpness = self.smoothing.sharpen(sharpness, base.mismatch, typical)
         elif self.smoothing.is_too_sharp:
             sharpness = self.smoothing.soften(sharpness)
-        return Order(flags | Flag.STAY, precision, new.active | (base.x != 0), base.x, sharpness=sharpness)
+        return Order(flags | STAY, precision, active | (base.x != 0), base.x, 1.0, sharpness, base.objective)
 
-    def _note_idle(self, is_idle: bool) -> Flag:
+    def _note_idle(self, is_idle: bool) -> int:
         if self.patience.doubts_model(is_idle):
             self.pairs, self.guess.boldness, self.damping = Pairs(), 1.0, 0.0
-        return Flag(Flag.STUCK * self.patience.is_spent)
+        return STUCK * self.patience.is_spent

@@ -17,3 +17,4 @@ class Reading:
     value: float = math.inf  # of the function being minimised
     objective: float = math.inf  # differs from it where a kinked loss is smoothed
     mismatch: float = 0.0  # there, the part of the duality gap that the rows' multipliers cause
+    is_narrow: bool = False  # whether the gradient was renewed in the active set only

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.linalg import blas
 
 from thinwire.compression.integers import pack_scale
 from thinwire.methods.auto.model import Model, Step
@@ -14,12 +15,23 @@ from thinwire.problem.penalties import ElasticNetPenalty
 STEP_SHARE, GRADIENT_SHARE = 0.01, 0.02  # of a step's decrease, what rounding it and its gradient may cost
 
 
-def round_step(step: Step, model: Model | None, stepper: Stepper, base: Reading) -> tuple[float, np.ndarray]:
+def care(step: Step, bulk: float, allowed: float) -> float:
+    """The part of those shares that may be used.
+
+    With far more columns than rows, rounding errors fall where only the ridge curves, `bulk` times less than the model
+    does. Steps hardly remove them there, so they must be well within the `allowed` error from the start.
+    """
+    return min(1.0, allowed * bulk / step.energy) if bulk > 10 and step.energy and allowed > 0 else 1.0
+
+
+def round_step(
+    step: Step, care: float, model: Model | None, stepper: Stepper, base: Reading
+) -> tuple[float, np.ndarray]:
     """The coarsest grid on which the step loses little of its decrease, and the target on it."""
-    target, penalty, allowed = step.target, stepper.penalty, STEP_SHARE * step.energy
-    finest = 2.0**-50 * max(np.abs(target).max(), np.abs(base.x).max(), 1e-200)
+    target, penalty, allowed = step.target, stepper.penalty, STEP_SHARE * care * step.energy
+    finest = 2.0**-50 * max(abs(target[blas.idamax(target)]), abs(base.x[blas.idamax(base.x)]), 1e-200)
     spacing = pack_scale(max(math.sqrt(24 * allowed / step.trace), finest))[1]
-    if isinstance(penalty, ElasticNetPenalty) or model is None:
+    if isinstance(penalty, ElasticNetPenalty) or model is None or stepper.groups:
         levels = np.rint(target / spacing)
         if isinstance(penalty, ElasticNetPenalty) and penalty.is_bounded:  # round outward, to land on the bound
             levels = np.where(target <= penalty.lower, np.floor(target / spacing), levels)
@@ -37,14 +49,14 @@ def round_step(step: Step, model: Model | None, stepper: Stepper, base: Reading)
         spacing = pack_scale(spacing / 4)[1]
 
 
-def gradient_precision(step: Step, earlier_energy: float, senders: int, last: float) -> float:
+def gradient_precision(step: Step, care: float, earlier_energy: float, senders: int, last: float) -> float:
     """The step for the next gradients, from the decrease that is likely to be left after this step."""
     left = step.energy * (min(1.0, max(step.energy / earlier_energy, 0.01)) if earlier_energy else 0.3)
-    wanted = math.sqrt(24 * GRADIENT_SHARE * left / (step.inverse_trace * max(senders, 1) or 1))
+    wanted = math.sqrt(24 * GRADIENT_SHARE * care * left / (step.inverse_trace * max(senders, 1) or 1))
     return min(max(wanted, last / 64), last * 4)
 
 
-def active_set(active: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray, point: np.ndarray) -> np.ndarray:
+def active_set(active: np.ndarray, gradient: np.ndarray, stepper: Stepper, point: np.ndarray) -> np.ndarray:
     """A coordinate rests while even a coarse gradient shows it to be below its threshold. It is slow to switch."""
-    margin = (1 - RESTING_ERROR) - 0.3 * RESTING_ERROR * active
-    return (np.abs(gradient) >= margin * thresholds) | (point != 0)
+    error = np.where(active, 1.3 * RESTING_ERROR, RESTING_ERROR) * stepper.thresholds
+    return (stepper.excess(np.abs(gradient) + error) >= 0) | (point != 0)

@@ -11,6 +11,7 @@ class Patience:
     checked_gap: float = math.inf  # foreseen when a check was last asked for
     checks: int = 0
     since_check: int = 0
+    short_checks: int = 0
     idle_rounds: int = 0
 
     def wants_check(self, gap: float) -> bool:
@@ -20,6 +21,10 @@ class Patience:
             return False
         self.checked_gap, self.since_check, self.checks = gap, 0, self.checks + 1
         return True
+
+    def wants_short_check(self, gap: float) -> bool:
+        """If one has failed, the own rows may miss a direction: try once more, much later, and then leave it."""
+        return self.short_checks < 2 and gap <= 0.05**self.short_checks
 
     def doubts_model(self, is_idle: bool) -> bool:
         """Note whether a round was at the limit of float64. After a few, the model may be at fault instead."""
@@ -48,6 +53,6 @@ class Smoothing:
         return sharpness / 10
 
     def sharpen(self, sharpness: float, mismatch: float, typical: float) -> float:
-        """With each new set of multipliers: up to a point, and beyond it while they converge slowly."""
-        slow, self.mismatch = mismatch > self.mismatch / 2, mismatch
-        return sharpness * (3 if sharpness < 60 * typical / 10**self.softenings else 1 + slow)
+        """With each new set of multipliers, unless they converge fast: up to a point, and beyond it if slowly."""
+        fall, self.mismatch = mismatch / self.mismatch, mismatch
+        return sharpness * (3 if fall > 0.1 and sharpness < 60 * typical / 10**self.softenings else 1 + (fall > 0.5))

@@ -1,0 +1,147 @@
+"""Second-order summaries of one node's rows: Gram matrices, Hessians and leading directions."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from thinwire.jit import exact_kernel, in_threads
+from thinwire.problem.chunks import open_chunk, row_entries
+from thinwire.problem.rows import CHUNK_ENTRIES, RowBlock
+
+BLOCK_ENTRIES = 65_536  # dense rows are handed to BLAS in blocks that stay in cache
+PARTS = 4  # a large sum over rows is cut into this many, whatever the number of threads
+
+
+def hessian(rows: RowBlock, node: int, curvatures: np.ndarray, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:
+    """A node's weighted Hessian in some sorted coordinates, estimated from every `stride`-th row."""
+    own = rows.node_rows[node]
+    if rows.outputs == 1:
+        return gram(rows, node, curvatures[own], coordinates, stride)
+    lines, outputs = np.divmod(coordinates, rows.outputs)
+    (used, places), sample = np.unique(lines, return_inverse=True), np.arange(0, own.stop - own.start, stride)
+    columns, classes = used[used < rows.width], [np.flatnonzero(outputs == k) for k in np.unique(outputs)]
+    chances, roots = curvatures[own][sample], np.sqrt(stride * rows.weights[own][sample])
+    total, scale = np.zeros((len(coordinates),) * 2), np.append(rows.frame[0, columns], 1.0)[places]
+    within = [np.zeros((len(same),) * 2) for same in classes]
+    for part, block in dense_blocks(rows, node, sample, columns, roots):
+        block = block[:, places]
+        weighted = block * chances[part][:, outputs]
+        total -= weighted.T @ weighted
+        for same, square in zip(classes, within, strict=True):
+            square += block[:, same].T @ weighted[:, same]
+    for same, square in zip(classes, within, strict=True):
+        total[np.ix_(same, same)] += square
+    return total * scale * scale[:, None]
+
+
+def gram(rows: RowBlock, node: int, factors: np.ndarray, lines: np.ndarray, stride: int = 1) -> np.ndarray:
+    """sum(weight factor x x') over a node's rows, in some sorted lines of a point. Negative factors count as 0."""
+    factors = stride * (factors * rows.weights[rows.node_rows[node]])[::stride]
+    kept, columns = np.flatnonzero(factors > 0), lines[lines < rows.width]
+    size, is_dense = len(columns), isinstance(rows.shards[node].X, np.ndarray)
+
+    def summed(part: np.ndarray) -> np.ndarray:
+        if is_dense:
+            blocks = dense_blocks(rows, node, part * stride, columns, np.sqrt(factors[part]))
+            return sum((block.T @ block for _, block in blocks), np.zeros((size + 1, size + 1)))
+        return _sparse_gram(rows.node_table[node], part * stride, factors[part], columns, rows.width)
+
+    is_large = rows.entries[node] > stride * max(CHUNK_ENTRIES, PARTS * size**2)
+    total = np.add.reduce(in_threads(summed, np.array_split(kept, PARTS))) if is_large else summed(kept)
+    if not is_dense:
+        centre = np.append(rows.frame[1, columns], 0.0)
+        total -= np.outer(centre, total[size] + total[:, size] - total[size, size] * centre)
+        total = total + total.T
+    scale = np.append(rows.frame[0, columns], 1.0)
+    total *= scale
+    total *= scale[:, None]
+    return np.ascontiguousarray(total[: len(lines), : len(lines)])
+
+
+def leading_directions(rows: RowBlock, node: int, count: int, stride: int, trace: float) -> np.ndarray:
+    """A few columns V for which V V' is the part of a node's mean x x' that stands out from its sampling noise.
+
+    V has a line for each column and for the intercept. `trace` is that of the mean x x'. One step of subspace
+    iteration, from `count` of the rows, finds the directions.
+    """
+    weights, width = rows.weights[rows.node_rows[node]][::stride], rows.width
+    X, roots, (scale, centre) = rows.shards[node].X[::stride], np.sqrt(weights / (weights.sum() or 1)), rows.frame
+    some = stride * np.flatnonzero(weights)[:: max(np.count_nonzero(weights) // count, 1)][:count]
+    if not len(some):
+        return np.zeros((width + rows.intercept, 0))
+    probes = next(dense_blocks(rows, node, some, np.arange(width), np.ones(len(some))))[1][:, :width] * scale**2
+    basis = roots[:, None] * np.linalg.qr(roots[:, None] * (X @ probes.T - probes @ centre + rows.intercept))[0]
+    sums = basis.sum(axis=0)[:, None]
+    spans = np.hstack([(basis.T @ X - sums * centre) * scale, sums[:, : int(rows.intercept)]])
+    values, vectors = (part[..., ::-1] for part in np.linalg.eigh(spans @ spans.T))
+    effective = 1 / float(np.sum(roots**4))
+    noise = (trace - values.cumsum()).clip(0) / (1 - np.arange(1, len(values) + 1) / effective).clip(1e-9)
+    noise *= (width**-0.5 + effective**-0.5) ** 2  # the largest eigenvalue that Marchenko and Pastur's law expects
+    kept = np.flatnonzero(np.logical_and.accumulate(values > 1.5 * noise + 1e-9 * trace))
+    return spans.T @ (vectors[:, kept] * np.sqrt(1 - noise[kept] / (2 * values[kept])))
+
+
+def dense_blocks(
+    rows: RowBlock, node: int, sample: np.ndarray, columns: np.ndarray, roots: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Some of a node's rows, each times its root, in some centred raw columns and a column of ones.
+
+    Yields each block's place in `sample`, and the block, whose memory the next one reuses.
+    """
+    X, centre, height = rows.shards[node].X, rows.frame[1, columns], max(512, BLOCK_ENTRIES // (len(columns) + 1))
+    memory = np.empty((min(height, len(sample)), len(columns) + 1))
+    for first in range(0, len(sample), height):
+        part = slice(first, first + height)
+        block = memory[: len(sample[part])]
+        if isinstance(X, np.ndarray):
+            _fill_block(rows.node_table[node], rows.width, sample[part], columns, centre, roots[part], block)
+        else:
+            block[:, :-1], block[:, -1] = X[sample[part]][:, columns].toarray() - centre, 1.0
+            block *= roots[part, None]
+        yield part, block
+
+
+@exact_kernel
+def _fill_block(
+    line: np.ndarray,
+    width: int,
+    sample: np.ndarray,
+    columns: np.ndarray,
+    centre: np.ndarray,
+    roots: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    values = open_chunk(line)[0]
+    for i in range(sample.size):
+        row, block_row, root = values[sample[i] * width : (sample[i] + 1) * width], out[i], roots[i]
+        if columns.size == width:
+            for j in range(width):
+                block_row[j] = root * (row[j] - centre[j])
+        else:
+            for j in range(columns.size):
+                block_row[j] = root * (row[np.uint64(columns[j])] - centre[j])
+        block_row[columns.size] = root
+
+
+@exact_kernel
+def _sparse_gram(
+    line: np.ndarray, sample: np.ndarray, factors: np.ndarray, columns: np.ndarray, width: int
+) -> np.ndarray:
+    """A matrix whose sum with its transpose is sum(factor x x') over `sample`, in raw columns and a column of ones."""
+    (values, indices, starts), size = open_chunk(line), columns.size
+    half, kept, entries = np.zeros((size + 1, size + 1)), np.empty(size + 2, np.uint32), np.empty(size + 2)
+    places = np.full(width, size, np.uint32)
+    for place in range(size):
+        places[columns[place]] = place
+    for i in range(sample.size):
+        count = 0
+        for at in row_entries(starts, sample[i]):
+            kept[count], entries[count] = places[indices[at]], values[at]
+            count += kept[count] < size
+        kept[count], entries[count] = size, 1.0
+        for a in range(np.uint64(count + 1)):
+            scaled, place = factors[i] * entries[a], kept[a]
+            half[place, place] += 0.5 * scaled * entries[a]
+            for b in range(a):
+                half[place, kept[b]] += scaled * entries[b]
+    return half

@@ -55,16 +55,6 @@ def test_folds_are_even_and_stratified(sizes, count, seed):
     assert np.ptp(np.sum(held, axis=0)) <= 1
 
 
-def test_a_threshold_refuses_small_shares_of_a_fold():
-    with open_job(DATA, thinwire.Settings(loss="logistic")) as job:
-        assert len(list(make_folds(job, 6, min_rows=10))) == 6
-        with pytest.raises(thinwire.InputError, match="fewer than 10 rows of node 0"):
-            make_folds(job, 7, min_rows=10)
-    heavy = [DATA[0], (*DATA[1], np.append(1000, np.ones(99)))]
-    with open_job(heavy, thinwire.Settings()) as job, pytest.raises(thinwire.InputError, match="rows of node 1"):
-        make_folds(job, 2, min_rows=10)
-
-
 def test_the_chosen_model_is_the_fit_to_all_rows_at_the_best_strength():
     best, simple = (thinwire.path(DATA, loss="logistic", alphas=12, cv=4, rule=rule) for rule in ("best", "1se"))
     assert best.chosen == best.validation.mean.argmin()

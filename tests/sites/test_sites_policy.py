@@ -104,6 +104,37 @@ def test_weights_cannot_shrink_a_fold_to_a_few_rows(consortium):
     assert "use fewer folds" in refusal(consortium, heavy, target="y", weights="weight", cv=5)[0]
 
 
+RARE = np.arange(100) < 5
+
+
+@pytest.mark.parametrize(
+    ("columns", "loss", "complaint"),
+    [
+        ({"y": 1 * RARE}, "logistic", "in one of the classes"),
+        ({"y": 3.5 * RARE}, "squared", "differ from the rest"),
+        ({"ward": np.where(RARE, "east", "west")}, "logistic", "values of column 'ward'"),
+    ],
+)
+def test_a_fold_cannot_single_out_a_row_of_a_rare_class_or_level(consortium, heard, columns, loss, complaint):
+    own, told = refusal(consortium, table(100).assign(**columns), target="y", loss=loss, cv=5)
+    assert complaint in own and "--min-level-rows" in own
+    assert "use fewer folds" in told and "ward" not in told
+    assert len(heard) == 1  # the columns' names, and no sum
+
+
+@pytest.mark.parametrize(("cv", "policy"), [(2, {}), ("sites", {}), (5, {"min_level_rows": 2})])
+def test_folds_that_keep_to_the_thresholds_are_taken(consortium, cv, policy):
+    rows = table(100).assign(y=1 * (np.arange(100) < 10))
+    assert consortium.run(rows, [rows], policy, target="y", loss="logistic", cv=cv, alphas=2)[1].validation
+
+
+@pytest.mark.parametrize("levels", [3, 60])  # dense and sparse rows
+def test_weights_cannot_single_out_a_row_of_a_level(consortium, levels):
+    rows = np.arange(600)
+    wards = table(600).assign(ward=[f"w{row % levels}" for row in rows], w=1 * ((rows % levels < 2) | (rows < levels)))
+    assert "values of column 'ward'" in refusal(consortium, wards, target="y", weights="w", l2=0.1)[0]
+
+
 def test_batches_of_mostly_weightless_or_light_rows_are_refused():
     Policy().check_batch(np.ones(1000), 10)
     Policy().check_batch(1.0 * (np.arange(1000) % 5 > 0), 16)

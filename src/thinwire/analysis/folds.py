@@ -30,9 +30,9 @@ class Fold:
     test: Sequence[np.ndarray]
 
 
-def make_folds(job: Job, cv: int | str, min_rows: int = 1) -> Iterator[Fold]:
-    """Costs one round trip. A node with a threshold refuses before any sum over too few of its rows is sent."""
-    places, names = _by_site(job) if cv == "sites" else _dealt(job, int(cv), min_rows)
+def make_folds(job: Job, cv: int | str) -> Iterator[Fold]:
+    """Costs one round trip."""
+    places, names = _by_site(job) if cv == "sites" else _dealt(job, int(cv))
     return (Fold(name, [own != at for own in places], [own == at for own in places]) for at, name in names.items())
 
 
@@ -48,45 +48,37 @@ def _by_site(job: Job) -> tuple[list[np.ndarray], dict[int, str]]:
             raise InputError(f"leaving out sites takes from 2 to {MAX_FOLDS:,} nodes with rows, not {len(held):,}")
         return held
 
-    held = network.agree([bool(_weights(shard).any()) for shard in job.shards], decide)
+    held = network.agree([bool(shard.row_weights.any()) for shard in job.shards], decide)
     expect(matches(held, [range(network.nodes)]), PLAN)
     places = [np.full(len(shard.y), node) for shard, node in zip(job.shards, network.local, strict=True)]
     return places, {node: network.engine.names[node] for node in held}
 
 
-def _dealt(job: Job, folds: int, min_rows: int) -> tuple[list[np.ndarray], dict[int, str]]:
-    """Each node deals its shuffled rows in turn, class by class, from the fold at which the node before stopped."""
-    network, turns, reports = job.network, [], []
-    for shard, key in zip(
-        job.shards, node_keys(job.settings.seed, STREAM, 0, job.network.local.start, len(job.shards)), strict=True
-    ):
-        weights, classes = _weights(shard), shard.y if job.schema.classes else np.zeros(len(shard.y))
-        turns.append(np.lexsort((uniforms(np.array([key]), len(weights))[0], classes, weights == 0)).argsort() % folds)
-        too_few = min_rows > 1 and weights.any() and _least_worth(turns[-1], weights, folds) < min_rows
-        reports.append([int(np.count_nonzero(weights)), int(min_rows * too_few)])
+def deal(job: Job, folds: int) -> list[np.ndarray]:
+    """Each local node deals its shuffled rows to the folds in turn, class by class. It needs no message."""
+    keys, turns = node_keys(job.settings.seed, STREAM, 0, job.network.local.start, len(job.shards)), []
+    for shard, key in zip(job.shards, keys, strict=True):
+        draws, classes = uniforms(np.array([key]), len(shard.y))[0], shard.y * bool(job.schema.classes)
+        turns.append(np.lexsort((draws, classes, shard.row_weights == 0)).argsort() % folds)
+    return turns
 
-    def decide(reports: list[list[int]]) -> list[int]:
-        for name, report in zip(network.engine.names, reports, strict=True):
-            expect(matches(report, (range(2**48), int)), f"{name}'s count of its rows")
-            if report[1]:
-                raise InputError(
-                    f"{folds} folds would leave fewer than {report[1]} rows of {name} in one; use fewer folds"
-                )
-        before = np.cumsum([0, *(count for count, _ in reports)])
+
+def _dealt(job: Job, folds: int) -> tuple[list[np.ndarray], dict[int, str]]:
+    """Each node's deal starts from the fold at which the node before stopped."""
+    network = job.network
+
+    def decide(counts: list[int]) -> list[int]:
+        for name, count in zip(network.engine.names, counts, strict=True):
+            expect(matches(count, range(2**48)), f"{name}'s count of its rows")
+        before = np.cumsum([0, *counts])
         if before[-1] < folds:
             raise InputError(f"{folds} folds need at least {folds} rows, not {before[-1]}")
         return (before[:-1] % folds).tolist()
 
-    firsts = network.agree(reports, decide)
+    firsts = network.agree([int(np.count_nonzero(shard.row_weights)) for shard in job.shards], decide)
     expect(matches(firsts, (range(folds),) * network.nodes), PLAN)
-    places = [(turn + firsts[node]) % folds for turn, node in zip(turns, network.local, strict=True)]
+    places = [(turn + firsts[node]) % folds for turn, node in zip(deal(job, folds), network.local, strict=True)]
     return places, {fold: f"fold {fold + 1}" for fold in range(folds)}
-
-
-def _least_worth(places: np.ndarray, weights: np.ndarray, folds: int) -> float:
-    """The equal rows that the poorest fold is worth: one heavy row among light ones counts as one."""
-    sums, squares = (np.bincount(places, (weights / weights.max()) ** power, folds) for power in (1, 2))
-    return float((sums**2 / squares.clip(1e-300)).min())
 
 
 def cross_validate(
@@ -132,9 +124,5 @@ def _check_training(problem: LinearProblem, fold: Fold) -> None:
         raise InputError(f"without {fold.name}, the rows {rest}; choose other folds")
 
 
-def _weights(shard: Shard) -> np.ndarray:
-    return np.ones(len(shard.y)) if shard.weights is None else shard.weights
-
-
 def _masked(shards: Sequence[Shard], masks: Sequence[np.ndarray]) -> list[Shard]:
-    return [replace(shard, weights=_weights(shard) * mask) for shard, mask in zip(shards, masks, strict=True)]
+    return [replace(shard, weights=shard.row_weights * mask) for shard, mask in zip(shards, masks, strict=True)]

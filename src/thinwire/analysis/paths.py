@@ -66,7 +66,7 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
     check_metric(plan.metric, problem.loss, problem.min_batch)
     if plan.count * problem.size > MAX_ENTRIES:
         raise InputError(f"{plan.count:,} models of {problem.size:,} coefficients pass the limit of {MAX_ENTRIES:,}")
-    folds = None if plan.cv is None else make_folds(job, plan.cv, problem.min_batch)
+    folds = None if plan.cv is None else make_folds(job, plan.cv)
     alphas, validation, shortfall = strengths(walk, plan), None, None
     if folds is not None:
         validation, shortfall = cross_validate(job, plan, alphas, folds, callback)

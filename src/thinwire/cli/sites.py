@@ -63,7 +63,9 @@ def join(
     log: Annotated[Path | None, Option(metavar="FILE", help="Append each message's time, purpose and size.")] = None,
     min_rows: Annotated[int, Option(help="Take part only with this many rows.")] = 10,
     min_batch: Annotated[int, Option(help="The fewest rows behind a sampled gradient, or in a fold.")] = 10,
-    min_level_rows: Annotated[int, Option(help="The fewest rows that may share a class or a text level.")] = 5,
+    min_level_rows: Annotated[
+        int, Option(help="The fewest rows that may share a class or a text level, also in a fold.")
+    ] = 5,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:

@@ -19,3 +19,7 @@ class Shard:
     weights: np.ndarray | None = None
     offset: np.ndarray | None = None
     name: str = ""
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self.y)) if self.weights is None else self.weights

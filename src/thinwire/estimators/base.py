@@ -88,7 +88,7 @@ class Estimator(BaseEstimator):
         return replace(job, settings=replace(job.settings, l1=strength * l1_ratio, l2=strength * (1 - l1_ratio)))
 
     def _total_weight(self, job: Job) -> float:
-        own = [[len(shard.y) if shard.weights is None else shard.weights.sum()] for shard in job.shards]
+        own = [[shard.row_weights.sum()] for shard in job.shards]
         return float(job.network.all_total(np.array(own), "setup")[0])
 
     def _settings(self) -> Settings:

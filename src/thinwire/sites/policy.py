@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.data import Rows, Shard
+from thinwire.data import Rows, Schema, Shard
+from thinwire.data.column import shown
 from thinwire.errors import InputError
 from thinwire.job import Job
 from thinwire.network.remote.spoke import Audit
@@ -19,9 +20,15 @@ from thinwire.problem.linear import LinearProblem
 from thinwire.problem.rows import NO_KEYS, RowBlock
 from thinwire.protocols.run import Run
 
+FOLD_ADVICE = "the coordinator can use fewer folds, or --cv sites"
+
 
 class PolicyError(InputError):
     """A site declines what it is asked."""
+
+
+class SmallFoldError(PolicyError):
+    """Other folds may do."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class Policy:
 
     min_rows: int = 10  # of the site
     min_batch: int = 10  # behind a sampled gradient, and in a fold
-    min_level_rows: int = 5  # that share a class or a level of a text column
+    min_level_rows: int = 5  # that share a class or a level of a text column, at the site and in a fold
 
     def __post_init__(self) -> None:
         for name in (threshold.name for threshold in fields(self)):
@@ -46,24 +53,52 @@ class Policy:
                 "(--min-rows), since sums over so few would give them away"
             )
 
-    def check_shard(self, shard: Shard, has_classes: bool) -> None:
+    def check_shard(self, shard: Shard, schema: Schema) -> None:
         """Before any sum is sent. The coordinator chooses the target and the weights, and either can pick out a row."""
-        weights = np.ones(len(shard.y)) if shard.weights is None else shard.weights
-        if 0 < _worth(weights) < self.min_rows:
+        if 0 < (worth := _least_worth(shard.row_weights)) < self.min_rows:
             raise PolicyError(
-                f"the weights leave {shard.name} the worth of {_worth(weights):.1f} equal rows, "
+                f"the weights leave {shard.name} the worth of {worth:.1f} equal rows, "
                 f"and a site takes part with at least {self.min_rows} (--min-rows)"
             )
-        values, counts = np.unique(shard.y[weights > 0], return_counts=True)
-        if not len(values):
-            return
-        groups = (shard.y == value for value in values) if has_classes else [shard.y != values[counts.argmax()]]
-        if any(0 < _worth(weights[group]) < self.min_level_rows for group in groups):
-            what = "are in one of the classes" if has_classes else "differ from the rest in their target"
+        if what := self._rare_group(shard.y, shard.row_weights, _levels(shard, schema), schema):
             raise PolicyError(
                 f"fewer than {self.min_level_rows} rows of {shard.name} {what} (--min-level-rows), "
                 "so a gradient would give them away"
             )
+
+    def check_folds(self, shard: Shard, schema: Schema, places: np.ndarray, folds: int) -> None:
+        """A sum over all rows, less that over a fold's training rows, is a sum over the rows that it holds out.
+
+        All folds are checked before any sum is sent, since the others would give the last one's away.
+        """
+        weights, levels = shard.row_weights, _levels(shard, schema)
+        for held in (np.flatnonzero(places == fold) for fold in range(folds) if weights.any()):
+            if self.min_batch > 1 and _least_worth(weights[held]) < self.min_batch:
+                raise SmallFoldError(
+                    f"{folds} folds would leave fewer than {self.min_batch} rows of {shard.name} in one (--min-batch); "
+                    f"{FOLD_ADVICE}"
+                )
+            held_levels = {name: codes[held] for name, codes in levels.items()}
+            if what := self._rare_group(shard.y[held], weights[held], held_levels, schema):
+                raise SmallFoldError(
+                    f"in one of {folds} folds, fewer than {self.min_level_rows} rows of {shard.name} {what} "
+                    f"(--min-level-rows), so its gradient would give them away; {FOLD_ADVICE}"
+                )
+
+    def _rare_group(
+        self, y: np.ndarray, weights: np.ndarray, levels: dict[str, np.ndarray], schema: Schema
+    ) -> str | None:
+        """What too few of these rows have in common, if anything."""
+        values, counts = np.unique(y[weights > 0], return_counts=True)
+        if not len(values):
+            return None
+        if schema.classes:
+            groupings = {"are in one of the classes": 1 + y.astype(np.intp)}
+        else:
+            groupings = {"differ from the rest in their target": y != values[counts.argmax()]}
+        groupings |= {f"have one of the values of column {shown(name)}": codes for name, codes in levels.items()}
+        rare = (what for what, groups in groupings.items() if 0 < _least_worth(weights, groups) < self.min_level_rows)
+        return next(rare, None)
 
     def check_batch(self, weights: np.ndarray, batch: int) -> None:
         """The gradient of one row is that row up to scale, and so, nearly, is that of a heavy row among light ones."""
@@ -108,10 +143,28 @@ class SiteJob(Job):
         return run
 
 
-def _worth(weights: np.ndarray) -> float:
-    """Kish's effective sample size: n for n equal weights, and near 1 if one outweighs the rest."""
-    shares = weights / (weights.max(initial=0) or 1)
-    return float(shares.sum() ** 2 / (shares @ shares or 1))
+def _levels(shard: Shard, schema: Schema) -> dict[str, np.ndarray]:
+    """For each text column, each row's level counted from 1, or 0 if it has no feature of its own."""
+    ends = np.cumsum([column.width for column in schema.columns])
+    return {
+        column.name: (shard.X[:, end - column.width : end] == 1) @ np.arange(1, 1 + column.width)
+        for column, end in zip(schema.columns, ends, strict=True)
+        if column.levels
+    }
+
+
+def _least_worth(weights: np.ndarray, groups: np.ndarray | None = None) -> float:
+    """The least of Kish's effective sample sizes over the groups that have weight, but for group 0; else 0.
+
+    It is n for n equal weights, and near 1 if one outweighs the rest.
+    """
+    groups = np.ones(len(weights), np.intp) if groups is None else groups.astype(np.intp)
+    counted = (weights > 0) & (groups > 0)
+    weights, groups = weights[counted], np.unique(groups[counted], return_inverse=True)[1]
+    peaks = np.zeros(groups.max(initial=-1) + 1)
+    np.maximum.at(peaks, groups, weights)
+    shares = weights / peaks[groups]
+    return float(min(np.bincount(groups, shares) ** 2 / np.bincount(groups, shares**2), default=0))
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from thinwire.analysis.folds import deal
 from thinwire.api import warn_unless_converged
 from thinwire.checkpoint import CheckpointError, Folder, supervise
 from thinwire.data import Rows
@@ -17,7 +18,7 @@ from thinwire.network.remote import Address, Credentials, Patience, Reason, Rest
 from thinwire.network.remote.frames import Kind
 from thinwire.result import Result
 from thinwire.sites.coordinator import check_outputs, one_node
-from thinwire.sites.policy import Policy, PolicyError, SiteJob, audit_log
+from thinwire.sites.policy import Policy, PolicyError, SiteJob, SmallFoldError, audit_log
 from thinwire.sites.request import Request
 
 logger = logging.getLogger("thinwire")
@@ -28,6 +29,7 @@ class ChangedRequest(InputError):
 
 
 REASONS = {
+    SmallFoldError: Reason.FOLDS,
     PolicyError: Reason.POLICY,
     CheckpointError: Reason.CHECKPOINT,
     ChangedRequest: Reason.SETTINGS,
@@ -104,5 +106,7 @@ def _agree(engine: Engine, rows: Rows, request: Request, policy: Policy) -> Site
     shown = replace(rows, name="this site") if request.settings.site_intercepts else rows
     job = SiteJob.agree(engine, [shown], request.settings, policy.min_level_rows)
     job.policy = policy
-    policy.check_shard(job.shards[0], bool(job.schema.classes))
+    policy.check_shard(job.shards[0], job.schema)
+    if request.plan and isinstance(folds := request.plan.cv, int):
+        policy.check_folds(job.shards[0], job.schema, deal(job, folds)[0], folds)
     return job

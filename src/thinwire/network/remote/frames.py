@@ -33,6 +33,7 @@ class Reason(IntEnum):
     POLICY = 2
     CHECKPOINT = 3
     SETTINGS = 4
+    FOLDS = 5
 
     @property
     def text(self) -> str:
@@ -42,6 +43,7 @@ class Reason(IntEnum):
             "declines under its privacy thresholds",
             "has a checkpoint that is damaged, or was made with other data or settings",
             "joined this run under other settings",
+            "declines folds that hold so few of its rows, or of a class or level (use fewer folds, or --cv sites)",
         )[self]
 
 

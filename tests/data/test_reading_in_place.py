@@ -13,7 +13,7 @@ from one_process import dense, loaded, prepared, write
 from scipy.sparse import random_array
 from sklearn.datasets import dump_svmlight_file
 
-from thinwire.data import DataOptions, delimited, in_place, libsvm, parquet, read_file, split_rows
+from thinwire.data import DataOptions, delimited, in_place, libsvm, parquet, prepare, read_file, split_rows
 from thinwire.data.files import read_raw
 from thinwire.errors import InputError
 
@@ -98,6 +98,28 @@ def test_reading_and_shuffling_need_under_one_and_a_half_times_the_data(tmp_path
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * 10_000 * 100 * (12 if name == "t.svm" else 8)
+
+
+@pytest.mark.parametrize("levels", [4, 500])  # dense and sparse rows
+def test_tables_with_text_are_freed_as_they_are_encoded(tmp_path, levels):
+    words = {f"t{at}": [f"w{row % levels}" for row in range(5000)] for at in range(2)}
+    options = DataOptions(**saved(numbers(5000, 60).assign(**words), tmp_path / "t.parquet"))
+    tracemalloc.start()
+    nodes = (read_file(tmp_path / "t.parquet", options) for _ in range(8))
+    shards = prepare(nodes, options, lambda reports, decide: decide(reports))[0]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * sum(shard.X.size for shard in shards) * (8 if levels == 4 else 12)
+
+
+def test_sparse_rows_of_a_table_equal_its_filled_dummies(tmp_path):
+    frame = numbers(300, 4)
+    frame.insert(1, "word", [None if row % 7 == 0 else f"w{row % 60:02}" for row in range(300)])
+    (shard,), _ = loaded(tmp_path / "t.csv", **saved(frame, tmp_path / "t.csv"), missing="mean")
+    dummies = pd.get_dummies(frame["word"], dtype=float)[frame["word"].notna()].reindex(frame.index)
+    expected = np.column_stack([frame["c0"], dummies.fillna(dummies.mean()), frame[["c1", "c3"]]])
+    assert shard.X.has_canonical_format
+    np.testing.assert_allclose(shard.X.toarray(), expected)
 
 
 def test_parquet_types(tmp_path, monkeypatch):

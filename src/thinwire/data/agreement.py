@@ -5,7 +5,7 @@ intercepts add one object to each; arrays and LIBSVM files otherwise cost about 
 """
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from thinwire.data import limits
@@ -29,15 +29,16 @@ REPLY = (LAYOUT, WIDTH, [LABEL], {"columns": COLUMNS, "dropped": int, "sites": [
 
 
 def prepare(
-    local: Sequence[Rows], options: DataOptions, agree: Agree, min_level_rows: int = 0, names: Sequence[str] = ()
+    nodes: Iterable[Rows], options: DataOptions, agree: Agree, min_level_rows: int = 0, names: Sequence[str] = ()
 ) -> tuple[list[Shard], Schema]:
     """Turn this process's nodes into shards whose columns and classes are those of every other node.
 
     `agree(reports, decide)` is one network round, in which the coordinator runs `decide` on all nodes' reports.
     A node refuses to reveal a label or level that fewer than `min_level_rows` of its rows have.
     `names` are all nodes' names as the coordinator knows them, for messages and site intercepts.
+    Rows that the caller does not keep are freed node by node, as they are encoded.
     """
-    local = [clean(rows, options) for rows in local]
+    local = [clean(rows, options) for rows in nodes]
     # A node is not told its own number, so it finds itself among the sites by a random tag.
     tags = [secrets.token_hex(6) if options.site_intercepts else "" for _ in local]
     reports = [_report(rows, options, min_level_rows, tag) for rows, tag in zip(local, tags, strict=True)]
@@ -59,7 +60,7 @@ def prepare(
             expect(rows.layout.family == schema.layout.family and rows.width <= width, what)
             expect(bool(options.positive) or set(report[3]) <= set(classes), what)
             expect(not options.site_intercepts or tag in site_of, what)
-    return [schema.shard(rows, site_of.get(tag, 0)) for rows, tag in zip(local, tags, strict=True)], schema
+    return [schema.shard(local.pop(0), site_of.get(tag, 0)) for tag in tags], schema
 
 
 def _pack(*items: Any, **extra: Any) -> list[Any]:

@@ -1,12 +1,11 @@
 """A table's columns: what each node says of them, the encoding that all nodes share, and the encoded matrix."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
 
 from thinwire.data import limits
 from thinwire.data.alignment import common_columns
@@ -21,6 +20,7 @@ from thinwire.errors import InputError
 
 # A name, levels (none for numbers) and figures: sums in a node's report, means in the agreed encoding.
 COLUMNS = [(str, [LABEL], [float])]
+Entries = tuple[np.ndarray | slice, Any, Any]  # distinct rows; their features and values, or one for all
 MEASUREMENT = re.compile(r"[+-]?\d[\d.,]*\s*(\D+)")
 MEASUREMENT_LEVELS = 10  # this many levels like '12 kg', all with one unit, are taken for mistyped numbers
 IDENTIFIER_LEVELS = 100  # a text column with this many levels, nearly one for each row, is taken for an ID
@@ -145,22 +145,39 @@ def encode(rows: Rows, encodings: Sequence[Encoding]) -> Matrix:
     refuse_missing(rows, unfilled, "fill them in, or fit with --missing mean so that the model holds the means")
     starts = np.cumsum([0, *(encoding.width for encoding in encodings)])[:-1]
     numeric = {start: _filled(rows, e, c) for start, (e, c) in zip(starts, pairs, strict=True) if not e.levels}
-    entries = (_level_entries(e, c, start) for start, (e, c) in zip(starts, pairs, strict=True) if e.levels)
+
+    def entries(with_numbers: bool = True) -> Iterator[Entries]:
+        for start, (encoding, column) in zip(starts, pairs, strict=True):
+            if encoding.levels:
+                yield from _level_entries(encoding, column, start)
+            elif with_numbers:
+                yield slice(None), start, numeric[start]
+
     if width > 4 * len(encodings) + 32:
-        every = np.arange(len(rows), dtype=np.int32)
-        blocks = [*entries, *((every, np.full_like(every, start), values) for start, values in numeric.items())]
-        row, feature, value = map(np.concatenate, zip(*blocks, strict=True))
-        sparse = coo_array((value, (row, feature)), shape=(len(rows), width)).tocsr()
-        return sparse_rows(sparse.data, sparse.indices, sparse.indptr, width)
+        return _sparse(entries, len(rows), width)
     if len(numeric) == width and (shared := side_by_side(list(numeric.values()))) is not None:
         return shared
     matrix = np.zeros((len(rows), width))
     for first in range(0, len(rows), 4096):  # a band of rows stays in cache while its columns are written
         for start, values in numeric.items():
             matrix[first : first + 4096, start] = values[first : first + 4096]
-    for row, feature, value in entries:
+    for row, feature, value in entries(with_numbers=False):
         matrix[row, feature] = value
     return matrix
+
+
+def _sparse(entries: Callable[[], Iterator[Entries]], rows: int, width: int) -> Matrix:
+    """Count each row's entries, then write them straight to their places, so that they are held only once."""
+    lengths = np.zeros(rows, np.int64)
+    for row, _, _ in entries():
+        lengths[row] += 1
+    indptr = np.append(0, np.cumsum(lengths))
+    data, indices, ends = np.empty(indptr[-1]), np.empty(indptr[-1], np.int32), indptr[:-1].copy()
+    for row, feature, value in entries():
+        places = ends[row]
+        indices[places], data[places] = feature, value
+        ends[row] += 1
+    return sparse_rows(data, indices, indptr, width)
 
 
 def _filled(rows: Rows, encoding: Encoding, column: Column) -> np.ndarray:
@@ -169,8 +186,8 @@ def _filled(rows: Rows, encoding: Encoding, column: Column) -> np.ndarray:
     return np.where(missing, encoding.means[0], numbers) if missing.any() else numbers
 
 
-def _level_entries(encoding: Encoding, column: Column, start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rows, features and values: a one for each known level, and every level's share for a missing cell."""
+def _level_entries(encoding: Encoding, column: Column, start: int) -> Iterator[Entries]:
+    """A one for each known level, and every level's share for a missing cell."""
     positions = column.positions(encoding.levels[encoding.skipped :])
     known, missing = np.flatnonzero(positions >= 0), np.flatnonzero(column.is_missing())
     if len(missing) * encoding.width > max(limits.FILLED_CELLS, 32 * len(positions)):
@@ -178,8 +195,6 @@ def _level_entries(encoding: Encoding, column: Column, start: int) -> tuple[np.n
             f"column {shown(encoding.name)} has too many levels to fill {len(missing):,} missing cells with their "
             "shares; write a word such as 'unknown' in those cells"
         )
-    return (
-        np.concatenate([known, np.repeat(missing, encoding.width)], dtype=np.int32),
-        start + np.concatenate([positions[known], np.tile(np.arange(encoding.width), len(missing))], dtype=np.int32),
-        np.concatenate([np.ones(len(known)), np.tile(encoding.means[encoding.skipped :], len(missing))]),
-    )
+    yield known, start + positions[known], 1.0
+    for level, share in enumerate(encoding.means[encoding.skipped :] if len(missing) else ()):
+        yield missing, start + level, share

@@ -89,6 +89,27 @@ def test_evaluation_names_rows_without_a_known_label():
         thinwire.evaluate(result, (X, TARGETS["logistic"], -PRECISIONS))
 
 
+@pytest.mark.parametrize("weight", [np.nan, -1.0])
+def test_evaluation_never_ignores_a_column_of_weights(weight):
+    table = pd.DataFrame({"x": Z, "y": OFFSET, "w": PRECISIONS})
+    result, spoilt = thinwire.fit(table, target="y", weights="w"), table.assign(w=[weight, *PRECISIONS[1:]])
+    with pytest.raises(thinwire.InputError, match="row 0: a weight is negative, missing"):
+        thinwire.evaluate(result, spoilt)
+    assert len(result.predict(spoilt)) == ROWS
+
+
+def test_evaluation_leaves_out_the_rows_that_the_fit_dropped_for_their_weight():
+    table = pd.DataFrame({"x": Z, "y": OFFSET, "w": [np.nan, *PRECISIONS[1:]]})
+    result = thinwire.fit(table, target="y", weights="w", missing="drop", metrics=True)
+    assert thinwire.evaluate(result, table).pooled == pytest.approx(result.metrics.pooled)
+
+
+def test_a_quantity_written_as_true_and_false_is_evaluated_as_it_was_fitted(tmp_path):
+    pd.DataFrame({"x": Z, "y": OFFSET > 0}).to_csv(file := tmp_path / "rows.csv", index=False)
+    result = thinwire.fit(file, target="y", metrics=True)
+    assert thinwire.evaluate(result, file).pooled == pytest.approx(result.metrics.pooled)
+
+
 def assert_matches(found, peer, level=0.95):
     np.testing.assert_allclose(found.estimate, peer.params, rtol=1e-4)
     np.testing.assert_allclose(found.standard_error, peer.bse, rtol=1e-5)

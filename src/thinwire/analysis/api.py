@@ -70,15 +70,13 @@ def evaluate(
 
 
 def _labelled(model: Model, rows: Rows, site: str | None) -> Shard:
-    """Rows without a target are left out if the fit was told what to do with missing cells."""
-    shard = model.schema.transform(rows, site)
-    if shard.weights is not None and not (usable := (shard.weights >= 0) & (shard.weights < np.inf)).all():
+    """Rows without a target, or a weight, are left out if the fit left them out."""
+    shard, missing = model.schema.transform(rows, site), model.schema.options.missing
+    weights, unknown = shard.row_weights, np.isnan(shard.y)
+    if missing == "drop":
+        weights = np.where(np.isnan(weights), 0.0, weights)
+    if not (usable := (weights >= 0) & (weights < np.inf)).all():
         raise rows.error("a weight is negative, missing or infinite", ~usable)
-    unknown = np.isnan(shard.y)
-    if not unknown.any():
-        return shard
-    if unknown.all() or model.schema.options.missing == "error":
+    if unknown.any() and (unknown.all() or missing == "error"):
         raise rows.error(f"the target is missing, or a label that the model lacks, in {unknown.sum():,} rows")
-    return replace(
-        shard, y=np.nan_to_num(shard.y), weights=~unknown * (1.0 if shard.weights is None else shard.weights)
-    )
+    return replace(shard, y=np.nan_to_num(shard.y), weights=weights * ~unknown)

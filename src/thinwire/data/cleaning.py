@@ -53,7 +53,7 @@ def numbers_of(rows: Rows, what: str, column: Column, advice: str = "") -> np.nd
     """The cells as numbers, NaN where missing. True and false are 1 and 0; any other word is an error."""
     if column.finite:
         return column.numbers
-    column = _truth_as_numbers(column)
+    column = truth_as_numbers(column)
     if column.has_words():
         words = column.is_word()
         raise rows.error(f"{shown(column.cell(int(words.argmax())))} in {what} is not a number{advice}", words)
@@ -137,7 +137,7 @@ def _without_missing(rows: Rows, options: DataOptions) -> Rows:
     return rows if len(keep) == len(rows) else replace(rows.take(keep), dropped=rows.dropped + len(rows) - len(keep))
 
 
-def _truth_as_numbers(column: Column) -> Column:
+def truth_as_numbers(column: Column) -> Column:
     if column.codes is None or not all(word.casefold() in TRUTH for word in column.words):
         return column
     if not np.isin(column.numbers[column.is_number()], (0, 1)).all():
@@ -154,7 +154,7 @@ def _feature(rows: Rows, name: str, column: Column) -> Column:
     if column.categorical:
         numbers_of(rows, what, Column(column.numbers))
         return column
-    column = _truth_as_numbers(column)
+    column = truth_as_numbers(column)
     if not column.has_words():
         return Column(numbers_of(rows, what, column))
     _refuse_mixture(rows, what, column, COLUMN_ADVICE)

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array, hstack
 
 from thinwire.data import limits
 from thinwire.data.alignment import aligned_matrix
-from thinwire.data.cleaning import as_table, check_finite, check_matrix, numbers_of, target_numbers
+from thinwire.data.cleaning import as_table, check_finite, check_matrix, numbers_of, target_numbers, truth_as_numbers
 from thinwire.data.column import Label, listed, match_names, shown
 from thinwire.data.encoding import COLUMNS, Encoding, encode, load_encodings
 from thinwire.data.files import read_raw
@@ -150,9 +150,9 @@ class Schema:
         found = match_names([name for name in (options.target, options.weights) if name is not None], rows.columns)
         if options.target in found:
             target = rows.columns[found[options.target]]
-            rows = replace(rows, target=target if options.target_kind == "class" else replace(target, codes=None))
-        if options.weights in found and (weights := rows.columns[found[options.weights]].numbers).min(initial=0) >= 0:
-            rows = replace(rows, weights=weights)
+            rows = replace(rows, target=target if self.classes else replace(truth_as_numbers(target), codes=None))
+        if options.weights in found:
+            rows = replace(rows, weights=truth_as_numbers(rows.columns[found[options.weights]]).numbers)
         return rows
 
     def _named(self, rows: Rows) -> Rows:

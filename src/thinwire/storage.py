@@ -1,11 +1,12 @@
-"""Writing a file so that it is either whole or untouched."""
+"""Places to write to, and writing a file so that it is either whole or untouched."""
 
 import os
 import secrets
-from collections.abc import Sequence
 from pathlib import Path
 
 from thinwire.errors import InputError
+
+AnyPath = str | os.PathLike[str]
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
@@ -22,9 +23,16 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
         partial.unlink(missing_ok=True)
 
 
-def check_writable(path: Path, inputs: Sequence[Path] = ()) -> None:
-    """Fail before a fit, not after it, and never at the cost of an input."""
-    if path.resolve() in map(Path.resolve, inputs):
-        raise InputError(f"cannot write {path}: it is one of the input files")
+def check_writable(path: Path) -> None:
     if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise InputError(f"cannot write {path}: it must be a file in a writable folder")
+
+
+def make_folder(folder: AnyPath) -> Path:
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        raise InputError(f"cannot use the folder {folder}: it is not writable")
+    return Path(folder)

@@ -1,4 +1,4 @@
-"""Keeping users' text as text when it is shown or saved."""
+"""Users' text: the lists that they type, and keeping it as text when it is shown or saved."""
 
 import csv
 import io
@@ -34,3 +34,11 @@ def byte_size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.2f} GB"
+
+
+def comma_separated(*texts: str) -> list[str]:
+    """
+    >>> comma_separated("a, b,", "c")
+    ['a', 'b', 'c']
+    """
+    return [word.strip() for text in texts for word in text.split(",") if word.strip()]

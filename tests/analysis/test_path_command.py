@@ -62,6 +62,7 @@ def test_a_path_that_stops_short_ends_with_status_3(files):
     ("words", "message"),
     [
         (["--plot", "path.gif"], "must end in"),
+        (["--plot", "path.png", "--out", "path.png"], "another output"),
         (["--alphas", "many"], "--alphas"),
         (["--cv", "half"], "number of folds"),
     ],
@@ -69,6 +70,12 @@ def test_a_path_that_stops_short_ends_with_status_3(files):
 def test_bad_options_fail_before_any_fit(words, message):
     with pytest.raises(thinwire.InputError, match=message):
         run("path", "absent.csv", *words)
+
+
+@pytest.mark.parametrize("command", ["fit", "path"])
+def test_a_model_does_not_replace_a_file_of_an_input_folder(files, tmp_path, command):
+    with pytest.raises(thinwire.InputError, match="one of the input files"):
+        run(command, tmp_path, *MODEL, "--out", files[0])
 
 
 def test_the_fit_summary_has_odds_ratios(files):

@@ -103,6 +103,7 @@ def test_an_exact_fit_is_measured_against_the_start():
         ({"seeds": 0}, "seeds must be"),
         ({"bandwidth_mbit": 0}, "bandwidth"),
         ({"methods": "eclk,ds-admm", "topology": "torus"}, "unknown topology"),
+        ({"groups": 0}, "does nothing"),
     ],
 )
 def test_bad_input_is_refused_before_any_run(rows_file, arguments, message):
@@ -135,7 +136,7 @@ def test_histories_are_plotted_from_python(rows_file, tmp_path):
         np.testing.assert_allclose(line.get_xydata(), expected)
     assert b"<svg" in (tmp_path / "histories.svg").read_bytes()
     assert plot_histories({"_mine": fits[0].history}).legends[0].get_texts()[0].get_text() == "_mine"
-    with pytest.raises(thinwire.InputError, match="end its name"):
+    with pytest.raises(thinwire.InputError, match="must end in"):
         plot_histories(fits[0], path=tmp_path / "histories.doc")
 
 

@@ -1,40 +1,26 @@
 """The coefficient path and the validation curve."""
 
-import io
 import os
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from thinwire.analysis.images import save_figure
 from thinwire.assessment.records import Validation
-from thinwire.errors import InputError, require
-from thinwire.storage import write_atomically
+from thinwire.errors import require
 from thinwire.text import printable
 
 if TYPE_CHECKING:
     from thinwire.analysis.paths import PathResult
 
-FORMATS = ("png", "svg", "pdf")
 NAMED, DRAWN = 10, 500  # the largest coefficients get a colour and a name, and the next are grey
 NAME_LENGTH = 32
 
 
-def image_format(file: Path) -> str:
-    """The format that the file's name asks for. Also fails if Matplotlib is missing."""
-    require("matplotlib", "plot")
-    if file.suffix[1:].lower() not in FORMATS:
-        raise InputError(f"cannot draw {file}: its name must end in .png, .svg or .pdf")
-    return file.suffix[1:].lower()
-
-
 def plot_path(result: "PathResult", file: str | os.PathLike[str]) -> None:
-    kind, image = image_format(Path(file)), io.BytesIO()
-    from matplotlib.figure import Figure
-
     panels = 1 if result.validation is None else 2
-    figure = Figure(figsize=(9, 1 + 3.3 * panels), dpi=130, layout="constrained")
+    figure = require("matplotlib.figure", "plot").Figure(figsize=(9, 1 + 3.3 * panels), layout="constrained")
     axes = figure.subplots(panels, sharex=True, squeeze=False)[:, 0]
     _coefficients(axes[0], result)
     if result.validation is not None:
@@ -43,10 +29,7 @@ def plot_path(result: "PathResult", file: str | os.PathLike[str]) -> None:
         panel.spines[["top", "right"]].set_visible(False)
     axes[-1].set(xscale="log", xlabel="alpha, the strength of the penalty")
     axes[-1].invert_xaxis()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(image, format=kind)
-    write_atomically(Path(file), image.getvalue())
+    save_figure(figure, Path(file), dpi=130)
 
 
 def _coefficients(axes: Any, result: "PathResult") -> None:

@@ -10,6 +10,7 @@ from thinwire import driver
 from thinwire.analysis.plan import PathSettings
 from thinwire.formulation import make_penalty
 from thinwire.job import Job
+from thinwire.methods.base import objective_at
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.penalties import Penalty
 from thinwire.protocols.run import Run
@@ -62,13 +63,9 @@ def _sparser(run: Run, progress: driver.Progress, start: np.ndarray | None) -> d
     start = run.problem.start if start is None else start
     if not progress.converged or np.count_nonzero(progress.point) <= np.count_nonzero(start):
         return progress
-    loss = run.network.all_total(run.problem.evaluate(start)[0][:, None], "certificate")[0]
-    objective = float(loss + run.problem.penalty.value(start))
-    return (
-        replace(progress, point=start, objective=objective)
-        if objective <= progress.objective * (1 + 1e-14)
-        else progress
-    )
+    objective = objective_at(run, start, "certificate")
+    is_as_good = objective <= progress.objective * (1 + 1e-14)
+    return replace(progress, point=start, objective=objective) if is_as_good else progress
 
 
 def _extrapolate(run: Run, points: list[np.ndarray], alphas: np.ndarray) -> np.ndarray:

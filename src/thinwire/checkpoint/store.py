@@ -8,9 +8,9 @@ from typing import Any
 
 from thinwire.checkpoint.records import pack, unpack
 from thinwire.errors import InputError
-from thinwire.storage import write_atomically
+from thinwire.storage import AnyPath, make_folder, write_atomically
 
-Folder = str | os.PathLike[str]
+Folder = AnyPath
 Position = tuple[int, int]  # a solve's number and its steps; runs are deterministic, so this names a generation
 FORMAT = b"thinwire checkpoint 1\n"  # then the SHA-256 of the rest
 
@@ -52,13 +52,3 @@ class Store:
         outdated = [self.path(other) for other in self.positions() if other not in (position, previous)]
         for path in (*outdated, *self.folder.glob(f".{self._prefix}*.partial")):
             path.unlink(missing_ok=True)
-
-
-def make_folder(folder: Folder) -> Path:
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot use {folder} as a checkpoint folder: {error.strerror}") from error
-    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
-        raise InputError(f"cannot use {folder} as a checkpoint folder: it is not writable")
-    return Path(folder)

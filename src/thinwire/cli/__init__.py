@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from thinwire.cli import compare, demo, fit, path, predict, reproduce, sites
+from thinwire.cli import compare, demo, evaluate, fit, path, predict, reproduce, sites
 from thinwire.errors import ThinwireError
 from thinwire.text import printable
 
@@ -15,7 +15,7 @@ COMMANDS = (
     fit.fit,
     path.path,
     predict.predict,
-    path.evaluate,
+    evaluate.evaluate,
     sites.certs,
     sites.serve,
     sites.join,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from thinwire.cli.options import Files, with_settings, words
+from thinwire.cli.options import Files, with_settings
 
 
 @with_settings("method", "metrics", "inference", "robust", "confidence")
@@ -25,12 +25,12 @@ def compare(
 ) -> None:
     """Compare methods on your data: error against rounds, bytes and time. A run has 20,000 rounds by default."""
     from thinwire.cli.report import table
+    from thinwire.data import check_outputs
     from thinwire.errors import require
     from thinwire.experiments import comparison
-    from thinwire.experiments.output import make_folder
     from thinwire.network import mpi
-    from thinwire.storage import check_writable
-    from thinwire.text import printable
+    from thinwire.storage import make_folder
+    from thinwire.text import comma_separated, printable
 
     speaks = mpi.is_first_rank()
 
@@ -42,11 +42,11 @@ def compare(
         if speaks:
             require("matplotlib", "plot")
             make_folder(out)
-            for name in comparison.FILES:
-                check_writable(out / name, files)
+            check_outputs(files, *(out / name for name in comparison.FILES))
         del keywords["method"]
         keywords |= {"seeds": seeds, "tune": tune, "latency_ms": latency, "bandwidth_mbit": bandwidth}
-        result = comparison.compare(files, words(methods), words(compressors), announce=announce, **keywords)
+        names, codecs = comma_separated(*methods), comma_separated(*compressors or ())
+        result = comparison.compare(files, names, codecs, announce=announce, **keywords)
     if speaks:
         print(table(result.table(), left=2), "", *map(printable, result.notes()), sep="\n")
         result.save(out)

@@ -1,13 +1,8 @@
 """`thinwire fit`."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option
-
-from thinwire.cli.options import AsJson, Files, Out, with_settings
-
-Checkpoint = Annotated[Path | None, Option(metavar="DIR", help="Save the run here; the same command resumes it.")]
+from thinwire.cli.options import AsJson, Checkpoint, Files, Out, with_settings
 
 
 @with_settings()
@@ -17,16 +12,16 @@ def fit(
     """Fit a model. Under mpiexec, each rank reads only its own files."""
     from thinwire.cli.progress import live_progress
     from thinwire.cli.report import conclude
+    from thinwire.data import check_outputs
     from thinwire.job import open_job
     from thinwire.network import mpi
     from thinwire.settings import Settings
-    from thinwire.storage import check_writable
 
     speaks = mpi.is_first_rank()
     with mpi.abort_if_launched():
         settings = Settings(**keywords)
-        if out and speaks:
-            check_writable(out, files)
+        if speaks:
+            check_outputs(files, out)
     with live_progress(speaks) as callback, open_job(files, settings, checkpoint=checkpoint, interruptible=True) as job:
         result = job.fit(callback)
     if speaks:

@@ -1,4 +1,4 @@
-"""The options that describe a fit, shared by every command that fits."""
+"""The options that several commands share, among them those that describe a fit and a path."""
 
 import functools
 import inspect
@@ -9,12 +9,15 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from thinwire.errors import InputError
+from thinwire.text import comma_separated
 
 Files = Annotated[
     list[Path],
     Argument(metavar="FILE...", help="One node each: CSV, TSV, Parquet or LIBSVM files, or folders of them."),
 ]
 Out = Annotated[Path | None, Option(metavar="MODEL.json", help="Save the model here.")]
+SavedModel = Annotated[Path, Argument(metavar="MODEL.json", help="A model saved by --out.")]
+Checkpoint = Annotated[Path | None, Option(metavar="DIR", help="Save the run here; the same command resumes it.")]
 Site = Annotated[str | None, Option(help="With site intercepts: the rows' site, unless their file is named after it.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object, not a summary.")]
 
@@ -22,6 +25,7 @@ _BY_COLUMN = "VALUE|COLUMN=VALUE,..."
 _LOSSES = "squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL]."
 _COMPRESSORS = "none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS. K: fraction or count."
 _TOPOLOGIES = "Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file."
+_METRICS = "What --cv scores: loss; mse, rmse, mae or r2; accuracy, balanced_accuracy, auc or brier."
 
 
 def _settings(
@@ -73,12 +77,30 @@ def _settings(
     """The options as keywords for `Settings`."""
     keywords = dict(locals())
     for name in ("drop", "categorical", "positive"):
-        keywords[name] = tuple(words(keywords[name]))
+        keywords[name] = tuple(comma_separated(*keywords[name] or ()))
     for name in ("l1_weights", "lower", "upper", "groups", "class_weight"):
         text = keywords[name]
-        keywords[name] = text and (assignments([text]) if "=" in text else _value(text))
+        keywords[name] = text and (_assignments(text) if "=" in text else _value(text))
     keywords["inference"] = "robust" if keywords.pop("robust") else inference
-    return keywords | {"method_options": assignments(method_options)}
+    return keywords | {"method_options": _assignments(*method_options or ())}
+
+
+def path_options(
+    cv: Annotated[str | None, Option(metavar="FOLDS|sites", help="Choose by cross-validation.")] = None,
+    metric: Annotated[str, Option(metavar="NAME", help=_METRICS)] = "loss",
+    rule: Annotated[str, Option(metavar="best|1se", help="1se prefers a stronger penalty that is as good.")] = "best",
+    alphas: Annotated[str, Option(metavar="COUNT|ALPHA,...", help="How many strengths to try, or which.")] = "50",
+    eps: Annotated[float | None, Option(help="The smallest automatic strength over the largest.")] = None,
+    l1_ratio: Annotated[float, Option(help="1 is the lasso, 0 is ridge; between lies the elastic net.")] = 1.0,
+    group: Annotated[bool, Option("--group", help="Use the group lasso in place of |w|_1.")] = False,
+) -> dict[str, Any]:
+    """The options as keywords for `PathSettings`."""
+    keywords = dict(locals())
+    try:
+        keywords["alphas"] = int(alphas) if alphas.strip().isdecimal() else list(map(float, comma_separated(alphas)))
+    except ValueError:
+        raise InputError(f"--alphas is a count, or strengths separated by commas, not {alphas!r}") from None
+    return keywords | {"cv": int(cv) if cv and len(cv) < 100 and cv.isdecimal() else cv}
 
 
 def with_settings(
@@ -105,14 +127,9 @@ def with_settings(
     return decorate
 
 
-def words(lists: list[str] | None) -> list[str]:
-    """The items of an option that is repeated, separated by commas, or both."""
-    return [word.strip() for text in lists or () for word in text.split(",") if word.strip()]
-
-
-def assignments(lists: list[str] | None) -> dict[str, Any]:
+def _assignments(*texts: str) -> dict[str, Any]:
     pairs = {}
-    for word in words(lists):
+    for word in comma_separated(*texts):
         name, _, value = word.rpartition("=")
         if not name:
             raise InputError(f"expected NAME=VALUE, not {word!r}")

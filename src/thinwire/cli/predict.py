@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from thinwire.cli.options import Site
+from thinwire.cli.options import SavedModel, Site
 
 
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL.json", help="A model saved by --out.")],
+    model: SavedModel,
     file: Annotated[Path, Argument(metavar="FILE", help="Rows with the model's columns.")],
     probabilities: Annotated[bool, Option("--probabilities", help="Print CSV with each class's probability.")] = False,
     site: Site = None,

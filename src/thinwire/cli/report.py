@@ -4,27 +4,25 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import typer
 
+from thinwire.analysis import PathResult
 from thinwire.assessment.records import Inference, Metrics
 from thinwire.result import Result
 from thinwire.text import byte_size, printable
-
-if TYPE_CHECKING:
-    from thinwire.analysis import PathResult
 
 NOT_CONVERGED = 3
 LISTED = 30  # coefficients in a summary
 
 
-def conclude(result: Result, out: Path | None, as_json: bool, preface: str = "") -> None:
+def conclude(result: Result, out: Path | None, as_json: bool) -> None:
     """Save and print the result, and end with status 3 if it did not converge."""
     if out:
         result.save(out)
-    print(json.dumps(result.to_json(), allow_nan=False) if as_json else preface + summary(result))
+    print(json.dumps(result.to_json(), allow_nan=False) if as_json else summary(result))
     if not result.converged:
         print(f"thinwire: warning: {result.shortfall}", file=sys.stderr)
         raise typer.Exit(NOT_CONVERGED)
@@ -57,7 +55,8 @@ def summary(result: Result) -> str:
         facts.append(("dropped", f"{result.model.schema.dropped_rows:,} rows with missing cells"))
     model = _inference(result, result.inference) if result.inference else _coefficients(result)
     checks = [metrics_table(result.metrics)] if result.metrics else []
-    return "\n\n".join([verdict, table(facts, left=2), model, *checks])
+    preface = _path_table(result) if isinstance(result, PathResult) else ""
+    return preface + "\n\n".join([verdict, table(facts, left=2), model, *checks])
 
 
 def metrics_table(metrics: Metrics) -> str:
@@ -67,7 +66,7 @@ def metrics_table(metrics: Metrics) -> str:
     return table(rows)
 
 
-def path_table(result: "PathResult") -> str:
+def _path_table(result: PathResult) -> str:
     """A line for each strength, then a sentence that leads to the summary of the chosen model."""
     validation = result.validation
     held_out = [f"held-out {validation.metric}", "std. error"] if validation else []

@@ -6,9 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from thinwire.cli.fit import Checkpoint
-from thinwire.cli.options import AsJson, Out, with_settings
-from thinwire.cli.path import conclude_path, path_options
+from thinwire.cli.options import AsJson, Checkpoint, Out, path_options, with_settings
 
 Certs = Annotated[Path, Option(metavar="DIR", help="This process's folder of ca.pem, cert.pem and key.pem.")]
 Timeout = Annotated[
@@ -79,11 +77,10 @@ def join(
 
 
 def _take_part(role: Any, as_json: bool, *arguments: Any, **keywords: Any) -> None:
-    from thinwire.analysis import PathResult
     from thinwire.cli.progress import live_progress
     from thinwire.cli.report import conclude
     from thinwire.result import NotConvergedWarning
 
     with live_progress() as callback, warnings.catch_warnings(action="ignore", category=NotConvergedWarning):
         result = role(*arguments, callback=callback, **keywords)
-    (conclude_path if isinstance(result, PathResult) else conclude)(result, None, as_json)
+    conclude(result, None, as_json)

@@ -2,7 +2,7 @@
 
 from thinwire.data.agreement import prepare
 from thinwire.data.arrays import from_arrays
-from thinwire.data.files import list_files, read_file
+from thinwire.data.files import check_outputs, list_files, read_file
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Rows, no_rows
 from thinwire.data.schema import Schema
@@ -14,6 +14,7 @@ __all__ = [
     "Rows",
     "Schema",
     "Shard",
+    "check_outputs",
     "from_arrays",
     "list_files",
     "no_rows",

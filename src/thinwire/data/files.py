@@ -5,16 +5,16 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from os import PathLike
 from pathlib import Path
 
 from thinwire.data.cleaning import clean
 from thinwire.data.column import match_names
 from thinwire.data.delimited import read_delimited
+from thinwire.data.openers import opener
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Rows, Unused
-from thinwire.data.streams import opener
 from thinwire.errors import InputError
+from thinwire.storage import AnyPath, check_writable
 
 COMPRESSED = {".gz", ".bz2", ".xz"}
 DELIMITED = {".csv", ".tsv", ".tab"}
@@ -32,7 +32,7 @@ def _suffix(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
 
 
-def list_files(paths: Iterable[str | PathLike[str]]) -> list[Path]:
+def list_files(paths: Iterable[AnyPath]) -> list[Path]:
     """The paths in the order given, with each folder replaced by the data files in and below it, sorted."""
     files = []
     for path in map(Path, paths):
@@ -55,7 +55,17 @@ def list_files(paths: Iterable[str | PathLike[str]]) -> list[Path]:
     return files
 
 
-def read_file(path: str | PathLike[str], options: DataOptions) -> Rows:
+def check_outputs(inputs: Iterable[AnyPath], *outputs: AnyPath | None) -> None:
+    """Fail before a fit, not after it, if an output cannot be written, or would replace an input or another output."""
+    taken = list_files(inputs) if any(outputs) else []
+    for output in map(Path, filter(None, outputs)):
+        if output.resolve() in map(Path.resolve, taken):
+            raise InputError(f"cannot write {output}: it is one of the input files, or another output")
+        check_writable(output)
+        taken.append(output)
+
+
+def read_file(path: AnyPath, options: DataOptions) -> Rows:
     """One node's rows, named after the path."""
     roles = options.role_columns
 
@@ -65,7 +75,7 @@ def read_file(path: str | PathLike[str], options: DataOptions) -> Rows:
     return clean(read_raw(path, roles, dropped), options)
 
 
-def read_raw(path: str | PathLike[str], names: Sequence[str], unused: Unused) -> Rows:
+def read_raw(path: AnyPath, names: Sequence[str], unused: Unused) -> Rows:
     """A file's cells. A table's header is the line that has `names`; `unused` picks columns to skip."""
     try:
         return _read(Path(path), names, unused)

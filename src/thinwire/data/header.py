@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from thinwire.data.column import NUMBER, name_key
-from thinwire.data.streams import opener
+from thinwire.data.openers import opener
 from thinwire.errors import InputError
 
 SEPARATORS = ",\t;|"

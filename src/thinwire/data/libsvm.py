@@ -12,8 +12,8 @@ from thinwire.data import limits
 from thinwire.data.column import Column, shown
 from thinwire.data.in_place import extend
 from thinwire.data.numerals import convert_spilled, read_number, spill
+from thinwire.data.openers import opener
 from thinwire.data.rows import Layout, Origin, Rows, Source, sparse_rows
-from thinwire.data.streams import opener
 from thinwire.errors import InputError
 from thinwire.jit import exact_kernel
 
@@ -115,11 +115,9 @@ def read_libsvm(path: Path) -> Rows:
     line = 1
     with opener(path)(path, "rb") as file:
         while block := file.read(BLOCK_BYTES):
-            block = (
-                (block + file.readline()).replace(codecs.BOM_UTF8, b"")
-                if not block.isascii()
-                else block + file.readline()
-            )
+            block += file.readline()
+            if not block.isascii():  # far quicker than the search
+                block = block.replace(codecs.BOM_UTF8, b"")
             line, parsed = _parse_block(path, block if block.endswith(b"\n") else block + b"\n", line)
             for array, more in zip(arrays, parsed, strict=True):
                 extend(array, more)

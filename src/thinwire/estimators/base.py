@@ -98,7 +98,7 @@ class Estimator(BaseEstimator):
         check_numbers("l1_ratio", l1_ratio, 1)
         for name in further.keys() & OWN_SETTINGS:
             raise InputError(f"settings cannot hold {name!r}: an estimator takes it from its parameters or from fit")
-        seed = self.random_state
+        seed = self.random_state or 0
         keywords = {
             "loss": self._loss_name(),
             "l2": float(np.any(strength)),
@@ -106,9 +106,7 @@ class Estimator(BaseEstimator):
             "nonnegative": bool(getattr(self, "positive", False)),
             "tol": TIGHTEST if isinstance(self.tol, Real) and 0 <= self.tol < TIGHTEST else self.tol,
             "max_rounds": self.max_iter,
-            "seed": seed or 0
-            if seed is None or isinstance(seed, Integral)
-            else check_random_state(seed).randint(2**31),
+            "seed": seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31),
             **{name: getattr(self, name) for name in ("method", "compressor", "topology")},
         }
         return Settings.from_keywords(keywords | further)

@@ -8,8 +8,9 @@ from typing import Any
 
 from thinwire import driver, job
 from thinwire.data import Rows
-from thinwire.experiments.tracing import Target, Trace, objective_at, scaled, trace, tune
+from thinwire.experiments.tracing import Target, Trace, scaled, trace, tune
 from thinwire.methods import Method, TunableMethod
+from thinwire.methods.base import objective_at
 from thinwire.network import Engine, mpi
 from thinwire.problem.base import Problem
 from thinwire.protocols.certificate import EXACT_FIT

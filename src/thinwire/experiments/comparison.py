@@ -5,19 +5,20 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 from thinwire import driver
+from thinwire.analysis.images import save_figure
 from thinwire.errors import InputError
 from thinwire.experiments import plots
 from thinwire.experiments.arena import Arena, Reference, open_arena
 from thinwire.experiments.entries import Compressors, Methods, make_entries
-from thinwire.experiments.output import count, make_folder, size, write_csv
+from thinwire.experiments.output import count, size, write_csv
 from thinwire.experiments.tracing import Cost, Link, Target, Trace, median_trace
 from thinwire.job import connect
 from thinwire.methods import Method, TunableMethod, check_pairing
 from thinwire.settings import Settings
+from thinwire.storage import make_folder
 
 DEFAULT_ROUNDS = 20_000
 MAX_REPEATS = 100  # seeds, and tuning trials
@@ -94,12 +95,12 @@ class Comparison:
         """Write `FILES`."""
         if not self.is_coordinator:
             return
-        make_folder(folder := Path(folder))
+        folder = make_folder(folder)
         for name, records in (("summary.csv", self.summary()), ("histories.csv", self.histories())):
             write_csv(folder / name, [list(records[0]), *(record.values() for record in records)])
-        plots.save(self.plot(), folder / "comparison.png")
+        save_figure(self.plot(), folder / "comparison.png")
         for axis in AXES:
-            plots.save(self.plot(axis), folder / f"{axis}.pdf")
+            save_figure(self.plot(axis), folder / f"{axis}.pdf")
 
     def _costs(self, cost: Cost, suffix: str = "") -> dict[str, Any]:
         names = [name + suffix for name in ("rounds", "bytes_per_link", "seconds", "modelled_seconds")]
@@ -138,6 +139,7 @@ def compare(
         raise InputError("give either one compressor or a list of compressors")
     entries = make_entries(methods, [single] if single else compressors, settings.pop("method_options", {}))
     shared = Settings.from_keywords({"method": "auto"} | settings)
+    shared.check_for_one_fit()
     with open_arena(data, shared, engine) as arena:
         refusals = {label: reason for label, entry in entries.items() if (reason := _refusal(arena, entry))}
         if len(refusals) == len(entries):

@@ -7,6 +7,7 @@ from typing import Any
 from thinwire.compression import Compressor, make_compressor
 from thinwire.errors import InputError
 from thinwire.methods import Method, make_method, takes_compressor
+from thinwire.text import comma_separated
 
 Spec = str | Method[Any]
 Methods = str | Iterable[Spec] | Mapping[str, Spec]
@@ -48,7 +49,7 @@ def make_entries(methods: Methods, compressors: Compressors, options: Mapping[st
 
 def _items(given: Any) -> list[Any]:
     if isinstance(given, str):
-        return [word.strip() for word in given.split(",") if word.strip()]
+        return comma_separated(given)
     return [given] if isinstance(given, Method | Compressor) else list(given)
 
 

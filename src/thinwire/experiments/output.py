@@ -5,16 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from thinwire.errors import InputError
 from thinwire.storage import write_atomically
 from thinwire.text import byte_size, csv_text
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:

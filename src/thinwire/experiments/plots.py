@@ -1,6 +1,5 @@
 """Figures of error against cost. They are made without pyplot, so they need no display and leave no global state."""
 
-import io
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -9,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from thinwire.analysis.images import save_figure
 from thinwire.errors import InputError, require
 from thinwire.experiments.tracing import Link, Trace, median_trace
-from thinwire.storage import write_atomically
 from thinwire.text import printable
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")  # Okabe and Ito
@@ -54,7 +53,7 @@ def plot_histories(
     ax.set(xscale="log", yscale="log", xlabel=X_LABELS[x], ylabel=RELATIVE_ERROR if best else "$F$")
     finish(figure)
     if path is not None:
-        save(figure, Path(path))
+        save_figure(figure, Path(path))
     return figure
 
 
@@ -137,12 +136,3 @@ def finish(figure: Any) -> None:
     legend = figure.legend(lines.values(), lines, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
     for text in legend.get_texts():
         text.set_parse_math(False)
-
-
-def save(figure: Any, path: Path, dpi: int = 150) -> None:
-    content, kind = io.BytesIO(), path.suffix[1:].lower()
-    if kind not in figure.canvas.get_supported_filetypes():
-        raise InputError(f"cannot write {path}: end its name with .png, .pdf or .svg")
-    with require("matplotlib", "plot").rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3 fonts
-        figure.savefig(content, format=kind, dpi=dpi)
-    write_atomically(path, content.getvalue())

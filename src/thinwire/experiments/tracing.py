@@ -13,6 +13,7 @@ import numpy as np
 from thinwire import driver
 from thinwire.errors import InputError
 from thinwire.methods import Method
+from thinwire.methods.base import objective_at
 from thinwire.network import Network
 from thinwire.protocols.run import Run
 
@@ -154,11 +155,6 @@ def trace(
     return Trace(
         method, run.seed, target, first, objectives, Cost(*costs), total, stopped_by, converged, progress.point
     )
-
-
-def objective_at(run: Run, point: np.ndarray) -> float:
-    loss = run.network.all_total(run.problem.evaluate(point)[0][:, None], "measurement")[0]
-    return float(loss + run.problem.penalty.value(point))
 
 
 def tune(attempt: Callable[[float, int], Trace], trials: int, max_rounds: int) -> Trace:

@@ -181,6 +181,12 @@ def pooled_constants(run: Run) -> Constants:
     return Constants(mean, (network.nodes * squares) ** 0.5, network.nodes * largest, network.nodes * sample, trace)
 
 
+def objective_at(run: Run, point: np.ndarray, purpose: str = "measurement") -> float:
+    """In every process. Costs a pass and one round trip."""
+    loss = run.network.all_total(run.problem.evaluate(point)[0][:, None], purpose)[0]
+    return float(loss + run.problem.penalty.value(point))
+
+
 def shared_objective(run: Run, loss: np.ndarray | None, point: np.ndarray, purpose: str) -> float:
     """The objective in every process, from the coordinator's total of the losses. It is never NaN."""
     objective = float(run.network.share(loss, 1, purpose)[0]) + run.problem.penalty.value(point)

@@ -12,6 +12,7 @@ from thinwire.errors import InputError, require
 from thinwire.network.remote.hub import COORDINATOR
 from thinwire.network.remote.tls import AUTHORITY, CERTIFICATE, KEY
 from thinwire.storage import write_atomically
+from thinwire.text import comma_separated
 
 SITE_NAME = re.compile(r"\w([\w.-]*\w)?")
 HOST_NAME = re.compile(r"[\w-]+(\.[\w-]+)*", re.ASCII)
@@ -53,7 +54,7 @@ def make_certificates(
 
 
 def split_names(names: str | Sequence[str]) -> list[str]:
-    return [word.strip() for word in (names.split(",") if isinstance(names, str) else names) if word.strip()]
+    return comma_separated(names) if isinstance(names, str) else comma_separated(*names)
 
 
 def _check_names(names: list[str]) -> None:

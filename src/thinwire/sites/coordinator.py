@@ -1,26 +1,24 @@
 """The coordinator's part: wait for the sites, run the job with them, and run it again when one is replaced."""
 
 import logging
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from thinwire.api import warn_unless_converged
-from thinwire.checkpoint import Folder, make_folder, supervise
-from thinwire.data import Rows, no_rows
+from thinwire.checkpoint import Folder
+from thinwire.data import no_rows
 from thinwire.driver import Callback
 from thinwire.errors import InputError, NodeError
 from thinwire.interrupts import Interrupted, Interrupts
-from thinwire.job import Job, own_rows, process
+from thinwire.job import Job, process
 from thinwire.network.remote import Address, Credentials, Hub, Patience, Restart
 from thinwire.network.remote.frames import Kind
 from thinwire.network.remote.hub import COORDINATOR
 from thinwire.result import Result
-from thinwire.settings import Settings
 from thinwire.sites.certificates import split_names
+from thinwire.sites.participant import attempt, check_paths, one_node
 from thinwire.sites.request import Request
-from thinwire.storage import check_writable
+from thinwire.storage import AnyPath
 
 log = logging.getLogger("thinwire")
 MAX_SITES = 1_000
@@ -35,7 +33,7 @@ def serve(
     path: bool = False,
     checkpoint: Folder | None = None,
     timeout: float | None = None,
-    out: Folder | None = None,
+    out: AnyPath | None = None,
     callback: Callback | None = None,
     **keywords: Any,
 ) -> Result:
@@ -46,7 +44,7 @@ def serve(
     """
     request, address, patience = Request.make(keywords, path), Address.parse(listen), Patience.of(timeout)
     expected, credentials = _expected(sites), Credentials.load(certs, COORDINATOR)
-    check_outputs(data, checkpoint, out)
+    check_paths(data, checkpoint, out)
     rows = no_rows(COORDINATOR) if data is None else one_node(data, request.settings)
     with process("local"), Interrupts() as interrupts:
         hub = Hub(address, credentials, expected, request.text, patience, interrupts)
@@ -57,11 +55,7 @@ def serve(
                 try:
                     engine, start = hub.start(checkpoint is not None)
                     job = Job.agree(engine, [rows], request.settings)
-                    job.min_batch = max(start.min_batch, 1)
-                    supervise(job, checkpoint if start.saves else None, interrupts)
-                    result = request.run(job, callback)
-                    if out is not None:
-                        result.save(out)
+                    result = attempt(request, job, start, checkpoint, interrupts, callback, out)
                     hub.receive(Kind.DONE)
                     problem = None
                 except Restart:
@@ -75,23 +69,6 @@ def serve(
             hub.close(problem)
     assert result is not None
     return warn_unless_converged(result)
-
-
-def one_node(data: Any, settings: Settings) -> Rows:
-    rows = own_rows(data, settings)
-    if len(rows) != 1:
-        raise InputError(f"a site or coordinator holds one file, DataFrame or (X, y), not {len(rows)}")
-    return rows[0]
-
-
-def check_outputs(data: Any, checkpoint: Folder | None, *files: Folder | None) -> None:
-    """Fail before anyone else is kept waiting."""
-    taken = [Path(data)] if isinstance(data, str | os.PathLike) else []
-    for file in (Path(file) for file in files if file is not None):
-        check_writable(file, taken)
-        taken.append(file)
-    if checkpoint is not None:
-        make_folder(checkpoint)
 
 
 def _expected(sites: int | str | Sequence[str]) -> int | list[str]:

@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.analysis import PathSettings, fit_path
-from thinwire.driver import Callback
+from thinwire.analysis import PathSettings
 from thinwire.errors import InputError, NodeError
-from thinwire.job import Job
-from thinwire.result import Result
 from thinwire.settings import Settings
 
 # A site takes these settings and no others. None is a path, and each name in them is looked up in a fixed table.
@@ -66,9 +63,6 @@ class Request:
         except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RecursionError) as error:
             raise NodeError(f"the coordinator sent settings that cannot be used: {str(error)[:300]}") from error
         return cls(settings, plan, text)
-
-    def run(self, job: Job, callback: Callback | None) -> Result:
-        return job.fit(callback) if self.plan is None else fit_path(job, self.plan, callback)
 
     def differences(self, other: "Request") -> list[str]:
         """The names of the settings that differ."""

@@ -1,13 +1,12 @@
 """A site's part: dial the coordinator, and run its job on the site's own rows, within the site's policy."""
 
 import logging
-import os
 from dataclasses import replace
 from typing import Any
 
 from thinwire.analysis.folds import deal
 from thinwire.api import warn_unless_converged
-from thinwire.checkpoint import CheckpointError, Folder, supervise
+from thinwire.checkpoint import CheckpointError, Folder
 from thinwire.data import Rows
 from thinwire.driver import Callback
 from thinwire.errors import InputError, NodeError
@@ -17,9 +16,10 @@ from thinwire.network import Engine
 from thinwire.network.remote import Address, Credentials, Patience, Reason, Restart, Spoke
 from thinwire.network.remote.frames import Kind
 from thinwire.result import Result
-from thinwire.sites.coordinator import check_outputs, one_node
+from thinwire.sites.participant import attempt, check_paths, one_node
 from thinwire.sites.policy import Policy, PolicyError, SiteJob, SmallFoldError, audit_log
 from thinwire.sites.request import Request
+from thinwire.storage import AnyPath
 
 logger = logging.getLogger("thinwire")
 
@@ -44,8 +44,8 @@ def join(
     certs: Folder,
     checkpoint: Folder | None = None,
     timeout: float | None = None,
-    out: Folder | None = None,
-    log: Folder | None = None,
+    out: AnyPath | None = None,
+    log: AnyPath | None = None,
     callback: Callback | None = None,
     min_rows: int = Policy.min_rows,
     min_batch: int = Policy.min_batch,
@@ -58,9 +58,7 @@ def join(
     """
     policy, patience = Policy(min_rows, min_batch, min_level_rows), Patience.of(timeout)
     coordinator, credentials = Address.parse(address), Credentials.load(certs, "site")
-    if isinstance(data, str | os.PathLike) and not os.path.exists(data):
-        raise InputError(f"{data}: there is no such file")
-    check_outputs(data, checkpoint, out, log)
+    check_paths(data, checkpoint, out, log)
     with process("local"), Interrupts() as interrupts, audit_log(log) as audit:
         spoke = Spoke(coordinator, credentials, checkpoint is not None, int(min_batch), patience, interrupts, audit)
         result: Result | None = None
@@ -76,11 +74,7 @@ def join(
                         raise ChangedRequest(f"the coordinator came back with other settings: {', '.join(changed)}")
                     engine, start = spoke.start()
                     job = _agree(engine, rows, request, policy)
-                    job.min_batch = max(start.min_batch, 1)
-                    supervise(job, checkpoint if start.saves else None, interrupts)
-                    result = request.run(job, callback)
-                    if out is not None:
-                        result.save(out)
+                    result = attempt(request, job, start, checkpoint, interrupts, callback, out)
                     spoke.send(Kind.DONE, "confirmation")
                     spoke.receive(Kind.DONE)
                     break

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from thinwire import job
 from thinwire.errors import InputError, require
-from thinwire.experiments.output import make_folder, write_csv
+from thinwire.experiments.output import write_csv
 from thinwire.experiments.reproductions import ds_admm, eclk, econtrol_da
 from thinwire.experiments.reproductions.study import Study
-from thinwire.storage import check_writable
+from thinwire.storage import check_writable, make_folder
 
 PAPERS = {"econtrol-da": econtrol_da.PARTS, "eclk": eclk.PARTS, "ds-admm": ds_admm.PARTS}
 

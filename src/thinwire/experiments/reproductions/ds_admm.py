@@ -16,9 +16,10 @@ from thinwire.experiments.arena import Arena, open_arena
 from thinwire.experiments.output import count
 from thinwire.experiments.reproductions import datasets
 from thinwire.experiments.reproductions.study import FROM_START, Study, slope
-from thinwire.experiments.tracing import Target, Trace, objective_at, scaled, tune
+from thinwire.experiments.tracing import Target, Trace, scaled, tune
 from thinwire.methods import DSADMM, Method
 from thinwire.methods.agents import AgentState
+from thinwire.methods.base import objective_at
 from thinwire.methods.baselines import NIDS, DProxADMM, PGExtra, ProxMudag
 from thinwire.methods.ds_admm import DSADMMState
 from thinwire.network import make_topology

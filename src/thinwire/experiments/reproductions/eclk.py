@@ -14,8 +14,9 @@ from thinwire.experiments.arena import Arena, open_arena
 from thinwire.experiments.output import count
 from thinwire.experiments.reproductions import datasets
 from thinwire.experiments.reproductions.study import FROM_START, Study, slope
-from thinwire.experiments.tracing import Target, Trace, median_trace, objective_at
+from thinwire.experiments.tracing import Target, Trace, median_trace
 from thinwire.methods import ECLK, Method, make_method
+from thinwire.methods.base import objective_at
 from thinwire.methods.baselines import ECLSVRG, EFSGD, FISTA, LKatyusha
 from thinwire.methods.eclk import ECLKState
 from thinwire.protocols.run import Run

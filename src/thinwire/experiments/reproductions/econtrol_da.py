@@ -10,8 +10,9 @@ from thinwire.experiments.arena import open_arena
 from thinwire.experiments.reproductions import datasets
 from thinwire.experiments.reproductions.softmax import SIZE, softmax_optimum, softmax_run
 from thinwire.experiments.reproductions.study import Study, slope
-from thinwire.experiments.tracing import Target, Trace, objective_at, scaled, trace, tune
+from thinwire.experiments.tracing import Target, Trace, scaled, trace, tune
 from thinwire.methods import DualAverage, EControlDA, Method
+from thinwire.methods.base import objective_at
 from thinwire.methods.baselines import DIANA, EF21, EFSGD, EControl
 from thinwire.methods.econtrol import EControlState
 from thinwire.problem.linear import LinearProblem

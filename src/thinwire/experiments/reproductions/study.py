@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from thinwire.analysis.images import save_figure
 from thinwire.experiments import plots
 from thinwire.experiments.output import count, size, write_csv
 from thinwire.experiments.reproductions import datasets
@@ -84,7 +85,7 @@ class Study:
 
     def figure(self, name: str, figure: Any) -> None:
         plots.finish(figure)
-        plots.save(figure, self.path(f"{name}.png"), dpi=110)
+        save_figure(figure, self.path(f"{name}.png"), dpi=110)
 
 
 def slope(x: Any, y: Any) -> float:

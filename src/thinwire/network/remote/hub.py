@@ -13,13 +13,12 @@ from thinwire.interrupts import Interrupted, Interrupts
 from thinwire.network.engine import NOT_YET, Engine
 from thinwire.network.remote import frames
 from thinwire.network.remote.frames import Frame, Hello, Kind, Reason, Start, Welcome
-from thinwire.network.remote.link import POLL_SECONDS, Link, Patience, Restart
+from thinwire.network.remote.link import PARTING_SECONDS, POLL_SECONDS, Link, Patience, Restart
 from thinwire.network.remote.tls import AUTHORITY, CERTIFICATE, KEY, Address, Credentials, channel_options, load_grpc
 from thinwire.text import printable
 
 log = logging.getLogger("thinwire")
 COORDINATOR = "coordinator"
-PARTING_SECONDS = 5.0  # for the last frames to arrive
 LATECOMER_SECONDS = 10.0  # sites that come this long after another has declined still learn of it
 
 

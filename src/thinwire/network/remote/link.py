@@ -11,6 +11,7 @@ from thinwire.errors import InputError, MessageError
 from thinwire.network.remote.frames import COUNTS, MAX_MESSAGE, Frame, Kind
 
 POLL_SECONDS = 0.1  # a wait looks up this often, for failures elsewhere
+PARTING_SECONDS = 5.0  # for the last frames to arrive
 MAX_BACKLOG = 2 * MAX_MESSAGE  # bytes received and not yet read
 PIECE = 2**17  # bytes; a dropped connection loses no more of a long message than was under way
 FRAME_COST = 200  # what a frame adds to the backlog beside its payload

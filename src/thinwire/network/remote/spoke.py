@@ -13,7 +13,7 @@ from thinwire.interrupts import Interrupted, Interrupts
 from thinwire.network.engine import NOT_YET, Engine
 from thinwire.network.remote import frames
 from thinwire.network.remote.frames import Frame, Hello, Kind, Reason, Start, Welcome
-from thinwire.network.remote.link import POLL_SECONDS, Link, Patience, Restart
+from thinwire.network.remote.link import PARTING_SECONDS, POLL_SECONDS, Link, Patience, Restart
 from thinwire.network.remote.tls import (
     AUTHORITY,
     CERTIFICATE,
@@ -28,7 +28,6 @@ from thinwire.network.remote.tls import (
 log = logging.getLogger("thinwire")
 Audit = Callable[[str, int], None]  # told the purpose and the size of each message, before it is sent
 RETRY_SECONDS = 0.25
-PARTING_SECONDS = 5.0  # for the last frame to arrive
 DIAGNOSES = 3  # equal ones in a row are believed; a single one may be a coordinator's death in mid-handshake
 MAX_NODES = 100_000
 

@@ -1,0 +1,52 @@
+"""What the coordinator and a site do alike."""
+
+import os
+from typing import Any
+
+from thinwire.analysis import fit_path
+from thinwire.checkpoint import Folder, supervise
+from thinwire.data import Rows, check_outputs
+from thinwire.driver import Callback
+from thinwire.errors import InputError
+from thinwire.interrupts import Interrupts
+from thinwire.job import Job, own_rows
+from thinwire.network.remote.frames import Start
+from thinwire.result import Result
+from thinwire.settings import Settings
+from thinwire.sites.request import Request
+from thinwire.storage import AnyPath, make_folder
+
+
+def check_paths(data: Any, checkpoint: Folder | None, *outputs: AnyPath | None) -> None:
+    """Fail before anyone else is kept waiting."""
+    inputs = [data] if isinstance(data, str | os.PathLike) else []
+    if inputs and not os.path.exists(data):
+        raise InputError(f"{data}: there is no such file")
+    check_outputs(inputs, *outputs)
+    if checkpoint is not None:
+        make_folder(checkpoint)
+
+
+def one_node(data: Any, settings: Settings) -> Rows:
+    rows = own_rows(data, settings)
+    if len(rows) != 1:
+        raise InputError(f"a site or coordinator holds one file, DataFrame or (X, y), not {len(rows)}")
+    return rows[0]
+
+
+def attempt(
+    request: Request,
+    job: Job,
+    start: Start,
+    checkpoint: Folder | None,
+    interrupts: Interrupts,
+    callback: Callback | None,
+    out: AnyPath | None,
+) -> Result:
+    """Run the request on the terms of `start`, and save the model."""
+    job.min_batch = max(start.min_batch, 1)
+    supervise(job, checkpoint if start.saves else None, interrupts)
+    result = job.fit(callback) if request.plan is None else fit_path(job, request.plan, callback)
+    if out is not None:
+        result.save(out)
+    return result

@@ -241,6 +241,7 @@ def main():
     print(LEGEND, end="")
     with tempfile.TemporaryDirectory() as folder:
         certs = thinwire.make_certificates(Path(folder, "certs"), HOST, SITES)
+        table_row(Data("small", 0, options.seed, Path(folder)), Case(), True, certs)  # fills the caches
         for size in SIZES:
             data = Data(size, options.scale, options.seed, Path(folder))
             for factor, cases in FACTORS.items():

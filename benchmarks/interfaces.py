@@ -37,7 +37,7 @@ SITES = ["a", "b", "c"]
 NODES = 1 + len(SITES)
 MAX_ROUNDS = 1500  # some baselines stall by design
 PATIENCE = 1.5  # seconds after which a peer's tuning stops
-SIZES = {"small": (3000, 50, 8), "large": (100_000, 150, 20)}  # typical rows, columns and entries in a row
+SIZES = {"small": (3000, 50, 8), "large": (80_000, 150, 20)}  # typical rows, columns and entries in a row
 SUFFIXES = {"LIBSVM": ".svm", "gzip": ".svm.gz", "CSV": ".csv", "Parquet": ".parquet"}
 LEGEND = f"""Cells are thinwire's time over the baseline's. * did not converge in {MAX_ROUNDS:,} rounds; - not offered.
 
@@ -217,14 +217,16 @@ def print_row(*cells, is_header=False):
 
 
 def whole_commands(folder):
-    rows = [("--help", "Python importing NumPy", [sys.executable, "-c", "import numpy"])]
-    for words in REAL_COMMANDS if folder else ():
-        rows.append((f"fit {words}", "a liblinear script on a9a", [*SCRIPT, "--l1", 1e-3, "a9a.svm.gz"]))
+    tables = [("Python importing NumPy", [sys.executable, "-c", "import numpy"], ["--help"])]
+    if folder:
+        script = [*SCRIPT, "--l1", 1e-3, "a9a.svm.gz"]
+        tables.append(("a liblinear script on a9a", script, [f"fit {words}" for words in REAL_COMMANDS]))
     print_row("command", "seconds", "baseline", "time / baseline's", is_header=True)
-    for words, name, baseline in rows:
-        works = [partial(run, command, folder=folder) for command in ([*COMMAND, *words.split()], baseline)]
-        ours, theirs = best_times(works, repeats=0)
-        print_row(f"`{words}`", f"{ours:.2f}", name, f"{ours / theirs:.2f}")
+    for name, baseline, lines in tables:
+        commands = [baseline, *([*COMMAND, *line.split()] for line in lines)]
+        theirs, *ours = best_times([partial(run, command, folder=folder) for command in commands], repeats=0)
+        for line, seconds in zip(lines, ours, strict=True):
+            print_row(f"`{line}`", f"{seconds:.2f}", name, f"{seconds / theirs:.2f}")
 
 
 def main():

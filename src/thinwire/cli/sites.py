@@ -6,9 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from thinwire.cli.fit import Checkpoint
-from thinwire.cli.options import AsJson, Out, with_settings
-from thinwire.cli.path import conclude_path, path_options
+from thinwire.cli.options import AsJson, Checkpoint, Out, path_options, with_settings
 
 Certs = Annotated[Path, Option(metavar="DIR", help="This process's folder of ca.pem, cert.pem and key.pem.")]
 Timeout = Annotated[
@@ -63,7 +61,9 @@ def join(
     log: Annotated[Path | None, Option(metavar="FILE", help="Append each message's time, purpose and size.")] = None,
     min_rows: Annotated[int, Option(help="Take part only with this many rows.")] = 10,
     min_batch: Annotated[int, Option(help="The fewest rows behind a sampled gradient, or in a fold.")] = 10,
-    min_level_rows: Annotated[int, Option(help="The fewest rows that may share a class or a text level.")] = 5,
+    min_level_rows: Annotated[
+        int, Option(help="The fewest rows that may share a class or a text level, also in a fold.")
+    ] = 5,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
@@ -77,11 +77,10 @@ def join(
 
 
 def _take_part(role: Any, as_json: bool, *arguments: Any, **keywords: Any) -> None:
-    from thinwire.analysis import PathResult
     from thinwire.cli.progress import live_progress
     from thinwire.cli.report import conclude
     from thinwire.result import NotConvergedWarning
 
     with live_progress() as callback, warnings.catch_warnings(action="ignore", category=NotConvergedWarning):
         result = role(*arguments, callback=callback, **keywords)
-    (conclude_path if isinstance(result, PathResult) else conclude)(result, None, as_json)
+    conclude(result, None, as_json)

@@ -88,7 +88,7 @@ class Estimator(BaseEstimator):
         return replace(job, settings=replace(job.settings, l1=strength * l1_ratio, l2=strength * (1 - l1_ratio)))
 
     def _total_weight(self, job: Job) -> float:
-        own = [[len(shard.y) if shard.weights is None else shard.weights.sum()] for shard in job.shards]
+        own = [[shard.row_weights.sum()] for shard in job.shards]
         return float(job.network.all_total(np.array(own), "setup")[0])
 
     def _settings(self) -> Settings:
@@ -98,7 +98,7 @@ class Estimator(BaseEstimator):
         check_numbers("l1_ratio", l1_ratio, 1)
         for name in further.keys() & OWN_SETTINGS:
             raise InputError(f"settings cannot hold {name!r}: an estimator takes it from its parameters or from fit")
-        seed = self.random_state
+        seed = self.random_state or 0
         keywords = {
             "loss": self._loss_name(),
             "l2": float(np.any(strength)),
@@ -106,9 +106,7 @@ class Estimator(BaseEstimator):
             "nonnegative": bool(getattr(self, "positive", False)),
             "tol": TIGHTEST if isinstance(self.tol, Real) and 0 <= self.tol < TIGHTEST else self.tol,
             "max_rounds": self.max_iter,
-            "seed": seed or 0
-            if seed is None or isinstance(seed, Integral)
-            else check_random_state(seed).randint(2**31),
+            "seed": seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31),
             **{name: getattr(self, name) for name in ("method", "compressor", "topology")},
         }
         return Settings.from_keywords(keywords | further)

@@ -1,12 +1,12 @@
 """A site's part: dial the coordinator, and run its job on the site's own rows, within the site's policy."""
 
 import logging
-import os
 from dataclasses import replace
 from typing import Any
 
+from thinwire.analysis.folds import deal
 from thinwire.api import warn_unless_converged
-from thinwire.checkpoint import CheckpointError, Folder, supervise
+from thinwire.checkpoint import CheckpointError, Folder
 from thinwire.data import Rows
 from thinwire.driver import Callback
 from thinwire.errors import InputError, NodeError
@@ -16,9 +16,10 @@ from thinwire.network import Engine
 from thinwire.network.remote import Address, Credentials, Patience, Reason, Restart, Spoke
 from thinwire.network.remote.frames import Kind
 from thinwire.result import Result
-from thinwire.sites.coordinator import check_outputs, one_node
-from thinwire.sites.policy import Policy, PolicyError, SiteJob, audit_log
+from thinwire.sites.participant import attempt, check_paths, one_node
+from thinwire.sites.policy import Policy, PolicyError, SiteJob, SmallFoldError, audit_log
 from thinwire.sites.request import Request
+from thinwire.storage import AnyPath
 
 logger = logging.getLogger("thinwire")
 
@@ -28,6 +29,7 @@ class ChangedRequest(InputError):
 
 
 REASONS = {
+    SmallFoldError: Reason.FOLDS,
     PolicyError: Reason.POLICY,
     CheckpointError: Reason.CHECKPOINT,
     ChangedRequest: Reason.SETTINGS,
@@ -42,8 +44,8 @@ def join(
     certs: Folder,
     checkpoint: Folder | None = None,
     timeout: float | None = None,
-    out: Folder | None = None,
-    log: Folder | None = None,
+    out: AnyPath | None = None,
+    log: AnyPath | None = None,
     callback: Callback | None = None,
     min_rows: int = Policy.min_rows,
     min_batch: int = Policy.min_batch,
@@ -56,9 +58,7 @@ def join(
     """
     policy, patience = Policy(min_rows, min_batch, min_level_rows), Patience.of(timeout)
     coordinator, credentials = Address.parse(address), Credentials.load(certs, "site")
-    if isinstance(data, str | os.PathLike) and not os.path.exists(data):
-        raise InputError(f"{data}: there is no such file")
-    check_outputs(data, checkpoint, out, log)
+    check_paths(data, checkpoint, out, log)
     with process("local"), Interrupts() as interrupts, audit_log(log) as audit:
         spoke = Spoke(coordinator, credentials, checkpoint is not None, int(min_batch), patience, interrupts, audit)
         result: Result | None = None
@@ -74,11 +74,7 @@ def join(
                         raise ChangedRequest(f"the coordinator came back with other settings: {', '.join(changed)}")
                     engine, start = spoke.start()
                     job = _agree(engine, rows, request, policy)
-                    job.min_batch = max(start.min_batch, 1)
-                    supervise(job, checkpoint if start.saves else None, interrupts)
-                    result = request.run(job, callback)
-                    if out is not None:
-                        result.save(out)
+                    result = attempt(request, job, start, checkpoint, interrupts, callback, out)
                     spoke.send(Kind.DONE, "confirmation")
                     spoke.receive(Kind.DONE)
                     break
@@ -104,5 +100,7 @@ def _agree(engine: Engine, rows: Rows, request: Request, policy: Policy) -> Site
     shown = replace(rows, name="this site") if request.settings.site_intercepts else rows
     job = SiteJob.agree(engine, [shown], request.settings, policy.min_level_rows)
     job.policy = policy
-    policy.check_shard(job.shards[0], bool(job.schema.classes))
+    policy.check_shard(job.shards[0], job.schema)
+    if request.plan and isinstance(folds := request.plan.cv, int):
+        policy.check_folds(job.shards[0], job.schema, deal(job, folds)[0], folds)
     return job

@@ -40,7 +40,7 @@ class Job:
     min_batch: int = 1  # the fewest rows that a message may describe, the same in every process
 
     @classmethod
-    def agree(cls, engine: Engine, rows: Sequence[Rows], settings: Settings, min_level_rows: int = 0) -> Self:
+    def agree(cls, engine: Engine, rows: Iterable[Rows], settings: Settings, min_level_rows: int = 0) -> Self:
         """Costs one round trip, or two for some tables."""
         started, network = time.perf_counter(), connect(engine, settings)
         shards, schema = prepare(rows, settings.data_options, network.agree, min_level_rows, engine.names)
@@ -136,7 +136,9 @@ def open_job(
         raise InputError(f"checkpoint takes a folder, not {checkpoint!r}")
     with process(engine) as under_mpi:
         rows = own_rows(data, settings, *(mpi.rank_and_size() if under_mpi else (0, 1)))
-        job = Job.agree(make_engine([part.name for part in rows], under_mpi), rows, settings)
+        names, unread = [part.name for part in rows], iter(rows)
+        del rows  # a table as read is then freed once it is encoded
+        job = Job.agree(make_engine(names, under_mpi), unread, settings)
         if checkpoint is None and not interruptible:
             yield job
             return

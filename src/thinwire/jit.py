@@ -15,6 +15,7 @@ import numba.extending
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 T = TypeVar("T")
+THREAD_ENTRIES = 400_000  # reading fewer is not worth a thread
 
 # Reordered sums vectorise; infinities and NaN keep their meaning. A loop that sums must not also store: whether it
 # vectorises would then depend on where its arrays lie, and engines would differ in the last bit.
@@ -61,7 +62,7 @@ def _stand_in_cache() -> TemporaryDirectory[str] | None:
 
 _STAND_IN_CACHE = _stand_in_cache()  # removed when the process ends
 kernel = _cached_compiler(**OPTIONS)
-inline_kernel = _cached_compiler(**OPTIONS, inline="always")
+inline_kernel = _cached_compiler(**OPTIONS, forceinline=True, _nrt=False)
 exact_kernel = _cached_compiler(error_model="numpy")  # the same bits on every processor
 intrinsic: Any = numba.extending.intrinsic  # its own annotations describe the definition, not the call
 
@@ -75,6 +76,12 @@ def thread_count() -> int:
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool per process id, because threads do not survive a fork."""
     return ThreadPoolExecutor(os.cpu_count(), "thinwire")
+
+
+def in_parts(values: Any) -> list[Any]:
+    """An array as one run of its rows for each thread; a small one stays whole."""
+    parts = min(thread_count(), 1 + values.size // THREAD_ENTRIES)
+    return [values[part * len(values) // parts : (part + 1) * len(values) // parts] for part in range(parts)]
 
 
 def in_threads(work: Callable[[T], Any], jobs: Sequence[T]) -> list[Any]:

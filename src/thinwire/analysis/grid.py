@@ -129,7 +129,7 @@ class _Pulls:
         network, outputs, width = self.network, self.problem.rows.outputs, len(self.up)
         gradients = gradients[:, : width * outputs]
         step = pack_scale(self.problem.gradient_scale / 64 / network.nodes)[1]
-        precision, scalars = Precision(np.full(width * outputs, step)), np.zeros((len(gradients), 1))
+        precision, scalars = Precision.even(width * outputs, step), np.zeros((len(gradients), 1))
         sums = TrackedSum.empty(network, width * outputs).update(network, gradients, scalars, precision, PURPOSE)
         message = None
         if sums is not None:

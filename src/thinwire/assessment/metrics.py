@@ -54,7 +54,7 @@ class Scorer:
             totals = self.network.total(np.hstack(list(sums.values())), PURPOSE)
             return None if totals is None else self._metrics(totals, sums)
         counts = sums.pop("auc")
-        precision = Precision(np.full(2 * BINS, pack_scale(self._weight * GRAIN / self.network.nodes**0.5)[1]))
+        precision = Precision.even(2 * BINS, pack_scale(self._weight * GRAIN / self.network.nodes**0.5)[1])
         tracked = TrackedSum.empty(self.network, 2 * BINS)
         both = tracked.update(self.network, counts, np.hstack(list(sums.values())), precision, PURPOSE)
         return None if both is None else self._metrics(np.append(both[1], both[0]), {**sums, "auc": counts})

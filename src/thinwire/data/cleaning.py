@@ -9,6 +9,7 @@ import numpy as np
 from thinwire.data.column import Column, from_distinct, listed, match_names, shown
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Rows
+from thinwire.jit import in_parts, in_threads
 
 COLUMN_ADVICE = "; correct it, or name the column in --categorical or --drop"
 TRUTH = {"false": 0.0, "true": 1.0}
@@ -70,9 +71,8 @@ def check_finite(rows: Rows, values: np.ndarray | None, what: str) -> None:
 def check_matrix(rows: Rows) -> None:
     matrix = rows.matrix
     values = matrix if isinstance(matrix, np.ndarray) else matrix.data
-    with np.errstate(all="ignore"):
-        if np.isfinite(values.sum()):  # one pass, and no array of flags
-            return
+    if np.isfinite(in_threads(lambda part: np.vdot(part, part), in_parts(values))).all():  # with no array of flags
+        return
     if (bad := np.flatnonzero(~np.isfinite(values))).size:
         dense = isinstance(matrix, np.ndarray)
         row = (

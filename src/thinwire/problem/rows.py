@@ -116,7 +116,7 @@ class RowBlock:
 
     def narrow(self, wanted: np.ndarray) -> "Narrow":
         """A copy of the columns in which a coordinate is `wanted`. Its passes set this block's arrays over rows."""
-        kept = wanted.reshape(-1, self.outputs).any(axis=1)
+        kept: Any = wanted.reshape(-1, self.outputs).any(axis=1)
         kept[self.width :] = True
         columns = kept[: self.width].nonzero()[0]
         shards = self._map(lambda shard: replace(shard, X=_columns_of(shard.X, columns)), self.shards)

@@ -27,7 +27,7 @@ class Runs(NamedTuple):
     @classmethod
     def split(cls, fine: np.ndarray) -> "Runs":
         """The finely rounded coordinates, and then the others, whose differences are mostly zero."""
-        if (count := np.count_nonzero(fine)) == len(fine):
+        if (count := int(np.count_nonzero(fine))) == len(fine):
             return cls.whole(count)
         return cls(
             np.concatenate([fine.nonzero()[0], (~fine).nonzero()[0]]).astype(np.uint32), np.array([count, len(fine)])
@@ -41,6 +41,10 @@ class Runs(NamedTuple):
 class Precision(NamedTuple):
     steps: np.ndarray  # to which each coordinate is rounded
     runs: Runs
+
+    @classmethod
+    def even(cls, size: int, step: float) -> "Precision":
+        return cls(np.full(size, step), Runs.whole(size))
 
     def error(self, network: Network) -> np.ndarray:
         """The most by which a tracked sum is then off."""

@@ -84,6 +84,8 @@ class Guess:
         self.credit += TIME_SHARE * round_work(problem, nodes) * (1 if self.block_curvatures.size or self.credit else 4)
         if len(used) <= min(BLOCK_LIMIT, 3 * len(working)):
             working = used
+        if len(working) < problem.size <= min(ALWAYS_BLOCK, 1.5 * len(working)):
+            working = np.arange(problem.size)  # so that the others do not outdate the block when they join
         self.is_low_rank = bool(
             len(working) > max(ALWAYS_BLOCK, min(BLOCK_LIMIT, count * max(outputs - 1, 1) / FEW_ROWS))
             and problem.rows.entries[0] >= DENSE * count * problem.rows.width

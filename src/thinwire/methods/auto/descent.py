@@ -3,13 +3,15 @@
 `table` holds each coordinate's l1 weight, l2 weight (unused here) and two bounds.
 """
 
+from typing import Any
+
 import numpy as np
 
 from thinwire.jit import inline_kernel, kernel
 from thinwire.problem.penalties import shrink, shrink_group
 from thinwire.streams import uniform
 
-TOLERANCE = 1e-6  # descent ends with a sweep that gains this share of all
+TOLERANCE = 1e-4  # descent ends with a sweep that gains this share of all
 Matrix = tuple[np.ndarray, ...]  # B as a block, an extra diagonal, factors and their weights; then its whole diagonal
 Images = tuple[np.ndarray, np.ndarray]  # of the move so far, under the block and under the weighted factors
 
@@ -47,19 +49,20 @@ def _shuffle(order: np.ndarray, sweep: int) -> None:
 
 
 @inline_kernel
-def _slope(matrix: Matrix, images: Images, j: int, move: float) -> float:
+def _slope(matrix: Matrix, images: Images, j: Any, move: float) -> float:
     """Entry j of B times the move so far, whose own entry j is `move`."""
-    return images[0][j] + matrix[1][j] * move + dot(matrix[2][j], images[1])
+    total = 0.0
+    for i in range(images[1].size):
+        total += matrix[2][j, i] * images[1][i]
+    return images[0][j] + matrix[1][j] * move + total
 
 
 @inline_kernel
-def _note(matrix: Matrix, images: Images, j: int, move: float) -> None:
-    block, _, factors, weights, _ = matrix
-    if move != 0:
-        if j < block.shape[0]:
-            add(images[0], move, block[j])
-        for i in range(weights.size):
-            images[1][i] += move * weights[i] * factors[j, i]
+def _note(matrix: Matrix, images: Images, j: Any, move: float) -> None:
+    for i in range(matrix[0].shape[0] if move != 0 and j < matrix[0].shape[0] else 0):
+        images[0][i] += move * matrix[0][j, i]
+    for i in range(images[1].size if move != 0 else 0):
+        images[1][i] += move * matrix[3][i] * matrix[2][j, i]
 
 
 @kernel

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from thinwire.compression.integers import pack_scale
-from thinwire.methods.auto.order import ACCEPT, ANCHOR, BEST, CHECK, NARROW, RESTING_ERROR, STAY, STUCK, Order
+from thinwire.methods.auto.order import ACCEPT, ANCHOR, BEST, CHECK, NARROW, RESTING_ERROR, SHORT, STAY, STUCK, Order
 from thinwire.methods.auto.planner import Planner
 from thinwire.methods.auto.reading import Reading
 from thinwire.methods.base import Method, Report
@@ -39,7 +39,7 @@ class AutoState:
     is_narrow: bool = False  # whether the next evaluation skips the coordinates that are not active
     resting: tuple[np.ndarray, Runs] | None = field(default=None, compare=False)
     narrow: Narrow | None = field(default=None, compare=False)
-    candidate: Candidate | None = field(default=None, compare=False)  # the last evaluation, if it is to be checked
+    candidate: Candidate | None = field(default=None, compare=False)  # for the check that the last step asked for
 
 
 @dataclass(frozen=True)
@@ -104,13 +104,13 @@ class Auto(Method[AutoState]):
         state.trial, state.active, state.precision = order.point, order.active, order.precision
         state.is_narrow = bool(flags & NARROW and order.active.any())
         if flags & CHECK:
-            state.candidate = Candidate(
-                x, None, evaluation, state.tracked, _resting(run, state)[0], None, order.objective
-            )
+            point, evaluation = (problem.penalty.project(state.trial), None) if flags & SHORT else (x, evaluation)
+            coarse = _resting(run, state)[0]
+            state.candidate = Candidate(point, None, evaluation, state.tracked, coarse, rough_objective=order.objective)
         return Report(objective, x, bool(flags & BEST), bool(flags & CHECK), bool(flags & STUCK))
 
     def candidate(self, run: Run, state: AutoState) -> Candidate:
-        """The point that the last step evaluated and accepted."""
+        """The point to check, or else the last one accepted."""
         return state.candidate or Candidate(run.problem.penalty.project(state.base), tracked=state.tracked)
 
     def step_rounds(self, run: Run) -> int:

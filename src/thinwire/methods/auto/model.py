@@ -80,7 +80,8 @@ def _arrange(first: np.ndarray, used: np.ndarray, working: np.ndarray, size: int
     marks, where, count = np.zeros(size, np.uint8), np.empty(first.size + used.size, np.int64), 0
     for part in (first, used):
         for j in part:
-            where[count], count, marks[j] = j, count + 1 - marks[j], 1
+            if not marks[j]:
+                where[count], count, marks[j] = j, count + 1, 1
     for j in working:
         marks[j] = 2
     moving, found = np.empty(working.size + 1, np.int64), 0
@@ -162,9 +163,9 @@ def _lengths(
         move[at] = target[where[at]] - x[where[at]]
     for at in range(where.size):
         moved += move[at] != 0
-        trace += matrix[4][at] if target[where[at]] != 0 else 0.0
+        trace += float(matrix[4][at]) if target[where[at]] != 0 else 0.0
     for at in moving:
-        inverse += 1 / matrix[4][at]
+        inverse += 1 / float(matrix[4][at])
     energy = dot(move, times(matrix, move)) / 2
     if energy <= 0:
         return 0.0, trace or 1.0, inverse

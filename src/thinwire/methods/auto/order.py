@@ -18,7 +18,7 @@ STAY = 16  # evaluate the base again
 ANCHOR = 32  # kinked losses: take the rows' slopes as the new multipliers
 _SWITCHES = 64  # the active set changes
 _RARE = 128  # a second byte of flags follows
-SHORT = 256  # with CHECK: the short check will do
+SHORT = 256  # with CHECK: check the next point instead, in the short way
 STUCK = 512  # float64 allows no more progress
 
 
@@ -32,7 +32,7 @@ class Order:
     point: np.ndarray
     spacing: float = 1.0  # of the grid
     sharpness: float = 1.0  # with STAY: the curvature that smooths a kinked loss from now on
-    objective: float = 0.0  # with SHORT: roughly that of the point to check
+    objective: float = 0.0  # with SHORT: roughly the next point's
 
     def encode(self, base: np.ndarray, active: np.ndarray) -> bytes:
         """Relative to the base point and the active set that the nodes have."""
@@ -61,7 +61,7 @@ class Order:
         if flags & STAY:
             order.sharpness = reader.scale()
         else:
-            order.spacing, levels = reader.scale(), reader.integers(np.count_nonzero(order.active))
+            order.spacing, levels = reader.scale(), reader.integers(int(np.count_nonzero(order.active)))
             order.point = _moved(order.point, levels, order.active, order.spacing)
         reader.finish()
         return order

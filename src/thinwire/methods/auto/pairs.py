@@ -49,8 +49,8 @@ class Pairs:
 @kernel
 def _shrunk(step: np.ndarray, change: np.ndarray, places: np.ndarray) -> np.ndarray:
     pair, largest = np.empty((2, places.size or step.size), np.float32), 0.0
-    for j in range(step.size):
-        largest = max(largest, abs(step[j]))
+    for i in range(step.size):
+        largest = max(largest, abs(step[i]))
     for i in range(pair.shape[1]):
         j = np.uint64(places[i] if places.size else i)
         pair[0, i], pair[1, i] = step[j] / largest, min(max(change[j] / largest, -1e30), 1e30)

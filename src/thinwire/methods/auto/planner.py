@@ -20,7 +20,8 @@ NARROW_SHARE, NARROW_WORK = (
     0.25,
     1e6,
 )  # dense rows are read in their active columns alone if those are so few of so much
-DARING = 4  # a resting gradient is taken to move this much less than Cauchy and Schwarz allow
+SHORT_MARGIN = 0.03  # the true error, as a share of the tolerance, that a fit should end within
+DARING = 6  # a resting gradient is taken to move this much less than Cauchy and Schwarz allow
 
 
 @dataclass
@@ -71,7 +72,7 @@ class Planner:
             active = rounding.active_set(active, base.gradient, stepper, point)
             self.leeway = self._leeway(run, stepper, active) if flags & ACCEPT else 0.0
         if flags & ACCEPT:
-            flags |= self._assess(run, active)
+            flags |= self._assess(run, active, earlier_energy)
         flags |= self._note_idle(step.energy <= 1e-29 * abs(base.value) or precision == finest)
         if flags & ANCHOR or self.smoothing.is_too_sharp:
             return self._stay(run, flags, precision, active, new.sharpness)
@@ -111,7 +112,7 @@ class Planner:
         self.best_objective = new.objective if is_best else self.best_objective
         return ACCEPT * bool(accepted) | BEST * bool(is_best)
 
-    def _assess(self, run: Run, active: np.ndarray) -> int:
+    def _assess(self, run: Run, active: np.ndarray, earlier_energy: float) -> int:
         """Whether the base should pass a check and, for a kinked loss, whether its multipliers are due to change."""
         problem, base, allowed = run.problem, self.base, run.tol * abs(self.base.objective)
         # Under a large l1 the start is optimal, and should not be left for the sake of a rounded gradient.
@@ -119,24 +120,26 @@ class Planner:
         if base.objective <= problem.negligible or is_still:
             return CHECK
         if isinstance(problem, LinearProblem):
+            left = rounding.energy_left(self.energy, earlier_energy)
+            if left < SHORT_MARGIN * allowed and self.patience.wants_short_check(
+                left * self._short_factor(problem, active, run.network.nodes) / allowed
+            ):
+                return CHECK | SHORT
             if self.energy > max(allowed, 0.1 * base.mismatch):
                 return 0
-            if self.patience.wants_short_check(self._short_gap(problem, active, run.network.nodes) / allowed):
-                self.patience.short_checks += 1
-                return CHECK | SHORT
         gap, mismatch = foreseen_gap(run, base.x, base.gradient, base.objective), base.mismatch / (allowed or 1)
         is_solved = bool(mismatch > 0.1 and gap < 0.3 * mismatch)
         return CHECK * self.patience.wants_check(gap + mismatch) | ANCHOR * is_solved
 
-    def _short_gap(self, problem: LinearProblem, active: np.ndarray, nodes: int) -> float:
-        """What the short check would find; infinite if the own rows are too few for it, or it would save no time."""
+    def _short_factor(self, problem: LinearProblem, active: np.ndarray, nodes: int) -> float:
+        """The short check's gap over the true error; infinite if the own rows are too few, or it saves no time."""
         rows, size, penalty = len(self.guess.curvatures), np.count_nonzero(active), problem.penalty
         if problem.is_kinked or penalty.is_zero or not penalty.has_conjugate or size > min(rows / 2, BLOCK_LIMIT):
             return math.inf
         saved = len(self.pairs.values) / 2 * round_work(problem, nodes)
         if not problem.first_share or self.guess.block_cost(problem, active.nonzero()[0], 1, True) > saved:
             return math.inf
-        return 1.3 * self.energy / (problem.first_share * (1 - size / rows))
+        return 2 / (problem.first_share * (1 - size / rows))
 
     def _leeway(self, run: Run, stepper: Stepper, active: np.ndarray) -> float:
         """Just after all gradients were renewed. It is 0 where skipping the resting ones would save little."""
@@ -162,7 +165,7 @@ class Planner:
             sharpness = self.smoothing.sharpen(sharpness, base.mismatch, typical)
         elif self.smoothing.is_too_sharp:
             sharpness = self.smoothing.soften(sharpness)
-        return Order(flags | STAY, precision, active | (base.x != 0), base.x, 1.0, sharpness, base.objective)
+        return Order(flags | STAY, precision, active | (base.x != 0), base.x, sharpness=sharpness)
 
     def _note_idle(self, is_idle: bool) -> int:
         if self.patience.doubts_model(is_idle):

@@ -49,9 +49,14 @@ def round_step(
         spacing = pack_scale(spacing / 4)[1]
 
 
+def energy_left(energy: float, earlier_energy: float) -> float:
+    """The decrease that is likely to be left after a step, from its energy and the last one's."""
+    return energy * (min(1.0, max(energy / earlier_energy, 0.01)) if earlier_energy else 0.3)
+
+
 def gradient_precision(step: Step, care: float, earlier_energy: float, senders: int, last: float) -> float:
-    """The step for the next gradients, from the decrease that is likely to be left after this step."""
-    left = step.energy * (min(1.0, max(step.energy / earlier_energy, 0.01)) if earlier_energy else 0.3)
+    """The step for the next gradients, to suit the decrease that this step will leave."""
+    left = energy_left(step.energy, earlier_energy)
     wanted = math.sqrt(24 * GRADIENT_SHARE * care * left / (step.inverse_trace * max(senders, 1) or 1))
     return min(max(wanted, last / 64), last * 4)
 

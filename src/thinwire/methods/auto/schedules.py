@@ -24,7 +24,9 @@ class Patience:
 
     def wants_short_check(self, gap: float) -> bool:
         """If one has failed, the own rows may miss a direction: try once more, much later, and then leave it."""
-        return self.short_checks < 2 and gap <= 0.05**self.short_checks
+        wanted = self.short_checks < 2 and gap <= 0.02**self.short_checks
+        self.short_checks += wanted
+        return wanted
 
     def doubts_model(self, is_idle: bool) -> bool:
         """Note whether a round was at the limit of float64. After a few, the model may be at fault instead."""

@@ -13,6 +13,7 @@ from thinwire.streams import uniform
 
 # What `sweep` does.
 LOSS_AND_GRADIENT, FORWARD, BACKWARD = range(3)
+_CACHED = 200_000  # columns whose weights and sums stay near the core
 _TILE_ENTRIES = 2048  # few enough that the second reading finds them in the L1 cache
 
 
@@ -40,35 +41,42 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
 
 
 @exact_kernel
-def _sparse_products(line: np.ndarray, rows: np.ndarray, count: int, w: np.ndarray, out: np.ndarray) -> None:
+def _sparse_products(line: np.ndarray, rows: np.ndarray, count: int, w: np.ndarray, gap: Any, out: np.ndarray) -> None:
     values, indices, starts = open_chunk(line)
     one, two = np.uint64(1), np.uint64(2)
     for i in range(count):
         at, end, even, odd = np.uint64(starts[rows[i]]), np.uint64(starts[rows[i] + one]), 0.0, 0.0
         if line[ONES]:
             while at + one < end:
-                even += w[indices[at]]
-                odd += w[indices[at + one]]
+                even += w[gap * indices[at]]
+                odd += w[gap * indices[at + one]]
                 at += two
         while at + one < end:
-            even += values[at] * w[indices[at]]
-            odd += values[at + one] * w[indices[at + one]]
+            even += values[at] * w[gap * indices[at]]
+            odd += values[at + one] * w[gap * indices[at + one]]
             at += two
-        out[i] = even + odd + ((1.0 if line[ONES] else values[at]) * w[indices[at]] if at < end else 0.0)
+        out[i] = even + odd + ((1.0 if line[ONES] else values[at]) * w[gap * indices[at]] if at < end else 0.0)
 
 
 @exact_kernel
-def _sparse_sums(line: np.ndarray, rows: np.ndarray, count: int, factors: np.ndarray, out: np.ndarray) -> None:
+def _sparse_sums(
+    line: np.ndarray, rows: np.ndarray, count: int, factors: np.ndarray, fetch: bool, gap: Any, out: np.ndarray
+) -> None:
     values, indices, starts = open_chunk(line)
+    ahead = np.int64(starts[rows[count - 1] + np.uint64(1)]) - np.int64(starts[rows[0]])
     for i in range(count):
         factor = factors[i]
         first, end = np.uint64(starts[rows[i]]), np.uint64(starts[rows[i] + np.uint64(1)])
         if factor != 0 and line[ONES]:
             for at in range(first, end):
-                out[indices[at]] += factor
+                out[gap * indices[at]] += factor
         elif factor != 0:
+            for later in range(np.int64(first) + ahead, (np.int64(end) + ahead) * fetch, 16):
+                _prefetch(line[INDICES] + 4 * later)
+                _prefetch(line[VALUES] + 8 * later)
+                _prefetch(line[VALUES] + 8 * later + 64)
             for at in range(first, end):
-                out[indices[at]] += factor * values[at]
+                out[gap * indices[at]] += factor * values[at]
 
 
 @kernel
@@ -114,28 +122,33 @@ def _dense_sums(
 
 
 @kernel
-def _unframe(point: np.ndarray, frame: np.ndarray, w: np.ndarray, biases: np.ndarray) -> None:
-    """Each output's weights on raw columns; its bias for centred rows, and for rows as they are."""
-    outputs, width = w.shape
+def _unframe(point: np.ndarray, frame: np.ndarray, gap: Any, w: np.ndarray, biases: np.ndarray) -> bool:
+    """Each output's weights on raw columns; its bias for centred and for raw rows. False if no weight is set."""
+    outputs, width, nonzeros = w.shape[0], frame.shape[1], 0
     for k in range(outputs):
         for j in range(width):
-            w[k, j] = point[np.uint64(j * outputs + k)] * frame[0, j]
+            w[k, gap * np.uint64(j)] = point[np.uint64(j * outputs + k)] * frame[0, j]
         shift = 0.0
         for j in range(width):
-            shift += w[k, j] * frame[1, j]
+            weight = point[np.uint64(j * outputs + k)] * frame[0, j]
+            shift += weight * frame[1, j]
+            nonzeros += weight != 0
         biases[0, k] = point[width * outputs + k] if point.size > width * outputs else 0.0
         biases[1, k] = biases[0, k] - shift
+    return nonzeros > 0
 
 
 @kernel
-def _frame(sums: np.ndarray, totals: np.ndarray, centred: bool, frame: np.ndarray, out: np.ndarray) -> None:
-    """The gradient, from each output's sums over raw columns and its sum of factors."""
-    outputs, width = sums.shape
+def _frame(
+    sums: np.ndarray, first: int, gap: Any, totals: np.ndarray, centred: bool, frame: np.ndarray, out: np.ndarray
+) -> None:
+    """The gradient, from each output's sums over raw columns, which start at `first`, and its sum of factors."""
+    outputs, width = totals.size, frame.shape[1]
     for k in range(outputs):
-        uncentred = 0.0 if centred else totals[k]
+        uncentred, own = 0.0 if centred else totals[k], sums[k, first:]
         for j in range(width):
-            out[np.uint64(j * outputs + k)] = (sums[k, j] - uncentred * frame[1, j]) * frame[0, j]
-            sums[k, j] = 0.0
+            out[np.uint64(j * outputs + k)] = (own[gap * np.uint64(j)] - uncentred * frame[1, j]) * frame[0, j]
+            own[gap * np.uint64(j)] = 0.0
         if out.size > width * outputs:
             out[width * outputs + k] = totals[k]
         totals[k] = 0.0
@@ -164,16 +177,24 @@ def sweep(
     FORWARD writes products with the point to found[0]. BACKWARD sums weighted rows with the factors in found[0].
     """
     width, outputs, centre = frame.shape[1], found.shape[1], frame[1]
-    w, biases = np.empty((outputs, width)), np.empty((2, outputs))
-    sums, totals = np.zeros((outputs, width)), np.zeros(outputs)
+    # Each output's weights, then its sums. Past the caches they alternate, so that one fetch serves both.
+    w, biases, totals, alternate = (
+        np.zeros((outputs, 2 * width)),
+        np.empty((2, outputs)),
+        np.zeros(outputs),
+        width > _CACHED,
+    )
+    for chunk in range(table.shape[0]):
+        alternate &= table[chunk, INDICES] != 0
+    gap, first_sum = np.uint64(1 + alternate), 1 if alternate else width
     tile, rows = np.zeros((Z + 3 * outputs, TILE)), np.zeros(TILE, np.uint64)
     weights, offsets, factors = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE)
-    skipped = 3 - found.shape[0] if task == LOSS_AND_GRADIENT else 0
+    skipped, has_weights = 3 - found.shape[0] if task == LOSS_AND_GRADIENT else 0, True
     for chunk in range(table.shape[0]):
         line = table[chunk]
         dense, base, available = line[INDICES] == 0, np.uint64(line[BASE]), line[LAST] - line[FIRST]
         if task != BACKWARD and (chunk == 0 or points.shape[0] > 1):
-            _unframe(points[line[NODE] if points.shape[0] > 1 else 0], frame, w, biases)
+            has_weights = _unframe(points[line[NODE] if points.shape[0] > 1 else 0], frame, gap, w, biases)
         sampled = 0 < batch < available
         wanted, stratum = (batch, available / batch) if sampled else (available, 1.0)
         starts = open_chunk(line)[2]
@@ -200,10 +221,13 @@ def sweep(
                 rows[i], factors[i] = rows[0], 0.0
             for k in range(0 if task == BACKWARD else outputs):
                 z, bias = tile[Z + k], biases[0 if dense else 1, k]
-                if dense:
+                if not has_weights:
+                    for i in range(count):
+                        z[i] = 0.0
+                elif dense:
                     _dense_products(line, rows, padded, centre, w[k], z)
                 else:
-                    _sparse_products(line, rows, count, w[k], z)
+                    _sparse_products(line, rows, count, w[k], gap, z)
                 for i in range(count):
                     z[i] += bias + (0.0 if task == FORWARD else offsets[i])
             if task == LOSS_AND_GRADIENT:
@@ -226,9 +250,9 @@ def sweep(
                     total += factors[i]
                 totals[k] += total
                 if dense:
-                    _dense_sums(line, rows, padded, centre, factors, k == 0, sums[k])
+                    _dense_sums(line, rows, padded, centre, factors, k == 0, w[k, first_sum:])
                 else:
-                    _sparse_sums(line, rows, count, factors, sums[k])
+                    _sparse_sums(line, rows, count, factors, k == 0 and not sampled, gap, w[k, first_sum:])
         if task != FORWARD:
-            _frame(sums, totals, dense, frame, gradients[chunk])
+            _frame(w, first_sum, gap, totals, dense, frame, gradients[chunk])
             losses[chunk] = total_loss

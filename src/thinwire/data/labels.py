@@ -109,9 +109,10 @@ def refuse_twins(column: str, labels: Sequence[Label], options: DataOptions) -> 
 
 
 def class_positions(rows: Rows, target: Column, classes: Sequence[Label], options: DataOptions) -> np.ndarray:
-    """Each row's position in `classes`; NaN for a missing or unknown label."""
+    """Each row's position in `classes`, in float32; NaN for a missing or unknown label."""
     if options.positive:
         positive = target.positions(_positive_among(_own_labels(rows, target), options)) >= 0
-        return np.where(target.is_missing(), np.nan, positive)
-    positions = target.positions(classes)
-    return np.where(positions < 0, np.nan, positions)
+        return np.where(target.is_missing(), np.float32("nan"), positive)
+    positions = target.positions(classes).astype(np.float32)
+    positions[positions < 0] = np.nan
+    return positions

@@ -11,7 +11,7 @@ class Shard:
     """Finite float64 rows, in the columns that all nodes agreed on. The arrays may be the user's: never write to them.
 
     `X` is C-contiguous, or CSR with int32 indices that are in range and not repeated within a row.
-    `y` holds numbers, or positions in the agreed list of classes.
+    `y` holds numbers, or float32 positions in the agreed list of classes.
     """
 
     X: Any  # an ndarray or a csr_array

@@ -89,9 +89,9 @@ def lower_bound(
     """
     if not np.isfinite(sums).all():
         return -np.inf
-    low, high = -v - error, error - v
+    low, high, best = -v - error, error - v, -np.inf
     low[free] = high[free] = penalty.gradient(x, free)
-    return max(
-        -float(np.interp(s, [0, *scales], [0, *sums])) - penalty.conjugate(s * low, s * high)
-        for s in penalty.dual_scales(low, high)
-    )
+    for s in penalty.dual_scales(low, high):
+        conjugate = penalty.conjugate(low, high) if s == 1 else penalty.conjugate(s * low, s * high)
+        best = max(best, -float(np.interp(s, [0, *scales], [0, *sums])) - conjugate)
+    return best

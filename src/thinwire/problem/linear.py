@@ -59,9 +59,9 @@ class LinearProblem(Problem):
         self._shape = (rows.outputs,) if rows.outputs > 1 else ()
         places, factors = places.reshape(-1, *self._shape), np.repeat(factors, rows.outputs).reshape(-1, *self._shape)
         self.penalty = penalty.embedded(places, factors, self.size)
-        self.start = self.penalty.project(
-            self.point(np.zeros((rows.width, *self._shape)), loss.link(pooled.target_mean) + pooled.target_shift)
-        )
+        start = np.zeros(self.size)  # zeros that are never written take no memory
+        start[rows.width * rows.outputs :] = loss.link(pooled.target_mean)[: rows.outputs * rows.intercept]
+        self.start = self.penalty.project(start)
         self.curvature, self.gradient_scale = loss.scales(pooled.target_mean, pooled.target_spread)
 
     def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS) -> tuple[np.ndarray, np.ndarray]:

@@ -35,6 +35,7 @@ class Candidate:
 def check(run: Run, candidate: Candidate, lower_bound: float, tracked: TrackedSum) -> Verdict:
     """Evaluate the objective, and try to raise the known `lower_bound` to within the tolerance of it."""
     problem, x = run.problem, candidate.point
+    gradients: Any
     losses, gradients, slopes = _evaluate(problem, candidate)
     free = criteria.free_coordinates(problem, x)
     if free is None or not isinstance(problem, LinearProblem):
@@ -57,6 +58,7 @@ def check(run: Run, candidate: Candidate, lower_bound: float, tracked: TrackedSu
             return verdict
         free = None
     if free is not None and len(free) and isinstance(problem, LinearProblem):
+        candidate.evaluation = gradients = None  # frees their memory first
         slopes = duality.shift_slopes(problem, slopes, spare, free, shift)
         gradients = problem.rows.backward(slopes)
     bound, small = _second_round(run, candidate, objective, gradients, slopes, free, tracked)

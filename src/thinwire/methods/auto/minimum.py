@@ -12,12 +12,12 @@ ALWAYS_FACTOR = 200  # up to this many coordinates, factoring B is cheaper than 
 
 
 def minimise(model: Model, x: np.ndarray, gradient: np.ndarray, penalty: Penalty) -> Step:
-    target, where = x.copy(), model.where
+    target, where = np.zeros(len(x)), model.where  # which holds all non-zeros of x
     if isinstance(penalty, ElasticNetPenalty):
         table = penalty.table(x.shape).take(where, axis=1)
         target[where] = _separable(model, x[where], gradient[where], table, penalty.is_smooth)
         return model.step_to(x, target)
-    converged = False
+    target[where], converged = x[where], False
     if groups := penalty.groups(x.shape):
         target[where], converged = _grouped(model, x[where], gradient[where], groups)
     return model.step_to(x, target if converged else _accelerated(model, x, gradient, penalty, target))

@@ -6,9 +6,9 @@ import numpy as np
 
 from thinwire.jit import kernel
 from thinwire.methods.auto.directions import solve_low_rank
+from thinwire.methods.auto.reading import Difference
 
 FEWEST, MOST = 12, 100
-EVERYWHERE = np.zeros(0, np.int64)
 
 
 @dataclass
@@ -21,12 +21,11 @@ class Pairs:
     places: list[np.ndarray] = field(default_factory=list)  # empty where a pair covers every coordinate
     values: list[np.ndarray] = field(default_factory=list)  # two lines each: the step and the change
 
-    def add(self, step: np.ndarray, change: np.ndarray, known: np.ndarray, entries: int) -> None:
-        """Store a pair where its change is `known`, and keep about as many pairs as have that many `entries` in all."""
-        places = EVERYWHERE if np.count_nonzero(known) == len(known) else known.nonzero()[0]
-        keep = min(max(entries // (len(places) or len(step)), FEWEST), MOST)
-        self.places[:] = [*self.places[1 - keep :], places]
-        self.values[:] = [*self.values[1 - keep :], _shrunk(step, change, places)]
+    def add(self, difference: Difference, level: float, entries: int) -> None:
+        """Keep about as many pairs as have that many `entries` in all."""
+        keep = min(max(entries // len(difference.step), FEWEST), MOST)
+        self.places[:] = [*self.places[1 - keep :], difference.places]
+        self.values[:] = [*self.values[1 - keep :], _shrunk(difference.step, difference.change, level)]
 
     def with_moved(self, coordinates: np.ndarray, size: int) -> np.ndarray:
         """These sorted coordinates, and all that the steps have moved."""
@@ -47,13 +46,12 @@ class Pairs:
 
 
 @kernel
-def _shrunk(step: np.ndarray, change: np.ndarray, places: np.ndarray) -> np.ndarray:
-    pair, largest = np.empty((2, places.size or step.size), np.float32), 0.0
+def _shrunk(step: np.ndarray, change: np.ndarray, level: float) -> np.ndarray:
+    pair, largest = np.empty((2, step.size), np.float32), 0.0
     for i in range(step.size):
         largest = max(largest, abs(step[i]))
-    for i in range(pair.shape[1]):
-        j = np.uint64(places[i] if places.size else i)
-        pair[0, i], pair[1, i] = step[j] / largest, min(max(change[j] / largest, -1e30), 1e30)
+    for i in range(step.size):
+        pair[0, i], pair[1, i] = step[i] / largest, min(max(change[i] / (level * largest), -1e30), 1e30)
     return pair
 
 

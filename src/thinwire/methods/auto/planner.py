@@ -6,22 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from thinwire.methods.auto import rounding
-from thinwire.methods.auto.curvature import BLOCK_LIMIT, Guess, round_work
-from thinwire.methods.auto.order import ACCEPT, ANCHOR, BEST, CHECK, NARROW, RESTING_ERROR, SHORT, STAY, STUCK, Order
+from thinwire.methods.auto.checks import Checks
+from thinwire.methods.auto.curvature import Guess
+from thinwire.methods.auto.order import ACCEPT, ANCHOR, BEST, CHECK, NARROW, SHORT, STAY, STUCK, Order
 from thinwire.methods.auto.pairs import Pairs
 from thinwire.methods.auto.reading import Reading
 from thinwire.methods.auto.schedules import Patience, Smoothing
 from thinwire.methods.auto.stepper import Stepper
 from thinwire.problem.linear import LinearProblem
-from thinwire.protocols.criteria import foreseen_gap
 from thinwire.protocols.run import Run
-
-NARROW_SHARE, NARROW_WORK = (
-    0.25,
-    1e6,
-)  # dense rows are read in their active columns alone if those are so few of so much
-SHORT_MARGIN = 0.03  # the true error, as a share of the tolerance, that a fit should end within
-DARING = 6  # a resting gradient is taken to move this much less than Cauchy and Schwarz allow
 
 
 @dataclass
@@ -29,13 +22,14 @@ class Planner:
     base: Reading  # the last accepted point
     guess: Guess = field(default_factory=Guess)
     pairs: Pairs = field(default_factory=Pairs)
+    checks: Checks = field(default_factory=Checks)
     patience: Patience = field(default_factory=Patience)
     smoothing: Smoothing = field(default_factory=Smoothing)
     best_objective: float = math.inf
     energy: float = 0.0  # s'Bs / 2 for the step under trial; 0 if the base is being evaluated again
     damping: float = 0.0
     refusals: int = 0  # in a row
-    leeway: float = 0.0  # how far steps may go, as the root of an energy, before a resting coordinate could wake
+    leeway: float = 0.0  # what is left of `Sieve.leeway` since all gradients were renewed
     stepper: Stepper | None = field(default=None, compare=False)
 
     @classmethod
@@ -54,9 +48,8 @@ class Planner:
             # The first gradient was too large to send, or the base's rounded gradient may be what fails the steps.
             self.refusals += 1
             precision = max(new.precision * (1024 if base.value == math.inf else 1 / 8), finest)
-            return self._stay(
-                run, flags | self._note_idle(base.value == math.inf), precision, new.active, new.sharpness
-            )
+            flags |= self._note_idle(base.value == math.inf)
+            return self._stay(run, flags, precision, new.active, new.sharpness)
 
         step, model = stepper.step(base, self.guess, self.pairs, self.damping)
         if not math.isfinite(step.energy + step.trace + step.inverse_trace):  # the base is near overflow
@@ -64,15 +57,11 @@ class Planner:
         self.energy = step.energy
         care = rounding.care(step, self.guess.bulk, run.tol * base.value)
         spacing, point = rounding.round_step(step, care, model, stepper, base)
-        precision = rounding.gradient_precision(step, care, earlier_energy, run.network.nodes - 1, new.precision)
-        precision, active = max(precision, finest), new.active
-        if stepper.is_sparse and new.is_narrow:
-            active = active | (point != 0)
-        elif stepper.is_sparse:
-            active = rounding.active_set(active, base.gradient, stepper, point)
-            self.leeway = self._leeway(run, stepper, active) if flags & ACCEPT else 0.0
+        left = rounding.energy_left(step.energy, earlier_energy)
+        precision = max(rounding.gradient_precision(step, care * left, run.network.nodes - 1, new.precision), finest)
+        active = self._active_set(run, stepper, new, point, bool(flags & ACCEPT) and left > step.energy / 20)
         if flags & ACCEPT:
-            flags |= self._assess(run, active, earlier_energy)
+            flags |= self._assess(run, active, left)
         flags |= self._note_idle(step.energy <= 1e-29 * abs(base.value) or precision == finest)
         if flags & ANCHOR or self.smoothing.is_too_sharp:
             return self._stay(run, flags, precision, active, new.sharpness)
@@ -82,28 +71,24 @@ class Planner:
     def _judge(self, stepper: Stepper, new: Reading) -> int:
         """Learn from the step under trial, and accept it or damp the next."""
         problem, base, guess = stepper.problem, self.base, self.guess
-        step, rise = stepper.centred(new.x - base.x), new.value - base.value
+        difference, rise = stepper.difference(new, base), new.value - base.value
         level, accepted = guess.measure(problem), new.value < math.inf
         if self.energy and accepted:
-            change = stepper.centred(new.gradient - base.gradient)
-            bend = (
-                step @ stepper.smooth_gradient(change, step) / (2 * self.energy)
-            )  # the true curvature over the model's
+            bend = stepper.curvature_along(difference) / (2 * self.energy)  # the true curvature over the model's
             if self.energy > 1e-10 * abs(base.value):
                 accepted = rise < 0
             else:  # the objective's rounding errors hide the decrease, but the gradients show it
                 accepted = bool(bend < 2 and rise <= 1e-9 * abs(base.value))
             if rise < -1.5 * self.energy and bend < 0.4 and self.damping < 1e-3 * guess.level:
                 guess.embolden(2)
-            if (accepted or rise < 30 * self.energy) and np.count_nonzero(step):
-                known = (new.known & base.known) | (step != 0)
-                stepper.learn(self.pairs, step, change, known, math.sqrt(level * guess.level))
+            if (accepted or rise < 30 * self.energy) and np.count_nonzero(difference.step):
+                stepper.learn(self.pairs, difference, math.sqrt(level * guess.level))
         if accepted:
             self.base, self.damping, self.refusals = new, self.damping / 4, 0 if self.energy else self.refusals
             guess.move(problem, level)
         else:
             severity = min(max(rise / self.energy, 0.5), 10.0) if self.energy and rise < math.inf else 10.0
-            length = float(guess.describe_columns(problem)[0] @ step**2)
+            length = difference.weigh(guess.describe_columns(problem)[0])
             self.damping = 2 * self.damping + (severity * self.energy / (2 * length) if length else 0.0)
             self.refusals += 1
             self.smoothing.refusals += problem.is_kinked
@@ -112,48 +97,31 @@ class Planner:
         self.best_objective = new.objective if is_best else self.best_objective
         return ACCEPT * bool(accepted) | BEST * bool(is_best)
 
-    def _assess(self, run: Run, active: np.ndarray, earlier_energy: float) -> int:
+    def _active_set(self, run: Run, stepper: Stepper, new: Reading, point: np.ndarray, is_slow: bool) -> np.ndarray:
+        """It changes only when all gradients were renewed. Skipping the others then pays if many steps are to come."""
+        sieve = stepper.sieve
+        if not sieve.is_sparse:
+            return new.active
+        if new.is_narrow:
+            return new.active | (point != 0)
+        active = sieve.active_set(new.active, self.base.gradient, point)
+        self.leeway = sieve.leeway(run.problem, run.network.nodes, self.guess, active) if is_slow else 0.0
+        return active
+
+    def _assess(self, run: Run, active: np.ndarray, left: float) -> int:
         """Whether the base should pass a check and, for a kinked loss, whether its multipliers are due to change."""
         problem, base, allowed = run.problem, self.base, run.tol * abs(self.base.objective)
         # Under a large l1 the start is optimal, and should not be left for the sake of a rounded gradient.
         is_still = not (self.pairs.values or problem.is_kinked) and np.count_nonzero(active) <= 1 < len(active)
         if base.objective <= problem.negligible or is_still:
             return CHECK
-        if isinstance(problem, LinearProblem):
-            left = rounding.energy_left(self.energy, earlier_energy)
-            if left < SHORT_MARGIN * allowed and self.patience.wants_short_check(
-                left * self._short_factor(problem, active, run.network.nodes) / allowed
-            ):
-                return CHECK | SHORT
-            if self.energy > max(allowed, 0.1 * base.mismatch):
-                return 0
-        gap, mismatch = foreseen_gap(run, base.x, base.gradient, base.objective), base.mismatch / (allowed or 1)
+        if allowed and self.checks.wants_short(run, self.guess, active, len(self.pairs.values), left / allowed):
+            return CHECK | SHORT
+        if isinstance(problem, LinearProblem) and self.energy > max(allowed, 0.1 * base.mismatch):
+            return 0
+        gap, mismatch = self.checks.forecast(run, base, self.energy), base.mismatch / (allowed or 1)
         is_solved = bool(mismatch > 0.1 and gap < 0.3 * mismatch)
-        return CHECK * self.patience.wants_check(gap + mismatch) | ANCHOR * is_solved
-
-    def _short_factor(self, problem: LinearProblem, active: np.ndarray, nodes: int) -> float:
-        """The short check's gap over the true error; infinite if the own rows are too few, or it saves no time."""
-        rows, size, penalty = len(self.guess.curvatures), np.count_nonzero(active), problem.penalty
-        if problem.is_kinked or penalty.is_zero or not penalty.has_conjugate or size > min(rows / 2, BLOCK_LIMIT):
-            return math.inf
-        saved = len(self.pairs.values) / 2 * round_work(problem, nodes)
-        if not problem.first_share or self.guess.block_cost(problem, active.nonzero()[0], 1, True) > saved:
-            return math.inf
-        return 2 / (problem.first_share * (1 - size / rows))
-
-    def _leeway(self, run: Run, stepper: Stepper, active: np.ndarray) -> float:
-        """Just after all gradients were renewed. It is 0 where skipping the resting ones would save little."""
-        problem = run.problem
-        if (
-            not isinstance(problem, LinearProblem)
-            or problem.is_kinked
-            or not isinstance(problem.rows.shards[0].X, np.ndarray)
-            or round_work(problem, run.network.nodes) < NARROW_WORK
-            or np.count_nonzero(active) * problem.rows.outputs > NARROW_SHARE * problem.size
-        ):
-            return 0.0
-        spreads = np.sqrt(2 * self.guess.level * self.guess.describe_columns(problem)[0])
-        return DARING * RESTING_ERROR * float((stepper.thresholds / spreads)[~active].min())
+        return CHECK * self.checks.wants_full(gap + mismatch) | ANCHOR * is_solved
 
     def _stay(self, run: Run, flags: int, precision: float, active: np.ndarray, sharpness: float) -> Order:
         """Order the base evaluated again."""
@@ -170,4 +138,4 @@ class Planner:
     def _note_idle(self, is_idle: bool) -> int:
         if self.patience.doubts_model(is_idle):
             self.pairs, self.guess.boldness, self.damping = Pairs(), 1.0, 0.0
-        return STUCK * self.patience.is_spent
+        return STUCK * self.patience.is_spent(self.checks.count)

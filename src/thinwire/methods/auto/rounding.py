@@ -7,7 +7,6 @@ from scipy.linalg import blas
 
 from thinwire.compression.integers import pack_scale
 from thinwire.methods.auto.model import Model, Step
-from thinwire.methods.auto.order import RESTING_ERROR
 from thinwire.methods.auto.reading import Reading
 from thinwire.methods.auto.stepper import Stepper
 from thinwire.problem.penalties import ElasticNetPenalty
@@ -29,14 +28,19 @@ def round_step(
 ) -> tuple[float, np.ndarray]:
     """The coarsest grid on which the step loses little of its decrease, and the target on it."""
     target, penalty, allowed = step.target, stepper.penalty, STEP_SHARE * care * step.energy
-    finest = 2.0**-50 * max(abs(target[blas.idamax(target)]), abs(base.x[blas.idamax(base.x)]), 1e-200)
+    is_plain = stepper.sieve.is_separable
+    where = model.where if is_plain and model and len(model.where) < len(target) else slice(None)
+    wanted, x = target[where], base.x[where]
+    finest = 2.0**-50 * max([1e-200, *(abs(v[blas.idamax(v)]) for v in (wanted, x) if len(v))])
     spacing = pack_scale(max(math.sqrt(24 * allowed / step.trace), finest))[1]
-    if isinstance(penalty, ElasticNetPenalty) or model is None or stepper.groups:
-        levels = np.rint(target / spacing)
+    if is_plain or model is None:
+        levels, point = np.rint(wanted / spacing), np.zeros(len(target))
         if isinstance(penalty, ElasticNetPenalty) and penalty.is_bounded:  # round outward, to land on the bound
-            levels = np.where(target <= penalty.lower, np.floor(target / spacing), levels)
-            levels = np.where(target >= penalty.upper, np.ceil(target / spacing), levels)
-        return spacing, levels * spacing
+            lower, upper = penalty.table(target.shape)[2:, where]
+            levels = np.where(wanted <= lower, np.floor(wanted / spacing), levels)
+            levels = np.where(wanted >= upper, np.ceil(wanted / spacing), levels)
+        point[where] = levels * spacing
+        return spacing, point
     # Leaving the face of a constraint costs more than its square, so measure the loss.
     slope = base.gradient + stepper.ridge * base.x + model.times(target - base.x)
     while True:
@@ -54,14 +58,7 @@ def energy_left(energy: float, earlier_energy: float) -> float:
     return energy * (min(1.0, max(energy / earlier_energy, 0.01)) if earlier_energy else 0.3)
 
 
-def gradient_precision(step: Step, care: float, earlier_energy: float, senders: int, last: float) -> float:
-    """The step for the next gradients, to suit the decrease that this step will leave."""
-    left = energy_left(step.energy, earlier_energy)
-    wanted = math.sqrt(24 * GRADIENT_SHARE * care * left / (step.inverse_trace * max(senders, 1) or 1))
+def gradient_precision(step: Step, left: float, senders: int, last: float) -> float:
+    """The step for the next gradients, to suit the decrease that will be `left`."""
+    wanted = math.sqrt(24 * GRADIENT_SHARE * left / (step.inverse_trace * max(senders, 1) or 1))
     return min(max(wanted, last / 64), last * 4)
-
-
-def active_set(active: np.ndarray, gradient: np.ndarray, stepper: Stepper, point: np.ndarray) -> np.ndarray:
-    """A coordinate rests while even a coarse gradient shows it to be below its threshold. It is slow to switch."""
-    error = np.where(active, 1.3 * RESTING_ERROR, RESTING_ERROR) * stepper.thresholds
-    return (stepper.excess(np.abs(gradient) + error) >= 0) | (point != 0)

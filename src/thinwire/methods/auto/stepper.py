@@ -1,4 +1,4 @@
-"""Choosing the coordinates that may move, and the model's step in them."""
+"""The step that the model takes from the base, and what it learns from the last one."""
 
 import numpy as np
 
@@ -7,12 +7,11 @@ from thinwire.methods.auto.lbfgs import conjugate_newest, two_loop_step
 from thinwire.methods.auto.minimum import minimise
 from thinwire.methods.auto.model import Model, Step
 from thinwire.methods.auto.pairs import Pairs
-from thinwire.methods.auto.reading import Reading
+from thinwire.methods.auto.reading import Difference, Reading
+from thinwire.methods.auto.sieve import SMALL, Sieve
 from thinwire.problem.linear import LinearProblem
-from thinwire.problem.penalties import ElasticNetPenalty
 from thinwire.protocols.run import Run
 
-SMALL = 300  # up to this many coordinates, a model of all of them is cheap
 MODEL_ENTRIES, LOOP_ENTRIES = 30_000, 1_000_000  # of the pairs kept; a model's cost grows faster with them
 SAFE_MOVE = 0.7  # of a prediction, within which an exponential loss follows its model
 
@@ -24,14 +23,10 @@ class Stepper:
         problem = self.problem = run.problem
         self.nodes = run.network.nodes
         ridge, self.penalty = problem.penalty.split_ridge()
-        self.ridge, self.thresholds = (
-            np.ascontiguousarray(np.broadcast_to(ridge, problem.size)),
-            self.penalty.thresholds((problem.size,)),
-        )
-        self._has_ridge = bool(self.ridge.any())
-        self.groups = self.penalty.groups((problem.size,))
-        self._never_rests = self.thresholds == 0
-        self.is_sparse = not self._never_rests.all()
+        self._has_ridge, self.sieve = bool(np.any(ridge)), Sieve(self.penalty, problem.size)
+        self.ridge = np.zeros(problem.size)  # zeros that are never written take no memory
+        if self._has_ridge:
+            self.ridge += ridge
         self._two_loops = self.penalty.is_zero and problem.size > SMALL
         self._classes = problem.rows.outputs if isinstance(problem, LinearProblem) and self.penalty.is_zero else 1
 
@@ -42,20 +37,25 @@ class Stepper:
         lines = v.reshape(-1, self._classes)
         return (lines - lines @ np.full((self._classes, 1), 1 / self._classes)).ravel()
 
-    def smooth_gradient(self, gradient: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """The losses' gradient plus the ridge's."""
-        return gradient + self.ridge * x if self._has_ridge else gradient
+    def difference(self, new: Reading, base: Reading) -> Difference:
+        places, step, change = found = new.less(base)
+        return found if len(places) or self._classes == 1 else Difference(places, *map(self.centred, (step, change)))
 
-    def learn(self, pairs: Pairs, step: np.ndarray, change: np.ndarray, known: np.ndarray, level: float) -> None:
-        """Keep a step and the gradient's change over it, between points whose typical level is `level`."""
-        pairs.add(step, change / level, known, LOOP_ENTRIES if self._two_loops else MODEL_ENTRIES)
+    def curvature_along(self, difference: Difference) -> float:
+        """s'Hs for the true Hessian H, the ridge's part included."""
+        step = difference.step
+        return float(step @ difference.change) + (difference.weigh(self.ridge) if self._has_ridge else 0.0)
+
+    def learn(self, pairs: Pairs, difference: Difference, level: float) -> None:
+        """Keep a difference between points whose typical level is `level`."""
+        pairs.add(difference, level, LOOP_ENTRIES if self._two_loops else MODEL_ENTRIES)
         if self._two_loops:
             conjugate_newest(pairs, level, self.ridge)
 
     def step(self, base: Reading, guess: Guess, pairs: Pairs, damping: float) -> tuple[Step, Model | None]:
         problem, x = self.problem, self.centred(base.x)
-        gradient = self.smooth_gradient(self.centred(base.gradient), x)
-        working = self._working_set(x, gradient, guess.level)
+        gradient = self.centred(base.gradient) + self.ridge * x if self._has_ridge else self.centred(base.gradient)
+        working = self.sieve.working_set(x, gradient, guess.level)
         used = pairs.with_moved(working, len(x))
         guess.update(problem, working, used, self.nodes)
         squares, model = guess.describe_columns(problem)[0], None
@@ -71,42 +71,13 @@ class Stepper:
                 step = self._cautious(step, model, guess, x, gradient)
         return step if self._classes == 1 else step._replace(target=self.centred(step.target)), model
 
-    def _working_set(self, x: np.ndarray, gradient: np.ndarray, level: float) -> np.ndarray:
-        """The non-zeros, the coordinates without a threshold, and the strongest of those that pass theirs."""
-        separable = isinstance(self.penalty, ElasticNetPenalty) or self.groups is not None
-        if not self.is_sparse if separable else len(x) <= SMALL:
-            return np.arange(len(x))
-        working = x != 0
-        if not separable:
-            return np.flatnonzero(working | (self.penalty.prox(x - gradient / level, 1 / level) != 0))
-        room = max(SMALL, 2 * int(np.count_nonzero(working)))
-        working |= self._never_rests
-        excess = self.excess(np.abs(gradient))
-        if self.groups is not None:
-            working |= (np.bincount(self.groups.members, working)[self.groups.members] * self.groups.weights) > 0
-        violators = (excess > 0) & ~working
-        if np.count_nonzero(violators) > room:
-            violators &= excess >= np.partition(excess[violators], -room)[-room]
-        return (working | violators).nonzero()[0]
-
-    def excess(self, sizes: np.ndarray) -> np.ndarray:
-        """By how much gradients of these sizes pass their thresholds at zero. A group's entries share one value."""
-        if self.groups is None:
-            return sizes - self.thresholds
-        (base, members, weights), grouped = self.groups, self.groups.weights > 0
-        beyond = (sizes - base.l1).clip(0) / np.where(grouped, weights, np.inf)
-        strain = np.sqrt(np.bincount(members, beyond**2))
-        typical = np.bincount(members, self.thresholds) / np.bincount(members).clip(1)
-        return np.where(grouped, ((strain - 1) * typical)[members], sizes - self.thresholds)
-
     def _cautious(self, step: Step, model: Model, guess: Guess, x: np.ndarray, gradient: np.ndarray) -> Step:
         """Curvature can grow e-fold for each unit that a prediction moves, and rare columns move their rows far.
         Stiffen the coordinates that would, so that they move by about the logarithm of that distance."""
         (squares, counts), where = guess.describe_columns(self.problem), model.where
         squares, counts = squares[where], counts[where]
-        entries = np.sqrt(squares / (counts + 0.5)) * (
-            (len(guess.curvatures) + 0.5) ** 0.5 / (SAFE_MOVE * guess.boldness)
-        )
+        safe_move = SAFE_MOVE * guess.boldness / (len(guess.curvatures) + 0.5) ** 0.5
+        entries = np.sqrt(squares / (counts + 0.5)) / safe_move
         added = 0.0
         for _ in range(2):
             move = np.abs(step.target[where] - x[where])

@@ -1,0 +1,65 @@
+"""When to ask for a check, and for which."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from thinwire.methods.auto.curvature import BLOCK_LIMIT, Guess, round_work
+from thinwire.methods.auto.reading import Reading
+from thinwire.problem.linear import LinearProblem
+from thinwire.protocols.criteria import foreseen_gap
+from thinwire.protocols.run import Run
+
+MARGIN = 0.03  # the true error at a short check, as a share of the tolerance; it keeps coefficients steady
+
+
+@dataclass
+class Checks:
+    """Gaps are multiples of what passes."""
+
+    count: int = 0
+    short_count: int = 0
+    checked_gap: float = math.inf  # foreseen when a full check was last asked for
+    rounds_since: int = 0
+    gap_per_energy: float = 0.0  # at the last forecast
+
+    def wants_short(self, run: Run, guess: Guess, active: np.ndarray, steps: int, error: float) -> bool:
+        """For a point that is likely to be within `error` times the tolerance, after so many steps.
+
+        If one has failed, the own rows may miss a direction: try once more, much later, and then leave it.
+        """
+        problem, rows, penalty = run.problem, len(guess.curvatures), run.problem.penalty
+        if error > MARGIN * 0.02**self.short_count or self.short_count > 1 or not isinstance(problem, LinearProblem):
+            return False
+        size = np.count_nonzero(active)
+        if (
+            problem.is_kinked
+            or penalty.is_zero
+            or not penalty.has_conjugate
+            or not 0 < size <= min(rows / 2, BLOCK_LIMIT)
+        ):
+            return False
+        if 2 * error >= problem.first_share * (1 - size / rows):
+            return False
+        if guess.block_cost(problem, active.nonzero()[0], 1, True) > steps / 2 * round_work(problem, run.network.nodes):
+            return False  # it would cost more than the steps that it saves
+        self.short_count += 1
+        return True
+
+    def forecast(self, run: Run, base: Reading, energy: float) -> float:
+        """The gap of a full check. It falls no faster than the steps' energy, which often spares computing it."""
+        if not run.problem.is_kinked and self.gap_per_energy * energy > 10:
+            self.gap_per_energy /= 2
+            return math.inf
+        gap = foreseen_gap(run, base.x, base.gradient, base.objective)
+        self.gap_per_energy = gap / energy if energy and gap < math.inf else 0.0
+        return gap
+
+    def wants_full(self, gap: float) -> bool:
+        """After a failed check, wait for real progress, or for a few rounds."""
+        self.rounds_since += 1
+        if not (gap <= 0.8 and (gap < self.checked_gap / 2 or self.rounds_since > 5)):
+            return False
+        self.checked_gap, self.rounds_since, self.count = gap, 0, self.count + 1
+        return True

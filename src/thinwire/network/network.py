@@ -1,10 +1,10 @@
 """The one object through which methods talk."""
 
-import copy
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -150,7 +150,7 @@ class Network:
 
     def final_counts(self) -> tuple[int, int, int]:
         """Tell every process the rounds, the busiest link's bytes and all bytes, this message included."""
-        after = copy.deepcopy(self.ledger)
+        after = replace(self.ledger, spent={purpose: sizes.copy() for purpose, sizes in self.ledger.spent.items()})
         after.charge("result", self._tree_links, 3 * 8)
         own = np.array([after.rounds, after.bytes_per_link, after.bytes_total]) if self.is_coordinator else None
         rounds, per_link, total = np.nan_to_num(self.announce(own, 3)).tolist()

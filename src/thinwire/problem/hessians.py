@@ -38,7 +38,7 @@ def gram(rows: RowBlock, node: int, factors: np.ndarray, lines: np.ndarray, stri
     """sum(weight factor x x') over a node's rows, in some sorted lines of a point. Negative factors count as 0."""
     factors = stride * (factors * rows.weights[rows.node_rows[node]])[::stride]
     kept, columns = np.flatnonzero(factors > 0), lines[lines < rows.width]
-    size, is_dense = len(columns), isinstance(rows.shards[node].X, np.ndarray)
+    size, is_dense = len(columns), rows.is_dense(node)
 
     def summed(part: np.ndarray) -> np.ndarray:
         if is_dense:
@@ -93,7 +93,7 @@ def dense_blocks(
     for first in range(0, len(sample), height):
         part = slice(first, first + height)
         block = memory[: len(sample[part])]
-        if isinstance(X, np.ndarray):
+        if rows.is_dense(node):
             _fill_block(rows.node_table[node], rows.width, sample[part], columns, centre, roots[part], block)
         else:
             block[:, :-1], block[:, -1] = X[sample[part]][:, columns].toarray() - centre, 1.0

@@ -1,9 +1,10 @@
 """The rows of one process's nodes, seen through centred and scaled columns."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,6 +106,9 @@ class RowBlock:
         """Each node's weight, and the means and variances of its raw columns."""
         parts = self._map(lambda line: summaries.column_moments(line, self.weights, self.width), self.table)
         return [pool_moments(parts[first:last]) for first, last in pairwise(self._chunk_starts)]
+
+    def is_dense(self, node: int) -> bool:
+        return _is_dense(self.shards[node])
 
     def entry_counts(self, node: int) -> np.ndarray:
         """How many of a node's rows store each column."""
@@ -211,7 +215,7 @@ def _is_dense(shard: Shard) -> bool:
 
 def _shares(table: np.ndarray) -> list[slice]:
     """Runs of chunks with about equally many rows, one per thread."""
-    ends = np.cumsum(table[:, chunks.LAST] - table[:, chunks.FIRST])
-    middles = ends - (table[:, chunks.LAST] - table[:, chunks.FIRST]) / 2
-    cuts = np.searchsorted(middles, ends[-1] * np.arange(1, thread_count()) / thread_count()).tolist()
+    heights, threads = (table[:, chunks.LAST] - table[:, chunks.FIRST]).tolist(), thread_count()
+    middles = [end - height / 2 for end, height in zip(accumulate(heights), heights, strict=True)]
+    cuts = [bisect_left(middles, sum(heights) * thread / threads) for thread in range(1, threads)]
     return [slice(first, last) for first, last in pairwise([0, *cuts, len(table)]) if last > first]

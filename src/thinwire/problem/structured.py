@@ -38,7 +38,11 @@ class _Coupled(DiagonalProx):
 
     def _shrunk(self, v: np.ndarray, step: Any) -> tuple[np.ndarray, np.ndarray]:
         """The base's prox, and how fast a further multiplier moves each entry."""
-        return self.base.prox(v, step), np.broadcast_to(step / (1 + step * self.base.l2), v.shape)
+        return self.base.prox(v, step), self._rates(v, step)
+
+    def _rates(self, v: np.ndarray, step: Any) -> np.ndarray:
+        rates = step / (1 + step * float(self.base.l2))
+        return rates if np.shape(rates) == v.shape else np.full(v.shape, rates)
 
     def _excess(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """The most by which a dual entry passes l1 in a direction that the signs allow."""
@@ -121,14 +125,7 @@ class L2Ball(_Coupled):
 
     def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
         u, rates = self._shrunk(v, step)
-        rates, multiplier, w = rates / rates.max(), 0.0, u
-        for _ in range(100):  # Newton's method on 1 / |w|, as for a trust region
-            norm = float(np.linalg.norm(w))
-            if norm <= self.strength * (1 + 1e-14):
-                break
-            multiplier += (norm / self.strength - 1) * norm**2 / np.sum(w**2 * rates / (1 + multiplier * rates))
-            w = u / (1 + multiplier * rates)
-        return w * (self.strength / max(norm, self.strength))
+        return _into_ball(u.ravel(), (rates / rates.max()).ravel(), float(self.strength)).reshape(v.shape)
 
     def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
         pull, l2 = float(np.linalg.norm(self._excess(low, high))), float(self.base.l2)
@@ -159,8 +156,7 @@ class Simplex(_Coupled):
             raise InputError("the simplex takes no upper bounds")
 
     def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
-        rates = np.broadcast_to(step / (1 + step * self.base.l2), v.shape)
-        return _fill((v - step * self.base.l1) / (1 + step * self.base.l2), rates, self.strength)
+        return _fill((v - step * self.base.l1) / (1 + step * self.base.l2), self._rates(v, step), self.strength)
 
     def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
         return _best_on_simplex(high - self.base.l1, float(self.base.l2), self.strength)
@@ -175,6 +171,25 @@ def _shrink_groups(u: np.ndarray, pulls: np.ndarray, ends: np.ndarray) -> None:
     for end in ends:
         shrink_group(u[first:end], pulls[first:end])
         first = end
+
+
+@exact_kernel
+def _into_ball(u: np.ndarray, rates: np.ndarray, radius: float) -> np.ndarray:
+    """u / (1 + m rates), for the least multiplier m that fits it in. Newton's method on 1 / |w| finds m."""
+    multiplier = norm = 0.0
+    for _ in range(100):
+        squares = slope = 0.0
+        for j in range(u.size):
+            squares += (u[j] / (1 + multiplier * rates[j])) ** 2
+            slope += u[j] ** 2 * rates[j] / (1 + multiplier * rates[j]) ** 3
+        norm = np.sqrt(squares)
+        if not norm > radius * (1 + 1e-14):
+            break
+        multiplier += (norm / radius - 1) * squares / slope
+    w = np.empty(u.size)
+    for j in range(u.size):
+        w[j] = u[j] / (1 + multiplier * rates[j]) * radius / max(norm, radius)
+    return w
 
 
 def _fill(u: np.ndarray, rates: np.ndarray, total: float) -> np.ndarray:

@@ -38,7 +38,7 @@ class _Codec:
         levels = np.rint(np.log2(np.where(seen, squares, 1)) / self.half_octaves).astype(np.int64)
         unseen = int(levels[seen].min(initial=0 if self.floor else 400)) - 1
         levels[~seen] = unseen
-        middle = int(np.median(levels[:: 1 + self.width // 500])) if self.width else 0
+        middle = int(np.sort(sample)[len(sample) // 2]) if len(sample := levels[:: 1 + self.width // 500]) else 0
         steps = np.rint(self.mean_steps * means / self._deviations(levels)).astype(np.int64)
         return head + pack_integers(np.array([middle, unseen])) + pack_integers(levels - middle) + pack_integers(steps)
 
@@ -61,7 +61,9 @@ class _Codec:
         return head[0], np.append(means, head[1:]), np.append(variances, [spread / self.outputs] * self.outputs)
 
     def _deviations(self, levels: np.ndarray) -> np.ndarray:
-        return power(2 * self.half_octaves * levels) * np.sqrt(self.floor or 1)
+        lowest = levels.min(initial=0)
+        table = power(2 * self.half_octaves * np.arange(lowest, levels.max(initial=0) + 1)) * np.sqrt(self.floor or 1)
+        return table[levels - lowest]
 
 
 def pool(network: Network, rows: RowBlock, floor: float, standardize: bool, precondition: bool) -> Pooled:

@@ -42,8 +42,9 @@ class Checks:
             return False
         if 2 * error >= problem.first_share * (1 - size / rows):
             return False
-        if guess.block_cost(problem, active.nonzero()[0], 1, True) > steps / 2 * round_work(problem, run.network.nodes):
-            return False  # it would cost more than the steps that it saves
+        saved = steps * (0.5 if size == problem.size else 0.8)  # the steps that a full check would need
+        if guess.block_cost(problem, active.nonzero()[0], 1, True) > saved * round_work(problem, run.network.nodes):
+            return False
         self.short_count += 1
         return True
 

@@ -20,6 +20,7 @@ PRIOR_ROWS = 4  # the pooled diagonal counts like this many of the coordinator's
 ROWS_PER_COORDINATE, FEWEST_ROWS = 100, 4000  # more rows than this would cost time and save no round
 BLAS_SPEEDUP = 8  # multiplications in a matrix product, for the time of one in a pass over rows
 FEW_ROWS, DENSE = 1.5, 0.25  # below so many rows a coordinate, rows that are so full give directions and no block
+SPARSE_COST = 4  # of a sparse entry in a pass, over that of a dense one
 _nothing = partial(np.zeros, 0)
 
 
@@ -112,7 +113,8 @@ class Guess:
         count, size = len(self.curvatures), len(places)
         per_row = self.describe_columns(problem)[1][places].sum() / count
         products = min(per_row**2 if problem.rows.outputs == 1 else np.inf, size**2 / BLAS_SPEEDUP)
-        return float(count / stride * products / 2 + 2 * size**2 + factored * size**3 / (6 * BLAS_SPEEDUP))
+        factoring = factored * size**3 / (6 * BLAS_SPEEDUP) / (1 if problem.rows.is_dense(0) else SPARSE_COST)
+        return float(count / stride * products / 2 + 2 * size**2 + factoring)
 
     def low_rank(self, squares: np.ndarray, where: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The directions and the diagonal that they leave, in some coordinates; or in all, with a line per column."""

@@ -26,12 +26,12 @@ class Directions:
         squares = np.append(view.own_squares, [1.0] * rows.intercept)
         vectors = leading_directions(rows, 0, MOST, max(1, int(rows.starts[1]) // ROWS), squares.sum())
         left = (1 - (vectors**2).sum(axis=1) / squares.clip(1e-300)).clip(LEAST_LEFT)
-        return cls(vectors, np.repeat(left, rows.outputs), rows.outputs)
+        return cls(np.asfortranarray(vectors), np.repeat(left, rows.outputs), rows.outputs)
 
     def on(self, where: np.ndarray) -> np.ndarray:
         """A line for each of these coordinates, and a column for each direction and output."""
         if self.outputs == 1:
-            return self.vectors[where]
+            return np.ascontiguousarray(self.vectors[where])
         lines, outputs = np.divmod(where, self.outputs)
         spread = np.zeros((len(where), self.outputs, self.vectors.shape[1]))
         spread[np.arange(len(where)), outputs] = self.vectors[lines]

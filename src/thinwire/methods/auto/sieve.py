@@ -17,7 +17,7 @@ DARING = 6  # a resting gradient is taken to move this many times less than Cauc
 class Sieve:
     def __init__(self, penalty: Penalty, size: int) -> None:
         self.penalty, self.groups = penalty, penalty.groups((size,))
-        self.thresholds = np.require(penalty.thresholds((size,)), requirements="CW")
+        self.thresholds = np.require(penalty.thresholds((size,)), requirements=["C", "W"])
         self.is_sparse = bool(self.thresholds.any())
         self.is_separable = isinstance(penalty, ElasticNetPenalty) or self.groups is not None
 
@@ -57,7 +57,7 @@ class Sieve:
         if (
             not isinstance(problem, LinearProblem)
             or problem.is_kinked
-            or not isinstance(problem.rows.shards[0].X, np.ndarray)
+            or not problem.rows.is_dense(0)
             or round_work(problem, nodes) < NARROW_WORK
             or np.count_nonzero(active) * problem.rows.outputs > NARROW_SHARE * problem.size
         ):

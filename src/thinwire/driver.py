@@ -162,7 +162,11 @@ def _check_and_schedule(run: Run, method: Method[Any], progress: Progress) -> No
         # On tiny problems a check is mostly the interpreter's time, which must not make a run much longer.
         for_interpreter = min((8 * work + 20 * call) / stepping_work / CHECK_SHARE, progress.steps)
         spacing = np.array([max(in_steps / CHECK_SHARE, for_interpreter, progress.steps / 10)])
-    progress.next_check = progress.steps + int(np.nan_to_num(network.share(spacing, 1, certificate.PURPOSE)[0]))
+        spacing *= -1 if progress.tracked and progress.tracked.is_worn(problem.gradient_scale) else 1
+    steps = float(np.nan_to_num(network.share(spacing, 1, certificate.PURPOSE)[0]))
+    progress.next_check = progress.steps + int(abs(steps))
+    if steps < 0 and progress.tracked:  # the sign says that the tracked gradients are worn
+        progress.tracked.forget()
 
 
 def _finish(run: Run, method: Method[Any], progress: Progress) -> None:

@@ -64,7 +64,8 @@ def _sparser(run: Run, progress: driver.Progress, start: np.ndarray | None) -> d
     if not progress.converged or np.count_nonzero(progress.point) <= np.count_nonzero(start):
         return progress
     objective = objective_at(run, start, "certificate")
-    is_as_good = objective <= progress.objective * (1 + 1e-14)
+    is_proven = objective - progress.lower_bound <= run.tol * objective
+    is_as_good = objective <= progress.objective * (1 + max(1e-14, is_proven * run.tol / 100))
     return replace(progress, point=start, objective=objective) if is_as_good else progress
 
 

@@ -106,7 +106,7 @@ def _second_round(
     if totals is not None:
         (v, sums), bound = totals, -np.inf
         if free is not None:
-            bound = duality.lower_bound(problem.penalty, x, v, precision.error(network), free, scales, sums)
+            bound = duality.lower_bound(problem.penalty, x, v, tracked.error(network, precision), free, scales, sums)
         reply = np.array([min(bound, objective)])
         if np.isfinite(sums).all() and (free is None or (bound <= 0 and not criteria.is_rigid(problem, x))):
             # Kinked losses also need multipliers that fit the predictions.
@@ -140,7 +140,7 @@ def _short_check(
             v[free] = sums[2:]
             watched = np.arange(len(x)) if candidate.coarse is None else np.flatnonzero(candidate.coarse == 0)
             others = v - gradients[0], sums[1] - conjugates[0]
-            bound = bound_from_own_rows(problem, x, v, precision.error(network), others, watched, free)
+            bound = bound_from_own_rows(problem, x, v, tracked.error(network, precision), others, watched, free)
         reply = np.array([objective, min(bound, objective)])
     objective, bound = network.share(reply, 2, PURPOSE).tolist()
     return (objective, bound) if objective < np.inf and bound < np.inf else (rough, -np.inf)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from thinwire.compression.integers import INTEGER_LIMIT, padded, read_integers, room_for, write_integers
 from thinwire.errors import MessageError
@@ -11,6 +12,7 @@ from thinwire.jit import exact_kernel
 from thinwire.network import Inbox, Network
 
 THREADED_SIZE = 10_000
+WEAR_LIMIT = 2000
 _FAULTS = "it ends early", "a value is not finite", "its integers are cut short or out of range", "it is too long"
 
 
@@ -46,9 +48,6 @@ class Precision(NamedTuple):
     def even(cls, size: int, step: float) -> "Precision":
         return cls(np.full(size, step), Runs.whole(size))
 
-    def error(self, network: Network) -> np.ndarray:
-        """The most by which a tracked sum is then off."""
-        return self.steps * ((network.nodes - 1) / 2)
 
 
 @dataclass
@@ -57,6 +56,7 @@ class TrackedSum:
 
     sent: np.ndarray  # per local node: its subtree's sum as its parent knows it
     heard: np.ndarray  # per local node that may have children: the sum of what they have sent
+    wear: float = 0.0  # on the coordinator: the sizes that `heard` has had, summed. Its float64 errors follow them
 
     @classmethod
     def empty(cls, network: Network, size: int) -> "TrackedSum":
@@ -64,12 +64,25 @@ class TrackedSum:
         return cls(np.zeros((len(network.local), size)), np.zeros((parents, size)))
 
     def copy(self) -> "TrackedSum":
-        return TrackedSum(self.sent.copy(), self.heard.copy())
+        return TrackedSum(self.sent.copy(), self.heard.copy(), self.wear)
 
     def extrapolate(self, earlier: "TrackedSum", factors: np.ndarray) -> None:
         """Continue the change since `earlier`, by a factor for each coordinate. Every process must do the same."""
         self.sent += factors * (self.sent - earlier.sent)
         self.heard += factors * (self.heard - earlier.heard)
+        self.wear += float(factors.max()) * abs(self.wear - earlier.wear)
+
+    def error(self, network: Network, precision: Precision) -> np.ndarray:
+        """The most by which the last sum is off."""
+        return precision.steps * ((network.nodes - 1) / 2) + 2.0**-52 * self.wear
+
+    def is_worn(self, scale: float) -> bool:
+        """Whether huge vectors have passed, whose rounding errors now hide the digits of those of size `scale`."""
+        return self.wear > WEAR_LIMIT * scale and self.wear > WEAR_LIMIT * self._largest()
+
+    def forget(self) -> None:
+        """Start again from zero. Every process must do the same."""
+        self.sent[:], self.heard[:], self.wear = 0.0, 0.0, 0.0
 
     def update(
         self, network: Network, vectors: np.ndarray, scalars: np.ndarray, precision: Precision, purpose: str
@@ -97,7 +110,14 @@ class TrackedSum:
             return words.data.cast("B")[:length].tobytes()
 
         inbox = network.fold(send, purpose, heavy=precision.runs.ends[-1] > THREADED_SIZE)
-        return None if inbox is None else subtree(0, inbox)
+        if inbox is None:
+            return None
+        totals = subtree(0, inbox)
+        self.wear += self._largest()
+        return totals
+
+    def _largest(self) -> float:
+        return abs(float(self.heard[0, blas.idamax(self.heard[0])])) if self.heard.size else 0.0
 
 
 @exact_kernel

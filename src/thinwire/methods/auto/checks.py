@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwire.methods.auto.curvature import BLOCK_LIMIT, Guess, round_work
+from thinwire.methods.auto.curvature import BLOCK_LIMIT, CALL_WORK, Guess, round_work
 from thinwire.methods.auto.reading import Reading
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.criteria import foreseen_gap
 from thinwire.protocols.run import Run
 
-MARGIN = 0.03  # the true error at a short check, as a share of the tolerance; it keeps coefficients steady
+# The true error at a short check, as a share of the tolerance. Coefficients are only as steady as its root, so a problem
+# whose passes cost less than the interpreter's time takes a step or two more.
+MARGIN, SMALL_MARGIN = 0.03, 1e-4
 
 
 @dataclass
@@ -30,7 +32,10 @@ class Checks:
         If one has failed, the own rows may miss a direction: try once more, much later, and then leave it.
         """
         problem, rows, penalty = run.problem, len(guess.curvatures), run.problem.penalty
-        if error > MARGIN * 0.02**self.short_count or self.short_count > 1 or not isinstance(problem, LinearProblem):
+        if error > MARGIN or self.short_count > 1 or not isinstance(problem, LinearProblem):
+            return False
+        work = round_work(problem, run.network.nodes)
+        if error > (MARGIN if work > 2 * CALL_WORK else SMALL_MARGIN) * 0.02**self.short_count:
             return False
         size = np.count_nonzero(active)
         if (
@@ -43,7 +48,7 @@ class Checks:
         if 2 * error >= problem.first_share * (1 - size / rows):
             return False
         saved = steps * (0.5 if size == problem.size else 0.8)  # the steps that a full check would need
-        if guess.block_cost(problem, active.nonzero()[0], 1, True) > saved * round_work(problem, run.network.nodes):
+        if guess.block_cost(problem, active.nonzero()[0], 1, True) > saved * work:
             return False
         self.short_count += 1
         return True

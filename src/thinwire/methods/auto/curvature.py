@@ -21,6 +21,7 @@ ROWS_PER_COORDINATE, FEWEST_ROWS = 100, 4000  # more rows than this would cost t
 BLAS_SPEEDUP = 8  # multiplications in a matrix product, for the time of one in a pass over rows
 FEW_ROWS, DENSE = 1.5, 0.25  # below so many rows a coordinate, rows that are so full give directions and no block
 SPARSE_COST = 4  # of a sparse entry in a pass, over that of a dense one
+CALL_WORK = 2e5  # the interpreter's time in a round, in entries of a pass
 _nothing = partial(np.zeros, 0)
 
 
@@ -176,8 +177,8 @@ class Guess:
 
 
 def round_work(problem: Problem, nodes: int) -> float:
-    """The entries that a round reads on all nodes, and the interpreter's time in the same unit."""
-    return nodes * problem.work() + 2e5
+    """The entries that a round reads on all nodes, and the interpreter's time."""
+    return nodes * problem.work() + CALL_WORK
 
 
 @kernel

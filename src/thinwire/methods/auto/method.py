@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from thinwire.compression.integers import pack_scale
-from thinwire.methods.auto.order import ACCEPT, ANCHOR, BEST, CHECK, NARROW, RESTING_ERROR, SHORT, STAY, STUCK, Order
+from thinwire.methods.auto.order import ACCEPT, ANCHOR, BEST, CHECK, FORGET, NARROW, RESTING_ERROR, SHORT, STAY, STUCK, Order
 from thinwire.methods.auto.planner import Planner
 from thinwire.methods.auto.reading import Reading
 from thinwire.methods.base import Method, Report
@@ -86,6 +86,8 @@ class Auto(Method[AutoState]):
         evaluation = None if state.is_narrow else (scalars[:, -1], gradients)
         if totals is not None and state.planner is not None:
             order = state.planner.plan(run, _reading(run, state, x, *totals, coarse))
+            if state.tracked.is_worn(problem.gradient_scale):
+                order.flags = order.flags & ~NARROW | FORGET
             message = order.encode(state.trial if order.flags & ACCEPT else state.base, state.active)
             objective = state.planner.best_objective
         message = network.broadcast(message, "updates")
@@ -97,6 +99,8 @@ class Auto(Method[AutoState]):
             state.base = state.trial
         if flags & ANCHOR and isinstance(problem, LinearProblem):
             state.anchors = problem.rows.slopes.copy()
+        if flags & FORGET:
+            state.tracked.forget()
         if flags & STAY:
             state.sharpness = order.sharpness
         if order.active is not state.active:

@@ -49,7 +49,6 @@ class Precision(NamedTuple):
         return cls(np.full(size, step), Runs.whole(size))
 
 
-
 @dataclass
 class TrackedSum:
     """On a tree a node stands for its whole subtree, so every link carries one vector, whatever the depth."""

@@ -20,6 +20,7 @@ PRIOR_ROWS = 4  # the pooled diagonal counts like this many of the coordinator's
 ROWS_PER_COORDINATE, FEWEST_ROWS = 100, 4000  # more rows than this would cost time and save no round
 BLAS_SPEEDUP = 8  # multiplications in a matrix product, for the time of one in a pass over rows
 FEW_ROWS, DENSE = 1.5, 0.25  # below so many rows a coordinate, rows that are so full give directions and no block
+MOST_ROWS = 0.45  # with this share of all rows, a block is nearly the pooled one however few they are
 SPARSE_COST = 4  # of a sparse entry in a pass, over that of a dense one
 CALL_WORK = 2e5  # the interpreter's time in a round, in entries of a pass
 _nothing = partial(np.zeros, 0)
@@ -81,20 +82,22 @@ class Guess:
         if not isinstance(problem, LinearProblem) or not problem.first_share:
             return
         view, count, outputs = problem.pooled.view, len(self.curvatures), problem.rows.outputs
-        if view and problem.size > ALWAYS_BLOCK and view.unlikeness > UNLIKE + 2 / count:
-            return  # a large block from unusual rows misleads for longer than BFGS takes to learn without it
+        # A large block from unusual rows misleads for longer than BFGS takes to learn without it.
+        is_unusual = bool(view and problem.size > ALWAYS_BLOCK and view.unlikeness > UNLIKE + 2 / count)
         self.credit += TIME_SHARE * round_work(problem, nodes) * (1 if self.block_curvatures.size or self.credit else 4)
         if len(used) <= min(BLOCK_LIMIT, 3 * len(working)):
             working = used
         if len(working) < problem.size <= min(ALWAYS_BLOCK, 1.5 * len(working)):
             working = np.arange(problem.size)  # so that the others do not outdate the block when they join
-        self.is_low_rank = bool(
-            len(working) > max(ALWAYS_BLOCK, min(BLOCK_LIMIT, count * max(outputs - 1, 1) / FEW_ROWS))
-            and problem.rows.entries[0] >= DENSE * count * problem.rows.width
+        most = (
+            BLOCK_LIMIT if problem.first_share > MOST_ROWS else min(BLOCK_LIMIT, count * max(outputs - 1, 1) / FEW_ROWS)
         )
+        is_full = problem.rows.entries[0] >= DENSE * count * problem.rows.width
+        self.is_low_rank = bool(is_full and (is_unusual or len(working) > max(ALWAYS_BLOCK, most)))
         if self.is_low_rank:
             self.places, self.block = np.zeros(0, np.int64), np.zeros((0, 0))
             self.directions = self.directions or Directions.find(problem)
+        if self.is_low_rank or is_unusual:
             return
         if len(working) > BLOCK_LIMIT:  # then only the commonest columns, which hold most of the correlation
             size, counts = min(PARTIAL_BLOCK, count // 8), self.describe_columns(problem)[1]

@@ -7,7 +7,7 @@ import numpy as np
 from thinwire.problem.hessians import leading_directions
 from thinwire.problem.linear import LinearProblem
 
-MOST, ROWS = 16, 1000  # directions, and about the rows that are read to find them
+COUNTS, ROWS = (16, 64), 1000  # the directions that are sought, more if all stand out; about the rows that are read
 LEAST_LEFT = 0.02
 
 
@@ -24,7 +24,10 @@ class Directions:
         rows, view = problem.rows, problem.pooled.view
         assert view is not None
         squares = np.append(view.own_squares, [1.0] * rows.intercept)
-        vectors = leading_directions(rows, 0, MOST, max(1, int(rows.starts[1]) // ROWS), squares.sum())
+        for count in COUNTS:
+            vectors = leading_directions(rows, 0, count, max(1, int(rows.starts[1]) // ROWS), squares.sum())
+            if vectors.shape[1] < 0.75 * count:
+                break
         left = (1 - (vectors**2).sum(axis=1) / squares.clip(1e-300)).clip(LEAST_LEFT)
         return cls(np.asfortranarray(vectors), np.repeat(left, rows.outputs), rows.outputs)
 

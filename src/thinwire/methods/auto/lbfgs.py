@@ -22,7 +22,9 @@ def two_loop_step(
     usable = [pair for pair in pairs.values if pair.shape[1] == len(x)]
     first = [_first_loop(pair, level, ridge, move) for pair in reversed(usable)]
     leading, diagonal = guess.low_rank(squares)
-    diagonal = np.maximum(diagonal, guess.bulk * ridge) + ridge if guess.bulk else diagonal + ridge
+    if guess.bulk:  # a column gets a scale of its own only if it stands out by more than that would scatter
+        diagonal = np.where(diagonal > guess.bulk**2 * ridge, diagonal, guess.bulk * ridge)
+    diagonal += ridge
     if usable and len(guess.places) < len(x):
         step, change = usable[-1].astype(np.float64)
         diagonal *= stretch(step, level * change + ridge * step, diagonal, leading)

@@ -5,7 +5,19 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from thinwire.compression.integers import pack_scale
-from thinwire.methods.auto.order import ACCEPT, ANCHOR, BEST, CHECK, FORGET, NARROW, RESTING_ERROR, SHORT, STAY, STUCK, Order
+from thinwire.methods.auto.order import (
+    ACCEPT,
+    ANCHOR,
+    BEST,
+    CHECK,
+    FORGET,
+    NARROW,
+    RESTING_ERROR,
+    SHORT,
+    STAY,
+    STUCK,
+    Order,
+)
 from thinwire.methods.auto.planner import Planner
 from thinwire.methods.auto.reading import Reading
 from thinwire.methods.base import Method, Report

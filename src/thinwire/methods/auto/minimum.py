@@ -17,10 +17,21 @@ def minimise(model: Model, x: np.ndarray, gradient: np.ndarray, penalty: Penalty
         table = penalty.table(x.shape).take(where, axis=1)
         target[where] = _separable(model, x[where], gradient[where], table, penalty.is_smooth)
         return model.step_to(x, target)
-    target[where], converged = x[where], False
-    if groups := penalty.groups(x.shape):
+    target[where], groups, converged = x[where], penalty.groups(x.shape), False
+    if groups:
         target[where], converged = _grouped(model, x[where], gradient[where], groups)
-    return model.step_to(x, target if converged else _accelerated(model, x, gradient, penalty, target))
+    step = model.step_to(x, target if converged else _accelerated(model, x, gradient, penalty, target))
+    if not converged:  # any coordinate may have moved
+        move = step.target - x
+        step = step._replace(energy=max(float(move @ model.times(move)) / 2, 0.0))
+    return step._replace(trace=step.trace + _bends(groups, step.target, where)) if groups else step
+
+
+def _bends(groups: Groups, x: np.ndarray, where: np.ndarray) -> float:
+    """The trace of the groups' own curvature, which rounding pays for as it does for the model's."""
+    members, weights = groups.members[where], groups.weights[where]
+    lengths = np.sqrt(np.bincount(members, (weights * x[where]) ** 2))[members]
+    return float(np.sum((weights**2 / lengths.clip(1e-300))[x[where] != 0]))
 
 
 def _separable(model: Model, x: np.ndarray, gradient: np.ndarray, table: np.ndarray, smooth: bool) -> np.ndarray:

@@ -51,6 +51,11 @@ class Model:
     def diagonal(self) -> np.ndarray:
         return self.matrix[4]
 
+    def damp(self, damping: float) -> None:
+        """Add to the level, in all coordinates."""
+        self._level += damping
+        self.stiffen(damping * self._squares[self.where])
+
     def stiffen(self, amounts: np.ndarray) -> None:
         """Add to the diagonal, in the coordinates `where`."""
         self.matrix[1][:] += amounts

@@ -36,14 +36,21 @@ class Sieve:
             return np.arange(len(x))
         if not self.is_separable:
             return np.flatnonzero((x != 0) | (self.penalty.prox(x - gradient / level, 1 / level) != 0))
-        if self.groups is not None:  # a group moves as a whole
-            x = np.where(self.groups.weights > 0, np.bincount(self.groups.members, x != 0)[self.groups.members], x)
-        working, excess, nonzeros, violators = _contenders(x, self.pressure(gradient), self.thresholds)
+        held = x if self.groups is None else 1.0 * self._whole_groups(x != 0)
+        working, excess, nonzeros, violators = _contenders(held, self.pressure(gradient), self.thresholds)
         room = max(SMALL, 2 * nonzeros)
         if violators <= room:
             return working
         kept = room + len(working) - violators
-        return working[excess >= np.partition(excess, -kept)[-kept]]
+        working = working[excess >= np.partition(excess, -kept)[-kept]]
+        return (
+            working if self.groups is None else self._whole_groups(np.bincount(working, None, len(x)) > 0).nonzero()[0]
+        )
+
+    def _whole_groups(self, chosen: np.ndarray) -> np.ndarray:
+        assert self.groups is not None
+        _, members, weights = self.groups
+        return np.where(weights > 0, np.bincount(members, chosen)[members] > 0, chosen)
 
     def active_set(self, active: np.ndarray, gradient: np.ndarray, point: np.ndarray) -> np.ndarray:
         """A coordinate rests while even a coarse gradient shows it to be below its threshold. It is slow to switch."""

@@ -65,7 +65,7 @@ class Stepper:
         else:
             model = Model(working, used, guess, pairs, squares, self.ridge)
             if damping:
-                model.stiffen(damping * squares[model.where])
+                model.damp(damping)
             step = minimise(model, x, gradient, self.penalty)
             if isinstance(problem, LinearProblem) and problem.loss.is_exponential and len(guess.curvatures):
                 step = self._cautious(step, model, guess, x, gradient)

@@ -81,7 +81,7 @@ def ranks():
 def nodes():
     """Fit the coordinator's time a round, nodes (a + b columns + c bytes), on up to 100 nodes; predict 1,000."""
     from thinwire.methods.auto.planner import Planner
-    from thinwire.protocols.tracked import TrackedSum
+    from thinwire.protocols import tracked
 
     spent = {}
 
@@ -93,7 +93,7 @@ def nodes():
 
         return wrapper
 
-    TrackedSum._receive, Planner.plan = timed(TrackedSum._receive, "decode"), timed(Planner.plan, "plan")
+    tracked._receive, Planner.plan = timed(tracked._receive, "decode"), timed(Planner.plan, "plan")
 
     def run(count, width):
         rng = np.random.default_rng(0)

@@ -106,6 +106,28 @@ def test_mpi_gives_the_same_result(files, options):
     assert alone["converged"] and alone | {"seconds": 0} == ranks | {"seconds": 0}
 
 
+WIDE_FIT = """
+import json, numpy as np, thinwire
+from mpi4py.MPI import COMM_WORLD as world
+rng = np.random.default_rng(0)
+X = rng.normal(size=(400, 3000)) + rng.normal(size=(400, 1))
+nodes = list(zip(np.split(X, 4), np.split(X[:, :9].sum(axis=1) + rng.normal(size=400), 4)))
+narrow = []
+result = thinwire.fit(
+    nodes[world.rank * 4 // world.size :][: 4 // world.size],
+    l1=0.2,
+    callback=lambda _, progress: narrow.append(progress.state.is_narrow),
+)
+if world.rank == 0:
+    print(json.dumps(result.to_json() | {"seconds": 0, "narrow": sum(narrow)}))
+"""
+
+
+def test_mpi_gives_the_same_result_where_resting_columns_are_skipped():
+    alone, ranks = (json.loads(run("-c", WIDE_FIT, program=sys.executable, ranks=n).stdout) for n in (0, 2))
+    assert alone["converged"] and alone["narrow"] and alone == ranks
+
+
 def test_a_missing_file_on_one_rank_ends_all(files):
     done = run("fit", *files[:2], "absent.svm", *MODEL, ranks=3)
     assert done.returncode == 2 and "absent.svm" in done.stderr and "Traceback" not in done.stderr

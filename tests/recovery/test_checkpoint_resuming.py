@@ -64,6 +64,15 @@ def test_every_method_resumes_to_the_same_bits(nodes, tmp_path, saving_every_ste
     assert_same(crash_and_resume(thinwire.fit, nodes, tmp_path, 6, **settings), thinwire.fit(nodes, **settings))
 
 
+@pytest.mark.parametrize("penalty", [{"l1": 0.3}, {"l2": 0.3}, {"group_l1": 0.2, "groups": np.arange(600) // 3}])
+def test_wide_fits_resume_to_the_same_bits(tmp_path, saving_every_step, monkeypatch, penalty):
+    monkeypatch.setattr("thinwire.methods.auto.sieve.NARROW_WORK", 0)
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(120, 600)) + generator.normal(size=(120, 1))
+    data = list(zip(np.split(X, 3), np.split(X[:, :5].sum(axis=1) + generator.normal(size=120), 3), strict=True))
+    assert_same(crash_and_resume(thinwire.fit, data, tmp_path, 3, **penalty), thinwire.fit(data, **penalty))
+
+
 @pytest.mark.parametrize(
     "settings",
     [

@@ -59,9 +59,9 @@ class Walk:
 
 
 def _sparser(run: Run, progress: driver.Progress, start: np.ndarray | None) -> driver.Progress:
-    """Go back to the start if it has fewer columns and is as good: at the largest strength, one may just slip in."""
+    """Go back to the start if it is as good with fewer columns: at the largest strength, one may just slip in."""
     start = run.problem.start if start is None else start
-    if not progress.converged or np.count_nonzero(progress.point) <= np.count_nonzero(start):
+    if not (progress.converged and progress.point[start == 0].any()):
         return progress
     objective = objective_at(run, start, "certificate")
     is_proven = objective - progress.lower_bound <= run.tol * objective

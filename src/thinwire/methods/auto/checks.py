@@ -11,8 +11,8 @@ from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.criteria import foreseen_gap
 from thinwire.protocols.run import Run
 
-# The true error at a short check, as a share of the tolerance. Coefficients are only as steady as its root, so a problem
-# whose passes cost less than the interpreter's time takes a step or two more.
+# The true error at a short check, as a share of the tolerance. Coefficients are only as steady as its root, so a
+# problem whose passes cost less than the interpreter's time takes a step or two more.
 MARGIN, SMALL_MARGIN = 0.03, 1e-4
 
 

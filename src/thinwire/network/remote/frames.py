@@ -9,7 +9,7 @@ from thinwire.errors import MessageError
 from thinwire.network.engine import NOT_YET, STOP
 from thinwire.network.network import from_json, to_json
 
-PROTOCOL = 1  # raise it whenever the bytes of any message change, a method's included
+PROTOCOL = 2  # raise it whenever the bytes of any message change, a method's included
 SERVICE, METHOD = "thinwire.Sites", "Talk"
 MAX_MESSAGE = 2**30
 HEADER = struct.Struct("<BBHI")

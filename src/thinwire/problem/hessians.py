@@ -48,14 +48,8 @@ def gram(rows: RowBlock, node: int, factors: np.ndarray, lines: np.ndarray, stri
 
     is_large = rows.entries[node] > stride * max(CHUNK_ENTRIES, PARTS * size**2)
     total = np.add.reduce(in_threads(summed, np.array_split(kept, PARTS))) if is_large else summed(kept)
-    if not is_dense:
-        centre = np.append(rows.frame[1, columns], 0.0)
-        total -= np.outer(centre, total[size] + total[:, size] - total[size, size] * centre)
-        total = total + total.T
-    scale = np.append(rows.frame[0, columns], 1.0)
-    total *= scale
-    total *= scale[:, None]
-    return np.ascontiguousarray(total[: len(lines), : len(lines)])
+    centre = np.append(rows.frame[1, columns] * (not is_dense), 0.0)
+    return _framed(total, 0.5 if is_dense else 1.0, centre, np.append(rows.frame[0, columns], 1.0), len(lines))
 
 
 def leading_directions(rows: RowBlock, node: int, count: int, stride: int, trace: float) -> np.ndarray:
@@ -99,6 +93,21 @@ def dense_blocks(
             block[:, :-1], block[:, -1] = X[sample[part]][:, columns].toarray() - centre, 1.0
             block *= roots[part, None]
         yield part, block
+
+
+@exact_kernel
+def _framed(half: np.ndarray, factor: float, centre: np.ndarray, scale: np.ndarray, size: int) -> np.ndarray:
+    """The first `size` lines of factor (half + half'), centred and scaled. Its last line is the column of ones."""
+    last, out = centre.size - 1, half if size == centre.size else np.empty((size, size))
+    sums = np.empty(centre.size)
+    for i in range(centre.size):
+        sums[i] = factor * (half[last, i] + half[i, last] - half[last, last] * centre[i])
+    for first in range(0, size, 16):  # in strips, which keeps the transpose in cache
+        for j in range(min(first + 16, size)):
+            for i in range(max(first, j), min(first + 16, size)):
+                entry = factor * (half[i, j] + half[j, i]) - centre[i] * sums[j] - centre[j] * sums[i]
+                out[i, j] = out[j, i] = entry * scale[i] * scale[j]
+    return out
 
 
 @exact_kernel

@@ -67,10 +67,12 @@ class LinearProblem(Problem):
     def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS) -> tuple[np.ndarray, np.ndarray]:
         return self.rows.loss_and_gradient(self.loss, self.loss.parameters, points, batch, keys)
 
-    def evaluate_narrow(self, narrow: Narrow, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`evaluate` at a point that is zero outside `narrow`, where the gradients are left at zero too."""
-        (rows, places), gradients = narrow, np.zeros((len(self.rows.shards), self.size))
-        losses, gradients[:, places] = rows.loss_and_gradient(self.loss, self.loss.parameters, point[places])
+    def evaluate_lean(self, point: np.ndarray, narrow: Narrow | None) -> tuple[np.ndarray, np.ndarray]:
+        """`evaluate` by a lean pass. Outside `narrow` the point must be zero, and the gradients are left at zero."""
+        if narrow is None:
+            return self.rows.lean_pass(self.loss, point)
+        gradients = np.zeros((len(self.rows.shards), self.size))
+        losses, gradients[:, narrow.places] = narrow.rows.lean_pass(self.loss, point[narrow.places])
         return losses, gradients
 
     def evaluate_smoothed(self, point: np.ndarray, anchors: np.ndarray, sharpness: float) -> tuple[Any, np.ndarray]:

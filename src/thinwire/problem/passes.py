@@ -163,6 +163,7 @@ def sweep(
     frame: np.ndarray,
     given: np.ndarray,
     found: np.ndarray,
+    curved: int,
     batch: int,
     keys: np.ndarray,
     losses: np.ndarray,
@@ -171,7 +172,7 @@ def sweep(
     """One pass over the chunks of `table`, at one shared point or one per node.
 
     `given` holds each row's target, weight and offset; `found` its slopes and curvatures, by output, after its
-    predictions if there is room.
+    predictions if there is room. Only the first `curved` nodes store curvatures.
     LOSS_AND_GRADIENT fills `found` and each chunk's line of `losses` and `gradients`. With a `batch`, it estimates
     those two from one random row in each of `batch` equal strata, and leaves `found` alone.
     FORWARD writes products with the point to found[0]. BACKWARD sums weighted rows with the factors in found[0].
@@ -234,7 +235,8 @@ def sweep(
                 _call_loss(loss[0], tile.ctypes.data, count, outputs, loss[1], loss[2])
                 for i in range(count):
                     total_loss += weights[i] * tile[VALUE, i]
-            for part in range(0 if sampled or task == BACKWARD else found.shape[0]):
+            stored = found.shape[0] - (task == LOSS_AND_GRADIENT and line[NODE] >= curved)
+            for part in range(0 if sampled or task == BACKWARD else stored):
                 for k in range(outputs):
                     for i in range(length):
                         found[part, k, start + i] = tile[Z + (part + skipped) * outputs + k, i]

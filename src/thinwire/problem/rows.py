@@ -60,6 +60,11 @@ class RowBlock:
         found = self._found if self.keeps_predictions else self._found[1:]
         return self._sweep(passes.LOSS_AND_GRADIENT, (loss.address, *parameters), points, found, batch, keys)
 
+    def lean_pass(self, loss: Loss, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`loss_and_gradient`, but only the first node stores curvatures, and none predictions: they take no memory."""
+        task = passes.LOSS_AND_GRADIENT
+        return self._sweep(task, (loss.address, *loss.parameters), point, self._found[1:], 0, NO_KEYS, curved=1)
+
     def forward(self, points: np.ndarray) -> np.ndarray:
         """Each row's product with the point, without the offset."""
         products = np.empty_like(self._found[:1])
@@ -125,7 +130,7 @@ class RowBlock:
         columns = kept[: self.width].nonzero()[0]
         shards = self._map(lambda shard: replace(shard, X=_columns_of(shard.X, columns)), self.shards)
         rows = RowBlock(shards, self.intercept, self.outputs, self.given)
-        rows.frame, rows._found, rows.keeps_predictions = self.frame.take(columns, axis=1), self._found, False
+        rows.frame, rows._found = self.frame.take(columns, axis=1), self._found
         return Narrow(rows, kept.repeat(self.outputs).nonzero()[0])
 
     def first_node(self) -> "RowBlock":
@@ -144,11 +149,19 @@ class RowBlock:
         return given
 
     def _sweep(
-        self, task: int, loss: tuple[int, float, float], points: np.ndarray, found: np.ndarray, batch: int, keys: Any
+        self,
+        task: int,
+        loss: tuple[int, float, float],
+        points: np.ndarray,
+        found: np.ndarray,
+        batch: int,
+        keys: Any,
+        curved: int = 0,
     ) -> tuple[np.ndarray, np.ndarray]:
         table, shares = (self.node_table, self._node_shares) if batch else (self.table, self._chunk_shares)
         losses, gradients = np.empty(len(table)), np.empty((len(table), self.size))
-        shared = (task, loss, points.reshape(-1, self.size), self.frame, self.given, found, min(batch, 1 << 62), keys)
+        by_row = self.given, found, curved or len(self.shards)
+        shared = (task, loss, points.reshape(-1, self.size), self.frame, *by_row, min(batch, 1 << 62), keys)
         work = self._work * (min(1, batch * len(table) / max(found.shape[2], 1)) if batch else 1)
         if work < CHUNK_ENTRIES or len(shares) == 1:
             passes.sweep(table, *shared, losses, gradients)

@@ -136,12 +136,13 @@ class Auto(Method[AutoState]):
 def _evaluate(run: Run, state: AutoState, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each node's scalars and gradient. The first scalar is the function being minimised, and the last the loss."""
     problem = run.problem
-    if isinstance(problem, LinearProblem) and state.is_narrow and not problem.is_kinked:
-        state.narrow = state.narrow or problem.rows.narrow(state.active)
-        losses, gradients = problem.evaluate_narrow(state.narrow, x)
-        return losses[:, None], gradients
-    if not (isinstance(problem, LinearProblem) and problem.is_kinked):
+    if not isinstance(problem, LinearProblem):
         losses, gradients = problem.evaluate(x)
+        return losses[:, None], gradients
+    if not problem.is_kinked:
+        if state.is_narrow:
+            state.narrow = state.narrow or problem.rows.narrow(state.active)
+        losses, gradients = problem.evaluate_lean(x, state.narrow if state.is_narrow else None)
         return losses[:, None], gradients
     smoothed, gradients = problem.evaluate_smoothed(x, state.anchors, state.sharpness)
     rows = problem.rows

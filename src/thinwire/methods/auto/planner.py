@@ -59,7 +59,8 @@ class Planner:
         spacing, point = rounding.round_step(step, care, model, stepper, base)
         left = rounding.energy_left(step.energy, earlier_energy)
         precision = max(rounding.gradient_precision(step, care * left, run.network.nodes - 1, new.precision), finest)
-        active = self._active_set(run, stepper, new, point, bool(flags & ACCEPT) and left > step.energy / 20)
+        is_slow = bool(flags & ACCEPT) and len(self.pairs.values) > 2 and left > step.energy / 20
+        active = self._active_set(run, stepper, new, point, is_slow)
         if flags & ACCEPT:
             flags |= self._assess(run, active, left)
         flags |= self._note_idle(step.energy <= 1e-29 * abs(base.value) or precision == finest)

@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "src" / "thinwire"
 ROWS = [
     re.findall(r"`(\w+)/?`", line.split("|")[1])
-    for line in (ROOT / "docs/architecture.md").read_text().splitlines()
+    for line in (ROOT / "docs/architecture.md").read_text().split("\n## ")[0].splitlines()
     if line.startswith("| `")
 ]
 LAYERS = {part: level for level, parts in enumerate(ROWS) for part in parts}

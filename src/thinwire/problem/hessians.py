@@ -1,6 +1,6 @@
 """Second-order summaries of one node's rows: Gram matrices, Hessians and leading directions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -18,20 +18,26 @@ def hessian(rows: RowBlock, node: int, curvatures: np.ndarray, coordinates: np.n
     if rows.outputs == 1:
         return gram(rows, node, curvatures[own], coordinates, stride)
     lines, outputs = np.divmod(coordinates, rows.outputs)
-    (used, places), sample = np.unique(lines, return_inverse=True), np.arange(0, own.stop - own.start, stride)
-    columns, classes = used[used < rows.width], [np.flatnonzero(outputs == k) for k in np.unique(outputs)]
-    chances, roots = curvatures[own][sample], np.sqrt(stride * rows.weights[own][sample])
-    total, scale = np.zeros((len(coordinates),) * 2), np.append(rows.frame[0, columns], 1.0)[places]
-    within = [np.zeros((len(same),) * 2) for same in classes]
-    for part, block in dense_blocks(rows, node, sample, columns, roots):
-        block = block[:, places]
-        weighted = block * chances[part][:, outputs]
-        total -= weighted.T @ weighted
-        for same, square in zip(classes, within, strict=True):
-            square += block[:, same].T @ weighted[:, same]
-    for same, square in zip(classes, within, strict=True):
-        total[np.ix_(same, same)] += square
-    return total * scale * scale[:, None]
+    (used, places), order = np.unique(lines, return_inverse=True), outputs.argsort(kind="stable")
+    columns, ends = used[used < rows.width], np.bincount(outputs, minlength=rows.outputs).cumsum().tolist()
+    chances, roots = curvatures[own].T, np.sqrt(stride * rows.weights[own])
+
+    def summed(sample: np.ndarray) -> np.ndarray:
+        """With the coordinates in the order of their classes. A row's curvature is diag(c) - c c'."""
+        total = np.zeros((len(coordinates),) * 2)
+        for part, block in dense_blocks(rows, node, sample, columns, roots[sample]):
+            weighted = np.ascontiguousarray(block.T)[places[order]]
+            for chance, first, last in zip(np.sqrt(chances.take(sample[part], axis=1)), [0, *ends], ends, strict=False):
+                same = weighted[first:last]
+                same *= chance
+                total[first:last, first:last] += same @ same.T
+                same *= chance
+            total -= weighted @ weighted.T
+        return total
+
+    total = _in_parts(summed, np.arange(0, own.stop - own.start, stride), rows.entries[node] // stride, len(lines))
+    back, scale = order.argsort(), np.append(rows.frame[0, columns], 1.0)[places]
+    return total[np.ix_(back, back)] * scale * scale[:, None]
 
 
 def gram(rows: RowBlock, node: int, factors: np.ndarray, lines: np.ndarray, stride: int = 1) -> np.ndarray:
@@ -46,10 +52,16 @@ def gram(rows: RowBlock, node: int, factors: np.ndarray, lines: np.ndarray, stri
             return sum((block.T @ block for _, block in blocks), np.zeros((size + 1, size + 1)))
         return _sparse_gram(rows.node_table[node], part * stride, factors[part], columns, rows.width)
 
-    is_large = rows.entries[node] > stride * max(CHUNK_ENTRIES, PARTS * size**2)
-    total = np.add.reduce(in_threads(summed, np.array_split(kept, PARTS))) if is_large else summed(kept)
+    total = _in_parts(summed, kept, rows.entries[node] // stride, size)
     centre = np.append(rows.frame[1, columns] * (not is_dense), 0.0)
     return _framed(total, 0.5 if is_dense else 1.0, centre, np.append(rows.frame[0, columns], 1.0), len(lines))
+
+
+def _in_parts(summed: Callable[[np.ndarray], np.ndarray], sample: np.ndarray, entries: int, size: int) -> np.ndarray:
+    """`summed(sample)`, in threads if the sample's `entries` outweigh the parts' own matrices."""
+    if entries <= max(CHUNK_ENTRIES, PARTS * size**2):
+        return summed(sample)
+    return np.add.reduce(in_threads(summed, np.array_split(sample, PARTS)))
 
 
 def leading_directions(rows: RowBlock, node: int, count: int, stride: int, trace: float) -> np.ndarray:

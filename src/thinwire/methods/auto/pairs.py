@@ -23,7 +23,7 @@ class Pairs:
 
     def add(self, difference: Difference, level: float, entries: int) -> None:
         """Keep about as many pairs as have that many `entries` in all."""
-        keep = min(max(entries // len(difference.step), FEWEST), MOST)
+        keep = min(max(entries // len(difference.step), FEWEST), MOST, FEWEST + 2 * len(difference.step))
         self.places[:] = [*self.places[1 - keep :], difference.places]
         self.values[:] = [*self.values[1 - keep :], _shrunk(difference.step, difference.change, level)]
 

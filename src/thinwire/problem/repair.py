@@ -56,11 +56,11 @@ def _shift(
         if not residual.any():
             break
         pinned |= residual != 0
-        factor, failed = lapack.dpotrf(matrix if pinned.all() else matrix[np.ix_(pinned, pinned)], clean=0)
+        factor, failed = lapack.dpotrf((matrix if pinned.all() else matrix[pinned][:, pinned]).T, lower=1, clean=0)
         if failed:
             break
-        move = lapack.dpotrs(factor, residual[pinned])[0]
-        move += lapack.dpotrs(factor, (jitter * is_free)[pinned] * move)[0]  # the free equations must hold exactly
+        move = lapack.dpotrs(factor, residual[pinned], lower=1)[0]
+        move += lapack.dpotrs(factor, (jitter * is_free)[pinned] * move, lower=1)[0]  # free equations hold exactly
         shift[pinned] += move
         slope[watched] -= move @ matrix[pinned]
         loose = ~pinned

@@ -149,8 +149,8 @@ class Guess:
         result = solve_low_rank(diagonal, leading, v)
         if len(self.places):
             if self.factor is None:
-                self.factor = lapack.dpotrf(self.block + np.diag(ridge[self.places]), clean=0)[0]
-            result[self.places] = lapack.dpotrs(self.factor, v[self.places])[0]
+                self.factor = lapack.dpotrf(self.block + np.diag(ridge[self.places]), lower=1, clean=0)[0]
+            result[self.places] = lapack.dpotrs(self.factor, v[self.places], lower=1)[0]
         return result
 
     def _is_stale(self, working: np.ndarray, problem: LinearProblem) -> bool:

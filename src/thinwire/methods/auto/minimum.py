@@ -46,7 +46,7 @@ def _separable(model: Model, x: np.ndarray, gradient: np.ndarray, table: np.ndar
         if not len(free):
             return True
         square = model.square(free)
-        _, move, failed = lapack.dposv(square.T, -slope)
+        _, move, failed = lapack.dposv(square.T, -slope, lower=1)
         return bool(failed) or advance(square, free, slope, move, table, u)
 
     if smooth and small:

@@ -34,13 +34,11 @@ def shard(kind, rows, width, node):
 
 def one_fit(kind, rows, width):
     """Prints, on rank 0: seconds, rounds, the bytes of this rank's data, and its peak memory above that at rest."""
-    rank, ranks = mpi.rank_and_size() if mpi.launched() else (0, 1)
+    rank, _ = place = mpi.place(mpi.launched())
     model = {"loss": "logistic", "l1": 2 / rows**0.5 / (300 if kind == "sparse" else 1)}
     thinwire.fit([shard(kind, 5000, 5000 if kind == "sparse" else 20, rank)], loss="logistic", l1=1e-3)  # loads kernels
     at_rest = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    shards = [
-        shard(kind, rows // NODES, width, node) for node in range(rank * NODES // ranks, (rank + 1) * NODES // ranks)
-    ]
+    shards = [shard(kind, rows // NODES, width, node) for node in place.share(NODES)]
     arrays = [array for X, y in shards for array in ([y, X] if kind == "dense" else [y, X.data, X.indices, X.indptr])]
     result = thinwire.fit(shards, **model)
     peak = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - at_rest)

@@ -135,7 +135,7 @@ def open_job(
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise InputError(f"checkpoint takes a folder, not {checkpoint!r}")
     with process(engine) as under_mpi:
-        rows = own_rows(data, settings, *(mpi.rank_and_size() if under_mpi else (0, 1)))
+        rows = own_rows(data, settings, mpi.place(under_mpi))
         names, unread = [part.name for part in rows], iter(rows)
         del rows  # a table as read is then freed once it is encoded
         job = Job.agree(make_engine(names, under_mpi), unread, settings)
@@ -147,7 +147,7 @@ def open_job(
             yield job
 
 
-def own_rows(data: Any, settings: Settings, rank: int = 0, ranks: int = 1) -> list[Rows]:
+def own_rows(data: Any, settings: Settings, place: mpi.Place = mpi.ALONE) -> list[Rows]:
     """Files are the whole job's, and each rank reads its share. Arrays are this rank's own already."""
     if isinstance(data, str | os.PathLike) or _is_one_shard(data):
         data = [data]
@@ -157,10 +157,10 @@ def own_rows(data: Any, settings: Settings, rank: int = 0, ranks: int = 1) -> li
     files = all(isinstance(part, str | os.PathLike) for part in parts)
     if files:
         parts = list_files(parts)
-    count = settings.nodes or len(parts)
+    count, (rank, ranks) = settings.nodes or len(parts), place
     if ranks > count and (files or settings.nodes):
         raise InputError(f"{ranks} ranks need at least {ranks} nodes, not {count}; give more files, or set the nodes")
-    share = range(rank * count // ranks, (rank + 1) * count // ranks)
+    share = place.share(count)
     if settings.nodes is None and files:
         return [read_file(parts[node], settings.data_options) for node in share]
     prefix = f"rank {rank}, " if ranks > 1 else ""

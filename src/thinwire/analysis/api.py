@@ -54,14 +54,14 @@ def evaluate(
     with job.process(engine) as under_mpi:
         if not isinstance(model, Model):
             model = model.model if isinstance(model, Result) else Model.load(model)
-        rank, ranks = mpi.rank_and_size() if under_mpi else (0, 1)
+        _, ranks = place = mpi.place(under_mpi)
         parts = [data] if isinstance(data, str | os.PathLike) else data
         if isinstance(parts, list | tuple) and parts and all(isinstance(part, str | os.PathLike) for part in parts):
             files = list_files(parts)
             if ranks > len(files):
                 raise InputError(f"{ranks} ranks need at least {ranks} files, not {len(files)}")
-            parts = map(model.schema.read, files[rank * len(files) // ranks : (rank + 1) * len(files) // ranks])
-        shards = [_labelled(model, rows, site) for rows in job.own_rows(parts, Settings(), rank, ranks)]
+            parts = (model.schema.read(files[at]) for at in place.share(len(files)))
+        shards = [_labelled(model, rows, site) for rows in job.own_rows(parts, Settings(), place)]
         network = job.connect(job.make_engine([shard.name for shard in shards], under_mpi), Settings())
         metrics = Scorer(network, shards, model, offered(model.loss)).by_node(model)
         if not metrics.pooled["weight"]:

@@ -24,7 +24,7 @@ class Sample:
     @classmethod
     def divide(cls, y: np.ndarray, node: Any, nodes: int | None, under_mpi: bool) -> "Sample":
         """By the `node` of each row, or into runs of rows, which need no copy."""
-        rank, ranks = mpi.rank_and_size() if under_mpi else (0, 1)
+        _, ranks = place = mpi.place(under_mpi)
         if node is not None and len(y):
             labels, owners = np.unique(node_labels(node, len(y)), return_inverse=True)
             parts = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
@@ -32,7 +32,7 @@ class Sample:
         count = ranks if nodes is None else nodes
         if not (isinstance(count, Integral) and ranks <= count <= MAX_NODES):
             raise InputError(f"nodes must be a whole number from {ranks} to {MAX_NODES:,}, not {nodes!r}")
-        names = [f"node {at}" for at in range(rank * count // ranks, (rank + 1) * count // ranks)]
+        names = [f"node {at}" for at in place.share(int(count))]
         return cls(y, node, dict(zip(names, np.array_split(np.arange(len(y)), len(names)), strict=True)), under_mpi)
 
     def rows(self, X: Any, weights: Any, offset: Any) -> list[Rows]:

@@ -79,5 +79,5 @@ class Arena:
 @contextmanager
 def open_arena(data: Any, settings: Settings, engine: str = "auto") -> Iterator[Arena]:
     with job.process(engine) as under_mpi:
-        rows = job.own_rows(data, settings, *(mpi.rank_and_size() if under_mpi else (0, 1)))
+        rows = job.own_rows(data, settings, mpi.place(under_mpi))
         yield Arena(rows, settings, job.make_engine([part.name for part in rows], under_mpi))

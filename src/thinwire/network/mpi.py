@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,15 +36,27 @@ def _mpi() -> Any:
     return require("mpi4py.MPI", "mpi")
 
 
-def rank_and_size() -> tuple[int, int]:
-    """This process's place in the job."""
-    world = _mpi().COMM_WORLD
-    return world.rank, world.size
+class Place(NamedTuple):
+    """A process's place in its job."""
+
+    rank: int = 0
+    ranks: int = 1
+
+    def share(self, count: int) -> range:
+        """Its run of `count` things."""
+        return range(self.rank * count // self.ranks, (self.rank + 1) * count // self.ranks)
+
+
+ALONE = Place()
+
+
+def place(under_mpi: bool) -> Place:
+    return Place(_mpi().COMM_WORLD.rank, _mpi().COMM_WORLD.size) if under_mpi else ALONE
 
 
 def is_first_rank() -> bool:
     """True also outside MPI."""
-    return not launched() or rank_and_size()[0] == 0
+    return place(launched()).rank == 0
 
 
 def abort_if_launched() -> AbstractContextManager[None]:

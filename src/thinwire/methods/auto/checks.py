@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwire.methods.auto.curvature import BLOCK_LIMIT, CALL_WORK, Guess, round_work
+from thinwire.methods.auto.costs import CALL_WORK, block_work, round_work
+from thinwire.methods.auto.curvature import BLOCK_LIMIT, Guess
 from thinwire.methods.auto.reading import Reading
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.criteria import foreseen_gap
@@ -48,7 +49,7 @@ class Checks:
         if 2 * error >= problem.first_share * (1 - size / rows):
             return False
         saved = steps * (0.5 if size == problem.size else 0.8)  # the steps that a full check would need
-        if guess.block_cost(problem, active.nonzero()[0], 1, True) > saved * work:
+        if block_work(problem, guess.describe_columns(problem)[1][active], 1, factored=True) > saved * work:
             return False
         self.short_count += 1
         return True

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from thinwire.jit import kernel
+from thinwire.methods.auto.costs import block_work, round_work
 from thinwire.methods.auto.directions import Directions, solve_low_rank
 from thinwire.problem.base import Problem
 from thinwire.problem.hessians import hessian
@@ -14,15 +15,11 @@ from thinwire.problem.linear import LinearProblem
 
 BLOCK_LIMIT, PARTIAL_BLOCK = 2000, 300  # with more coordinates in play than the first, a block covers the second
 ALWAYS_BLOCK, UNLIKE = 200, 0.1  # above this size, rows that are more unlike the rest than this give no block
-TIME_SHARE = 1.0  # the work that blocks may cost, for each entry that a round reads
+FEW_ROWS, DENSE = 1.5, 0.25  # below so many rows a coordinate, rows that are so full give directions and no block
+MOST_ROWS = 0.45  # with this share of all rows, a block is nearly the pooled one however few they are
 DRIFT = 0.25  # the relative change of the rows' curvatures that outdates a block
 PRIOR_ROWS = 4  # the pooled diagonal counts like this many of the coordinator's rows in each column
 ROWS_PER_COORDINATE, FEWEST_ROWS = 100, 4000  # more rows than this would cost time and save no round
-BLAS_SPEEDUP = 8  # multiplications in a matrix product, for the time of one in a pass over rows
-FEW_ROWS, DENSE = 1.5, 0.25  # below so many rows a coordinate, rows that are so full give directions and no block
-MOST_ROWS = 0.45  # with this share of all rows, a block is nearly the pooled one however few they are
-SPARSE_COST = 4  # of a sparse entry in a pass, over that of a dense one
-CALL_WORK = 2e5  # the interpreter's time in a round, in entries of a pass
 _nothing = partial(np.zeros, 0)
 
 
@@ -78,47 +75,23 @@ class Guess:
         return self.columns
 
     def update(self, problem: Problem, working: np.ndarray, used: np.ndarray, nodes: int) -> None:
-        """Compute the block again if it is out of date and the time can be spared."""
+        """Choose between directions and a block. A block that is out of date is computed again, if it can be afforded:
+        all blocks together may cost as much as the rounds."""
         if not isinstance(problem, LinearProblem) or not problem.first_share:
             return
-        view, count, outputs = problem.pooled.view, len(self.curvatures), problem.rows.outputs
-        # A large block from unusual rows misleads for longer than BFGS takes to learn without it.
-        is_unusual = bool(view and problem.size > ALWAYS_BLOCK and view.unlikeness > UNLIKE + 2 / count)
-        self.credit += TIME_SHARE * round_work(problem, nodes) * (1 if self.block_curvatures.size or self.credit else 4)
-        if len(used) <= min(BLOCK_LIMIT, 3 * len(working)):
-            working = used
-        if len(working) < problem.size <= min(ALWAYS_BLOCK, 1.5 * len(working)):
-            working = np.arange(problem.size)  # so that the others do not outdate the block when they join
-        most = (
-            BLOCK_LIMIT if problem.first_share > MOST_ROWS else min(BLOCK_LIMIT, count * max(outputs - 1, 1) / FEW_ROWS)
-        )
-        is_full = problem.rows.entries[0] >= DENSE * count * problem.rows.width
-        self.is_low_rank = bool(is_full and (is_unusual or len(working) > max(ALWAYS_BLOCK, most)))
+        self.credit += round_work(problem, nodes) * (1 if self.block_curvatures.size or self.credit else 4)
+        places = used if len(used) <= min(BLOCK_LIMIT, 3 * len(working)) else working
+        self.is_low_rank = _suits_directions(problem, len(places))
         if self.is_low_rank:
             self.places, self.block = np.zeros(0, np.int64), np.zeros((0, 0))
             self.directions = self.directions or Directions.find(problem)
-        if self.is_low_rank or is_unusual:
-            return
-        if len(working) > BLOCK_LIMIT:  # then only the commonest columns, which hold most of the correlation
-            size, counts = min(PARTIAL_BLOCK, count // 8), self.describe_columns(problem)[1]
-            if len(working) == problem.size and len(self.places) == size:
-                working = self.places
-            else:
-                working = np.sort(working[np.argpartition(-counts[working], size)[:size]])
-        if len(working) and self._is_stale(working, problem):
-            stride = max(1, count // max(ROWS_PER_COORDINATE * len(working) // outputs, FEWEST_ROWS))
-            cost = self.block_cost(problem, working, stride, not problem.penalty.thresholds((problem.size,)).any())
-            if cost <= self.credit:
+        elif not _has_unusual_rows(problem) and self._is_stale(places := self._block_places(problem, places)):
+            wanted_rows = max(ROWS_PER_COORDINATE * len(places) // problem.rows.outputs, FEWEST_ROWS)
+            stride, counts = max(1, len(self.curvatures) // wanted_rows), self.describe_columns(problem)[1][places]
+            cost = block_work(problem, counts, stride, factored=not problem.penalty.thresholds((problem.size,)).any())
+            if len(places) and cost <= self.credit:
                 self.credit -= cost
-                self._compute(problem, working, stride)
-
-    def block_cost(self, problem: LinearProblem, places: np.ndarray, stride: int, factored: bool) -> float:
-        """The work of a block from every `stride`-th row, in entries of a pass."""
-        count, size = len(self.curvatures), len(places)
-        per_row = self.describe_columns(problem)[1][places].sum() / count
-        products = min(per_row**2 if problem.rows.outputs == 1 else np.inf, size**2 / BLAS_SPEEDUP)
-        factoring = factored * size**3 / (6 * BLAS_SPEEDUP) / (1 if problem.rows.is_dense(0) else SPARSE_COST)
-        return float(count / stride * products / 2 + 2 * size**2 + factoring)
+                self._compute(problem, places, stride)
 
     def low_rank(self, squares: np.ndarray, where: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The directions and the diagonal that they leave, in some coordinates; or in all, with a line per column."""
@@ -153,7 +126,17 @@ class Guess:
             result[self.places] = lapack.dpotrs(self.factor, v[self.places], lower=1)[0]
         return result
 
-    def _is_stale(self, working: np.ndarray, problem: LinearProblem) -> bool:
+    def _block_places(self, problem: LinearProblem, places: np.ndarray) -> np.ndarray:
+        if len(places) < problem.size <= min(ALWAYS_BLOCK, 1.5 * len(places)):
+            return np.arange(problem.size)  # so that the others do not outdate the block when they join
+        if len(places) <= BLOCK_LIMIT:
+            return places
+        size = min(PARTIAL_BLOCK, len(self.curvatures) // 8)  # of the commonest columns, which correlate most
+        if len(places) == problem.size and len(self.places) == size:
+            return self.places
+        return np.sort(places[np.argpartition(-self.describe_columns(problem)[1][places], size)[:size]])
+
+    def _is_stale(self, working: np.ndarray) -> bool:
         if self.boldness != self.block_boldness or not len(self.places):
             return True
         nearest = self.places.take(self.places.searchsorted(working), mode="clip")
@@ -179,9 +162,18 @@ class Guess:
         self.block_boldness, self.block_curvatures = self.boldness, self.curvatures
 
 
-def round_work(problem: Problem, nodes: int) -> float:
-    """The entries that a round reads on all nodes, and the interpreter's time."""
-    return nodes * problem.work() + CALL_WORK
+def _has_unusual_rows(problem: LinearProblem) -> bool:
+    """A large block from such rows misleads for longer than BFGS takes to learn without it."""
+    view = problem.pooled.view
+    return bool(view and problem.size > ALWAYS_BLOCK and view.unlikeness > UNLIKE + 2 / problem.rows.starts[1])
+
+
+def _suits_directions(problem: LinearProblem, size: int) -> bool:
+    """Whether the coordinator's rows are full enough for directions, and unfit for a block of this size."""
+    rows = problem.rows
+    supported = np.inf if problem.first_share > MOST_ROWS else rows.starts[1] * max(rows.outputs - 1, 1) / FEW_ROWS
+    is_unfit = size > max(ALWAYS_BLOCK, min(BLOCK_LIMIT, supported)) or _has_unusual_rows(problem)
+    return bool(is_unfit and rows.entries[0] >= DENSE * rows.starts[1] * rows.width)
 
 
 @kernel

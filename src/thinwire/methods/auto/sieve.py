@@ -3,7 +3,8 @@
 import numpy as np
 
 from thinwire.jit import exact_kernel
-from thinwire.methods.auto.curvature import Guess, round_work
+from thinwire.methods.auto.costs import round_work
+from thinwire.methods.auto.curvature import Guess
 from thinwire.methods.auto.order import RESTING_ERROR
 from thinwire.problem.base import Problem
 from thinwire.problem.linear import LinearProblem

@@ -103,6 +103,20 @@ def test_the_run_is_reported_and_a_short_one_warns():
         thinwire.LassoCV(alphas=3, max_iter=2).fit(X, Y)
 
 
+@pytest.mark.parametrize(
+    "model, y",
+    [
+        (thinwire.LassoCV(alphas=10), Y),
+        (thinwire.Ridge(), np.tile(Y, (20, 1)).T),
+        (thinwire.LinearSVC(), np.arange(120) % 12),
+    ],
+)
+def test_the_round_limit_holds_for_each_fit_on_its_own(model, y):
+    limited = clone(model).set_params(max_iter=60).fit(X, y)
+    assert limited.converged_ and limited.n_rounds_ > 60
+    assert np.array_equal(limited.coef_, clone(model).fit(X, y).coef_)
+
+
 def test_tables_reach_the_other_settings_by_name():
     site = np.array(["north", "south", "west"])[np.arange(120) % 3]
     table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "ward": np.where(X[:, 2] > 0, "x", "y")})

@@ -54,9 +54,9 @@ class Estimator(BaseEstimator):
             engine = make_engine(list(sample.places), under_mpi)
             job = Job.agree(engine, sample.rows(X, sample_weight, offset), self._settings())
             self._stopped_by: str | None = None
-            tasks = self._tasks(job, sample)
-            penalties = self._penalties(tasks, sample)
-            results = [self._penalised(task, *penalty).fit() for task, penalty in zip(tasks, penalties, strict=True)]
+            agreed, tasks = job.network.ledger.rounds, self._tasks(job, sample)
+            penalised = zip(tasks, self._penalties(tasks, sample), strict=True)
+            results = [self._penalised(_own_limit(task, agreed), *penalty).fit() for task, penalty in penalised]
         self._keep(results)
         if not self.converged_:
             short = [result.shortfall for result in results if not result.converged]
@@ -175,6 +175,12 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         tags.target_tags.multi_output = self._several_targets
         return tags
+
+
+def _own_limit(job: Job, agreed: int) -> Job:
+    """Folds and other tasks share the job's ledger. Their rounds, all but the first `agreed`, are not this fit's."""
+    limit, spent = job.settings.max_rounds, job.network.ledger.rounds - agreed
+    return replace(job, settings=replace(job.settings, max_rounds=limit and limit + spent))
 
 
 def with_targets(job: Job, targets: list[np.ndarray]) -> Job:

@@ -259,3 +259,12 @@ def test_the_example_in_the_manual(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(code, {})
     assert capsys.readouterr().out == output
+
+
+@pytest.mark.parametrize("prefix", ["", "p"])
+def test_an_id_is_refused_as_the_classes_of_a_small_file(tmp_path, prefix):
+    path = write(tmp_path / "a.csv", "x,id\n" + "".join(f"{row % 7},{prefix}{row}\n" for row in range(300)))
+    with pytest.raises(InputError, match="'id' has 300 classes in 300 rows, like an ID"):
+        loaded(path, target="id", target_kind="class")
+    _, schema = loaded(path, target="id", target_kind="class", categorical=("id",))
+    assert len(schema.classes) == 300

@@ -117,4 +117,5 @@ def _decide(reports: list[Any], given_names: Sequence[str], options: DataOptions
         for given, name, count, extra in zip(given_names, names, counts, extras, strict=True)
         if count and "site" in extra
     ]
-    return _pack(int(layout), width, agree_classes(labels, options), columns=columns, dropped=dropped, sites=sites)
+    classes = agree_classes(labels, sum(counts), options)
+    return _pack(int(layout), width, classes, columns=columns, dropped=dropped, sites=sites)

@@ -23,7 +23,6 @@ COLUMNS = [(str, [LABEL], [float])]
 Entries = tuple[np.ndarray | slice, Any, Any]  # distinct rows; their features and values, or one for all
 MEASUREMENT = re.compile(r"[+-]?\d[\d.,]*\s*(\D+)")
 MEASUREMENT_LEVELS = 10  # this many levels like '12 kg', all with one unit, are taken for mistyped numbers
-IDENTIFIER_LEVELS = 100  # a text column with this many levels, nearly one for each row, is taken for an ID
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ def _refuse_false_levels(name: str, levels: Sequence[Label], rows: int) -> None:
         raise InputError(
             f"column {shown(name)} has numbers with a unit, as in {shown(levels[0])}; remove it, or {advice}"
         )
-    if len(levels) >= max(IDENTIFIER_LEVELS, 0.9 * rows):
+    if limits.is_like_an_id(len(levels), rows):
         raise InputError(f"column {shown(name)} has {len(levels):,} values in {rows:,} rows, like an ID; {advice}")
 
 

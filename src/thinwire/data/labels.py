@@ -59,7 +59,7 @@ def report_labels(rows: Rows, options: DataOptions, min_rows: int) -> list[Label
     return labels
 
 
-def agree_classes(reports: Sequence[Sequence[Label]], options: DataOptions) -> list[Label]:
+def agree_classes(reports: Sequence[Sequence[Label]], rows: int, options: DataOptions) -> list[Label]:
     if options.target_kind != "class":
         return []
     if options.positive:
@@ -76,6 +76,11 @@ def agree_classes(reports: Sequence[Sequence[Label]], options: DataOptions) -> l
     if isinstance(classes[0], str) != isinstance(classes[-1], str) and not options.categorical:
         raise InputError(f"the labels are numbers at some nodes and words at others: {listed(classes)}")
     if options.target is not None:
+        if limits.is_like_an_id(len(classes), rows) and not options.is_categorical(options.target):
+            raise InputError(
+                f"the target {shown(options.target)} has {len(classes):,} classes in {rows:,} rows, like an ID "
+                "or a quantity; name it in --categorical if these are classes"
+            )
         refuse_twins(options.target, classes, options)
     return classes
 

@@ -4,5 +4,10 @@ COLUMNS = 50_000_000  # of a matrix or a LIBSVM file, and of a table once its te
 TABLE_COLUMNS = 50_000  # named columns of a CSV file, a Parquet file or a DataFrame
 CLASSES = 1_000
 LEVELS = 100_000  # of one text column
+IDENTIFIER_LEVELS = 100  # this many levels or classes, nearly one for each row, are taken for an ID
 ENTRIES = 2**31 - 1  # stored values of one node's sparse rows
 FILLED_CELLS = 50_000_000  # missing cells times levels in one text column, if that is over 32 for each row
+
+
+def is_like_an_id(values: int, rows: int) -> bool:
+    return values >= max(IDENTIFIER_LEVELS, 0.9 * rows)

@@ -43,3 +43,5 @@ def main() -> None:
     except ThinwireError as error:
         print(f"thinwire: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.status)
+    except MemoryError:
+        sys.exit("thinwire: out of memory; a fit needs room for its rows and tens of numbers for each coefficient")

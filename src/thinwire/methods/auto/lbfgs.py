@@ -37,7 +37,7 @@ def two_loop_step(
     shortened = energy / (energy + damping * float(squares @ move**2) / 2) if damping else 1.0
     inverse = max(float(np.sum(1 / diagonal)), len(x) * length / (2 * energy))
     trace = diagonal.sum() + np.vdot(leading, leading) * len(x) / len(leading)
-    return Step(x + shortened * move, shortened * energy, float(trace), inverse)
+    return Step(x + shortened * move, shortened * energy, float(trace) / shortened, inverse)
 
 
 def conjugate_newest(pairs: Pairs, level: float, ridge: np.ndarray) -> None:

@@ -98,7 +98,7 @@ class Auto(Method[AutoState]):
         evaluation = None if state.is_narrow else (scalars[:, -1], gradients)
         if totals is not None and state.planner is not None:
             order = state.planner.plan(run, _reading(run, state, x, *totals, coarse))
-            if state.tracked.is_worn(problem.gradient_scale):
+            if state.tracked.is_worn(problem.gradient_scale) or not np.isfinite(totals[1][0]):
                 order.flags = order.flags & ~NARROW | FORGET
             message = order.encode(state.trial if order.flags & ACCEPT else state.base, state.active)
             objective = state.planner.best_objective

@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import PENALTIES, Reference, make_rows, shards
 from scipy import sparse
-from sklearn.linear_model import Lasso, Ridge
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import Lasso, PoissonRegressor, Ridge
+from sklearn.preprocessing import PolynomialFeatures
 
 import thinwire
 from thinwire.data import Shard
@@ -146,6 +148,37 @@ def test_a_fit_recovers_from_steps_that_nearly_overflow():
     gradient, used = X.T @ slopes / len(y), result.coef != 0
     assert abs(slopes.mean()) < 1e-3 and np.abs(gradient).max() < 0.1 * (1 + 1e-3)
     np.testing.assert_allclose(gradient[used], -0.1 * np.sign(result.coef[used]), rtol=1e-3)
+
+
+@pytest.mark.parametrize("nodes", [1, 16])
+def test_poisson_on_columns_that_are_nearly_alike(nodes):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(600, 400))
+    for j in range(1, 400):
+        X[:, j] = 0.98 * X[:, j - 1] + 0.2 * X[:, j]
+    z = X[:, ::50].sum(axis=1)
+    counts = rng.poisson(np.exp(z / z.std()))
+    result = thinwire.fit([(X, counts)], nodes=nodes, loss="poisson", l2=0.05, max_rounds=140)
+    expected = PoissonRegressor(alpha=0.05, solver="newton-cholesky", tol=1e-10).fit(X, counts)
+    np.testing.assert_allclose(result.coef, expected.coef_, atol=1e-3)
+
+
+@pytest.mark.parametrize("topology", [None, "ring"])
+def test_a_pooled_hessian_rescues_a_fit_that_drags_on(topology):
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    X = PolynomialFeatures(3).fit_transform(X)
+    result = thinwire.fit([(X, y)], nodes=3, topology=topology, l2=1 / len(y), max_rounds=1500)
+    best = Ridge(solver="svd").fit(X, y)
+    optimum = (np.sum((best.predict(X) - y) ** 2) + best.coef_ @ best.coef_) / (2 * len(y))
+    assert result.converged and result.objective == pytest.approx(optimum, rel=1e-6)
+
+
+def test_a_ridge_fit_that_nearly_interpolates_is_proven():
+    rng = np.random.default_rng(0)
+    X, y = 100 * rng.normal(size=(100, 2000)), rng.normal(size=100)
+    result, best = thinwire.fit([(X, y)], nodes=2, l2=0.01), Ridge().fit(X, y)
+    optimum = (np.sum((best.predict(X) - y) ** 2) + best.coef_ @ best.coef_) / 200
+    assert result.converged and result.objective * (1 - result.gap) <= optimum * (1 + 1e-9)
 
 
 def test_very_wide_sparse_rows_pass_like_any_others():

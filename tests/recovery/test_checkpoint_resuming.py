@@ -64,6 +64,15 @@ def test_every_method_resumes_to_the_same_bits(nodes, tmp_path, saving_every_ste
     assert_same(crash_and_resume(thinwire.fit, nodes, tmp_path, 6, **settings), thinwire.fit(nodes, **settings))
 
 
+def test_a_fit_with_pooled_hessians_resumes_to_the_same_bits(nodes, tmp_path, saving_every_step, monkeypatch):
+    monkeypatch.setattr("thinwire.methods.auto.schedules.FIRST_RESCUE", 1)
+    settings, pooled = {**RIDGE, "tol": 1e-13}, []
+    data = [(nodes[0][0][:0], nodes[0][1][:0]), *nodes]
+    unbroken = thinwire.fit(data, callback=lambda _, progress: pooled.append(progress.state.owes_hessian), **settings)
+    assert any(pooled)
+    assert_same(crash_and_resume(thinwire.fit, data, tmp_path, 2, **settings), unbroken)
+
+
 @pytest.mark.parametrize("penalty", [{"l1": 0.3}, {"l2": 0.3}, {"group_l1": 0.2, "groups": np.arange(600) // 3}])
 def test_wide_fits_resume_to_the_same_bits(tmp_path, saving_every_step, monkeypatch, penalty):
     monkeypatch.setattr("thinwire.methods.auto.sieve.NARROW_WORK", 0)

@@ -25,12 +25,10 @@ def ridge_errors(job: Job, alphas: np.ndarray) -> np.ndarray:
         raise InputError(f"leaving out each row takes positive alphas and up to {MAX_INFERRED:,} columns; give cv")
     problem = formulate(network, job.shards, job.schema, replace(settings, l2=0.0))
     rows, pooled, lines = problem.rows, problem.pooled, np.arange(problem.size)
-    targets, upper = rows.targets - rows.offsets - rows.intercept * pooled.target_mean[0], np.triu_indices(len(lines))
-    every = [np.ones(len(shard.y)) for shard in job.shards]
-    grams = [hessians.gram(rows, node, ones, lines)[upper] for node, ones in enumerate(every)]
+    targets = rows.targets - rows.offsets - rows.intercept * pooled.target_mean[0]
+    grams = hessians.triangles(rows, np.ones(len(targets)), lines)
     totals = network.all_total(np.hstack([rows.backward(targets), grams]), PURPOSE)
-    moments, gram, ridge = totals[: len(lines)], np.zeros((len(lines),) * 2), np.zeros(len(lines))
-    gram[upper] = gram.T[upper] = totals[len(lines) :]
+    moments, gram, ridge = totals[: len(lines)], hessians.from_triangle(totals[len(lines) :]), np.zeros(len(lines))
     ridge[problem.penalised] = penalty_units(problem) ** -2 / pooled.weight
 
     sums = np.zeros((len(job.shards), len(alphas) + 1))
@@ -43,9 +41,8 @@ def ridge_errors(job: Job, alphas: np.ndarray) -> np.ndarray:
             continue
         residuals, leverages = targets - rows.forward(cho_solve((root, True), moments)), np.empty(len(targets))
         for node, own in enumerate(rows.node_rows):
-            for part, block in hessians.dense_blocks(
-                rows, node, np.arange(len(every[node])), lines[:width], every[node]
-            ):
+            sample = np.arange(own.stop - own.start)
+            for part, block in hessians.dense_blocks(rows, node, sample, lines[:width], np.ones(len(sample))):
                 block = (block / np.append(pooled.scale, 1))[:, : len(lines)]
                 leverages[own][part] = (solve_triangular(root, block.T, lower=True) ** 2).sum(axis=0)
         with np.errstate(all="ignore"):

@@ -28,15 +28,13 @@ def infer(run: Run, model: Model, settings: Settings) -> Inference:
 
     outputs = max(rows.outputs - 1, 1)  # the first of several classes is the reference
     size = (rows.width + rows.intercept) * outputs
-    upper = np.triu_indices(size)
     sums = [
-        np.concatenate([matrix[upper] for matrix in _matrices(problem, node, robust, not fractional)])
+        np.concatenate([hessians.triangle(matrix) for matrix in _matrices(problem, node, robust, not fractional)])
         for node in range(len(rows.shards))
     ]
     totals, reply = network.total(np.array(sums), PURPOSE), None
     if totals is not None:
-        matrices = np.zeros((1 + robust, size, size))
-        matrices[:, upper[0], upper[1]] = matrices[:, upper[1], upper[0]] = totals.reshape(1 + robust, -1)
+        matrices = np.array([hessians.from_triangle(part) for part in totals.reshape(1 + robust, -1)])
         variances, rank = _variances(matrices, np.kron(_to_users_units(problem), np.eye(outputs)))
         freedom = (weighty if fractional else np.rint(total)) - rank
         if problem.loss.name == "squared" and not robust:

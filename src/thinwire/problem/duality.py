@@ -7,13 +7,13 @@ a is scaled by some s <= 1; the sum of conjugates is convex in s, and a chord be
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwire.problem.hessians import hessian
+from thinwire.problem.hessians import from_triangle, triangles
 from thinwire.problem.linear import LinearProblem
-from thinwire.problem.penalties import Penalty
+from thinwire.problem.penalties import ElasticNetPenalty, Penalty
 
 
 def room(problem: LinearProblem, slopes: np.ndarray) -> np.ndarray:
@@ -28,20 +28,15 @@ def room(problem: LinearProblem, slopes: np.ndarray) -> np.ndarray:
 
 def free_systems(problem: LinearProblem, spare: np.ndarray, gradients: np.ndarray, free: np.ndarray) -> np.ndarray:
     """Each node's U'a, then the lower triangle of its U' room U."""
-    rows, triangle = problem.rows, np.tri(len(free), dtype=bool)
+    rows = problem.rows
     if rows.outputs == 1 and free.tolist() == [rows.width]:  # only the intercept: no pass is needed
         return np.column_stack([gradients[:, free], rows.node_sums(spare)])
-    return np.hstack(
-        [gradients[:, free], [hessian(rows, node, spare, free)[triangle] for node in range(len(gradients))]]
-    )
+    return np.hstack([gradients[:, free], triangles(rows, spare, free)])
 
 
 def solve_shift(system: np.ndarray, aim: np.ndarray, gradient_scale: float) -> np.ndarray:
     """The t that brings the free entries of v to `aim`, from the pooled `free_systems`; NaN if there is none."""
-    count = len(aim)
-    wanted, matrix = system[:count] - aim, np.zeros((count, count))
-    matrix[np.tri(count, dtype=bool)] = system[count:]
-    matrix += np.tril(matrix, -1).T
+    wanted, matrix = system[: len(aim)] - aim, from_triangle(system[len(aim) :])
     shift = np.linalg.lstsq(matrix, wanted, rcond=1e-13)[0]
     return shift if np.abs(matrix @ shift - wanted).max(initial=0) <= 1e-14 * gradient_scale else shift * np.nan
 
@@ -74,24 +69,37 @@ def conjugate_sums(problem: LinearProblem, slopes: np.ndarray, scales: Sequence[
     return np.where(sums[:, :1] > 1e-15 * problem.gradient_scale, np.inf, sums[:, 1:])
 
 
-def lower_bound(
-    penalty: Penalty,
-    x: np.ndarray,
-    v: np.ndarray,
-    error: np.ndarray,
-    free: np.ndarray,
-    scales: Sequence[float],
-    sums: np.ndarray,
-) -> float:
-    """The best bound on the optimum, given v to within `error` and the pooled `conjugate_sums` at rising scales.
+class DualPoint(NamedTuple):
+    """What the coordinator knows of v and of the slopes behind it. The `free` entries of v have been repaired."""
 
-    The `free` entries of v must have been repaired.
-    """
-    if not np.isfinite(sums).all():
+    v: np.ndarray
+    error: np.ndarray  # of each entry
+    free: np.ndarray
+    tilted: float  # v times `tilt`, without that error
+    scales: Sequence[float]  # rising
+    conjugates: np.ndarray  # the pooled `conjugate_sums` at those
+
+
+def tilt(penalty: Penalty, x: np.ndarray, free: np.ndarray | None) -> np.ndarray | None:
+    """x where l2 acts on it, if anywhere. With v times this known exactly, errors in v cost only their squares."""
+    if free is None or not isinstance(penalty, ElasticNetPenalty) or not penalty.l2.any():
+        return None
+    tilted = x * (penalty.l2 > 0)
+    tilted[free] = 0
+    return tilted
+
+
+def lower_bound(penalty: Penalty, x: np.ndarray, dual: DualPoint) -> float:
+    """The best bound on the optimum."""
+    if not np.isfinite(dual.conjugates).all():
         return -np.inf
-    low, high, best = -v - error, error - v, -np.inf
-    low[free] = high[free] = penalty.gradient(x, free)
+    low, high, lean, best = -dual.v - dual.error, dual.error - dual.v, tilt(penalty, x, dual.free), -np.inf
+    low[dual.free] = high[dual.free] = penalty.gradient(x, dual.free)
     for s in penalty.dual_scales(low, high):
-        conjugate = penalty.conjugate(low, high) if s == 1 else penalty.conjugate(s * low, s * high)
-        best = max(best, -float(np.interp(s, [0, *scales], [0, *sums])) - conjugate)
+        box = (low, high) if s == 1 else (s * low, s * high)
+        if lean is not None and isinstance(penalty, ElasticNetPenalty):
+            conjugate = penalty.tilted_conjugate(*box, lean) - s * dual.tilted
+        else:
+            conjugate = penalty.conjugate(*box)
+        best = max(best, -float(np.interp(s, [0, *dual.scales], [0, *dual.conjugates])) - conjugate)
     return best

@@ -1,5 +1,6 @@
 """Second-order summaries of one node's rows: Gram matrices, Hessians and leading directions."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -38,6 +39,24 @@ def hessian(rows: RowBlock, node: int, curvatures: np.ndarray, coordinates: np.n
     total = _in_parts(summed, np.arange(0, own.stop - own.start, stride), rows.entries[node] // stride, len(lines))
     back, scale = order.argsort(), np.append(rows.frame[0, columns], 1.0)[places]
     return total[np.ix_(back, back)] * scale * scale[:, None]
+
+
+def triangles(rows: RowBlock, curvatures: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+    """Each node's `hessian`, as it is sent."""
+    return np.array([triangle(hessian(rows, node, curvatures, coordinates)) for node in range(len(rows.shards))])
+
+
+def triangle(matrix: np.ndarray) -> np.ndarray:
+    """The lower one, row by row."""
+    return matrix[np.tri(len(matrix), dtype=bool)]
+
+
+def from_triangle(entries: np.ndarray) -> np.ndarray:
+    """The symmetric matrix with this lower triangle."""
+    lower = np.tri(math.isqrt(2 * len(entries)), dtype=bool)
+    matrix = np.empty(lower.shape)
+    matrix[lower] = matrix.T[lower] = entries
+    return matrix
 
 
 def gram(rows: RowBlock, node: int, factors: np.ndarray, lines: np.ndarray, stride: int = 1) -> np.ndarray:

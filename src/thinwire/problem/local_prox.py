@@ -8,7 +8,7 @@ import numpy as np
 from thinwire.jit import exact_kernel, kernel
 from thinwire.problem import chunks
 from thinwire.problem.base import LocalProx
-from thinwire.problem.hessians import hessian
+from thinwire.problem.hessians import hessian, triangle
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.losses import Kinked, Squared
 
@@ -131,7 +131,7 @@ class KinkedProx:
 def _inverse(problem: LinearProblem, node: int, curvatures: np.ndarray, step: float) -> np.ndarray:
     """The lower triangle of (I + step H)^-1, row by row."""
     matrix = hessian(problem.rows, node, curvatures, np.arange(problem.size))
-    return np.linalg.inv(np.eye(problem.size) + step * matrix)[np.tri(problem.size, dtype=bool)]
+    return triangle(np.linalg.inv(np.eye(problem.size) + step * matrix))
 
 
 def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:

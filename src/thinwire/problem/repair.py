@@ -16,28 +16,25 @@ JITTER, FREE_JITTER = 1e-9, 1e-12  # let dependent columns be factored
 
 
 def bound_from_own_rows(
-    problem: LinearProblem,
-    x: np.ndarray,
-    v: np.ndarray,
-    error: np.ndarray,
-    others: tuple[np.ndarray, float],
-    watched: np.ndarray,
-    free: np.ndarray,
+    problem: LinearProblem, x: np.ndarray, pooled: duality.DualPoint, own_gradient: np.ndarray, watched: np.ndarray
 ) -> float:
-    """`v` is the pooled gradient at x, within `error`; `others` has the other nodes' part of it and of the conjugates.
+    """`pooled` has all nodes' gradients at x, but only the other nodes' conjugates.
 
     Only the coordinates `watched` are repaired. Whatever the repair achieves, the bound rests on a fresh pass.
     """
-    own, watched = problem.first_node(), np.union1d(watched, free)
+    own, free, watched = problem.first_node(), pooled.free, np.union1d(watched, pooled.free)
     slopes = problem.rows.slopes[problem.rows.node_rows[0]]
     spare = duality.room(own, slopes)
-    shift = _shift(problem, hessian(own.rows, 0, spare, watched), x, v, watched, free)
+    shift = _shift(problem, hessian(own.rows, 0, spare, watched), x, pooled.v, watched, free)
     slopes = duality.shift_slopes(own, slopes, spare, watched, shift)
-    v = others[0] + own.rows.backward(slopes)[0]
-    if not np.abs(v[free] + problem.penalty.gradient(x, free)).max(initial=0) <= 1e-13 * problem.gradient_scale:
-        return -np.inf
-    sums = others[1] + duality.conjugate_sums(own, slopes, [1.0])[0]
-    return duality.lower_bound(problem.penalty, x, v, error, free, [1.0], sums)
+    change, tilt = own.rows.backward(slopes)[0] - own_gradient, duality.tilt(problem.penalty, x, free)
+    repaired = pooled._replace(
+        v=pooled.v + change,
+        tilted=pooled.tilted + (0.0 if tilt is None else float(change @ tilt)),
+        conjugates=pooled.conjugates + duality.conjugate_sums(own, slopes, pooled.scales)[0],
+    )
+    missed = np.abs(repaired.v[free] + problem.penalty.gradient(x, free)).max(initial=0)
+    return duality.lower_bound(problem.penalty, x, repaired) if missed <= 1e-13 * problem.gradient_scale else -np.inf
 
 
 def _shift(

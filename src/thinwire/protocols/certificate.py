@@ -101,12 +101,14 @@ def _second_round(
     scalars = np.zeros((len(gradients), 0))
     if isinstance(problem, LinearProblem):
         scalars = duality.conjugate_sums(problem, slopes, scales[free is None :])
-    precision = criteria.rounding(run, x, objective, criteria.scaling_cost(run, objective), candidate.coarse)
-    totals, reply = tracked.update(network, gradients, scalars, precision, PURPOSE), None
+    tilt = duality.tilt(problem.penalty, x, free)
+    precision = criteria.rounding(run, x, objective, criteria.scaling_cost(run, objective), candidate.coarse, tilt)
+    totals, reply = tracked.update(network, gradients, _with_tilted(scalars, gradients, tilt), precision, PURPOSE), None
     if totals is not None:
-        (v, sums), bound = totals, -np.inf
+        v, (sums, tilted), bound = totals[0], np.split(totals[1], [scalars.shape[1]]), -np.inf
         if free is not None:
-            bound = duality.lower_bound(problem.penalty, x, v, tracked.error(network, precision), free, scales, sums)
+            dual = duality.DualPoint(v, tracked.error(network, precision), free, tilted.sum(), scales, sums)
+            bound = duality.lower_bound(problem.penalty, x, dual)
         reply = np.array([min(bound, objective)])
         if np.isfinite(sums).all() and (free is None or (bound <= 0 and not criteria.is_rigid(problem, x))):
             # Kinked losses also need multipliers that fit the predictions.
@@ -115,6 +117,15 @@ def _second_round(
                 reply[0] = np.inf  # stands for a passed residual test
     bound = float(network.share(reply, 1, PURPOSE)[0])
     return bound if bound < np.inf else -np.inf, bound == np.inf
+
+
+def _products(gradients: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """One node at a time, so that the bits do not depend on which nodes share a process."""
+    return np.array([gradient @ v for gradient in gradients])
+
+
+def _with_tilted(scalars: np.ndarray, gradients: np.ndarray, tilt: np.ndarray | None) -> np.ndarray:
+    return scalars if tilt is None else np.column_stack([scalars, _products(gradients, tilt)])
 
 
 def _short_check(
@@ -128,19 +139,22 @@ def _short_check(
 ) -> tuple[float, float]:
     """The objective and a lower bound in one round: the coordinator repairs the dual point in its own rows alone."""
     network, x, rough = run.network, candidate.point, candidate.rough_objective
-    conjugates = np.array([gradient @ x for gradient in gradients]) - losses  # Fenchel's equality
-    scalars = np.column_stack([losses, conjugates, gradients[:, free]])
-    precision = criteria.rounding(run, x, rough, rough, candidate.coarse)
+    conjugates = _products(gradients, x) - losses  # Fenchel's equality
+    tilt = duality.tilt(problem.penalty, x, free)
+    scalars = _with_tilted(np.column_stack([losses, conjugates, gradients[:, free]]), gradients, tilt)
+    precision = criteria.rounding(run, x, rough, rough, candidate.coarse, tilt)
     totals, reply = tracked.update(network, gradients, scalars, precision, PURPOSE), None
     if totals is not None:
         (v, sums), bound = totals, -np.inf
         objective = sums[0] + problem.penalty.value(x)
         if np.isfinite(sums).all():
-            v = v.copy()
-            v[free] = sums[2:]
+            v, tilted = v.copy(), sums[2 + len(free) :].sum()
+            v[free] = sums[2 : 2 + len(free)]
+            dual = duality.DualPoint(
+                v, tracked.error(network, precision), free, tilted, [1.0], sums[1:2] - conjugates[0]
+            )
             watched = np.arange(len(x)) if candidate.coarse is None else np.flatnonzero(candidate.coarse == 0)
-            others = v - gradients[0], sums[1] - conjugates[0]
-            bound = bound_from_own_rows(problem, x, v, tracked.error(network, precision), others, watched, free)
+            bound = bound_from_own_rows(problem, x, dual, gradients[0], watched)
         reply = np.array([objective, min(bound, objective)])
     objective, bound = network.share(reply, 2, PURPOSE).tolist()
     return (objective, bound) if objective < np.inf and bound < np.inf else (rough, -np.inf)

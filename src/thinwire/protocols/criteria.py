@@ -57,10 +57,13 @@ def foreseen_gap(run: Run, x: np.ndarray, gradient: np.ndarray, objective: float
     return ratio if is_rigid(problem, x) else min(ratio, residual(run, x, gradient, objective))
 
 
-def rounding(run: Run, x: np.ndarray, objective: float, cost: float, coarse: np.ndarray | None) -> Precision:
+def rounding(
+    run: Run, x: np.ndarray, objective: float, cost: float, coarse: np.ndarray | None, tilt: np.ndarray | None
+) -> Precision:
     """Steps so fine that rounding takes a twentieth of the tolerance. Every process gets the same bits.
 
-    `cost` is how fast the losses' part of the gap grows as the dual point shrinks.
+    `cost` is how fast the losses' part of the gap grows as the dual point shrinks. Where there is a `tilt`, only
+    the squares of errors count.
     """
     problem = run.problem
     reach = np.abs(x).sum() + math.sqrt(problem.size * abs(objective) / problem.curvature)
@@ -71,7 +74,10 @@ def rounding(run: Run, x: np.ndarray, objective: float, cost: float, coarse: np.
     wanted, share, budget, finest = (
         pack_scale(v)[1] for v in (wanted, share, budget, problem.gradient_scale * 2.0**-48)
     )
-    steps = np.minimum(wanted, problem.penalty.tolerances(x.shape, share, budget))
+    tolerances = problem.penalty.tolerances(x.shape, share, budget)
+    steps = np.minimum(wanted, tolerances)
+    if tilt is not None:
+        steps = np.where(problem.penalty.split_ridge()[0] > 0, np.maximum(steps, tolerances / 8), steps)
     steps *= 2 / run.network.nodes
     np.maximum(steps, finest, out=steps)
     if coarse is None:

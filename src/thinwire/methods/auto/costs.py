@@ -10,6 +10,11 @@ BLAS_SPEEDUP = 8  # multiplications in a matrix product, for the time of one in 
 SPARSE_COST = 4  # of a sparse entry in a pass, over that of a dense one
 
 
+def can_pool_hessian(problem: Problem, nodes: int, size: int) -> bool:
+    """Whether the problem has a Hessian, and one in so many coordinates from every node fits in memory."""
+    return isinstance(problem, LinearProblem) and not problem.is_kinked and 0 < size <= 2000 and nodes * size**2 <= 5e7
+
+
 def round_work(problem: Problem, nodes: int) -> float:
     """Of a round on all nodes."""
     return nodes * problem.work() + CALL_WORK

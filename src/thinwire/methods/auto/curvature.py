@@ -40,6 +40,7 @@ class Guess:
     bulk: float = 0.0  # see `flatten`
     credit: float = 0.0  # the work that blocks may still cost
     is_low_rank: bool = False
+    is_pooled: bool = False  # whether the block came from all nodes
     directions: Directions | None = field(default=None, compare=False)
     columns: tuple[np.ndarray, np.ndarray] | None = field(default=None, compare=False)
     factor: np.ndarray | None = field(default=None, compare=False)
@@ -77,7 +78,7 @@ class Guess:
     def update(self, problem: Problem, working: np.ndarray, used: np.ndarray, nodes: int) -> None:
         """Choose between directions and a block. A block that is out of date is computed again, if it can be afforded:
         all blocks together may cost as much as the rounds."""
-        if not isinstance(problem, LinearProblem) or not problem.first_share:
+        if not isinstance(problem, LinearProblem) or not problem.first_share or self.is_pooled:
             return
         self.credit += round_work(problem, nodes) * (1 if self.block_curvatures.size or self.credit else 4)
         places = used if len(used) <= min(BLOCK_LIMIT, 3 * len(working)) else working
@@ -92,6 +93,12 @@ class Guess:
             if len(places) and cost <= self.credit:
                 self.credit -= cost
                 self._compute(problem, places, stride)
+
+    def adopt(self, problem: Problem, places: np.ndarray, block: np.ndarray) -> None:
+        """Take the pooled Hessian for the block, from now on."""
+        floor = 1e-11 * (block.diagonal() + self.level * self.describe_columns(problem)[0][places])
+        self.places, self.block, self.factor = places, block + np.diag(floor), None
+        self.is_pooled, self.is_low_rank = True, False
 
     def low_rank(self, squares: np.ndarray, where: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The directions and the diagonal that they leave, in some coordinates; or in all, with a line per column."""

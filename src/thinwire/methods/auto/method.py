@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from thinwire.compression.integers import pack_scale
+from thinwire.methods.auto.costs import can_pool_hessian
 from thinwire.methods.auto.order import (
     ACCEPT,
     ANCHOR,
     BEST,
     CHECK,
     FORGET,
+    HESSIAN,
     NARROW,
     RESTING_ERROR,
     SHORT,
@@ -21,6 +23,7 @@ from thinwire.methods.auto.order import (
 from thinwire.methods.auto.planner import Planner
 from thinwire.methods.auto.reading import Reading
 from thinwire.methods.base import Method, Report
+from thinwire.problem import hessians
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.rows import Narrow
 from thinwire.protocols.certificate import Candidate
@@ -49,6 +52,7 @@ class AutoState:
     planner: Planner | None  # the coordinator's part
     earlier: Solved | None = None  # on a path: the end of the last solve
     is_narrow: bool = False  # whether the next evaluation skips the coordinates that are not active
+    owes_hessian: bool = False
     resting: tuple[np.ndarray, Runs] | None = field(default=None, compare=False)
     narrow: Narrow | None = field(default=None, compare=False)
     candidate: Candidate | None = field(default=None, compare=False)  # for the check that the last step asked for
@@ -119,6 +123,7 @@ class Auto(Method[AutoState]):
             state.resting = state.narrow = None
         state.trial, state.active, state.precision = order.point, order.active, order.precision
         state.is_narrow = bool(flags & NARROW and order.active.any())
+        state.owes_hessian = bool(flags & HESSIAN)
         if flags & CHECK:
             point, evaluation = (problem.penalty.project(state.trial), None) if flags & SHORT else (x, evaluation)
             coarse = _resting(run, state)[0]
@@ -134,11 +139,19 @@ class Auto(Method[AutoState]):
 
 
 def _evaluate(run: Run, state: AutoState, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's scalars and gradient. The first scalar is the function being minimised, and the last the loss."""
+    """Each node's scalars and gradient. The first scalar is the function being minimised, and the last the loss.
+
+    Between them comes a kinked loss's linear part, or a Hessian that is owed.
+    """
     problem = run.problem
     if not isinstance(problem, LinearProblem):
         losses, gradients = problem.evaluate(x)
         return losses[:, None], gradients
+    places = state.active.nonzero()[0] if state.owes_hessian else np.zeros(0, np.int64)
+    if can_pool_hessian(problem, run.network.nodes, len(places)):
+        losses, gradients = problem.evaluate(x)
+        triangles = hessians.triangles(problem.rows, problem.rows.curvatures, places)
+        return np.column_stack([losses, triangles, losses]), gradients
     if not problem.is_kinked:
         if state.is_narrow:
             state.narrow = state.narrow or problem.rows.narrow(state.active)
@@ -157,7 +170,8 @@ def _reading(
     value, objective = float(sums[0]) + penalty, float(sums[-1]) + penalty
     mismatch = float(sums[-1] - sums[1]) if run.problem.is_kinked and value < np.inf else 0.0
     scales = state.precision, state.sharpness
-    return Reading(x, gradient, state.active, known, *scales, value, objective, mismatch, state.is_narrow)
+    hessian = hessians.from_triangle(sums[1:-1]) if state.owes_hessian and len(sums) > 2 and value < np.inf else None
+    return Reading(x, gradient, state.active, known, *scales, value, objective, mismatch, state.is_narrow, hessian)
 
 
 def _resting(run: Run, state: AutoState) -> tuple[np.ndarray, Runs]:

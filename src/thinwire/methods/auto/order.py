@@ -20,7 +20,8 @@ _SWITCHES = 64  # the active set changes
 _RARE = 128  # a second byte of flags follows
 SHORT = 256  # with CHECK: check the next point instead, in the short way
 FORGET = 512  # the tracked gradients are worn: send the next ones whole
-STUCK = 1024  # float64 allows no more progress
+HESSIAN = 1024  # with STAY: add the Hessian in the active coordinates to the next message
+STUCK = 2048  # float64 allows no more progress
 
 
 @dataclass

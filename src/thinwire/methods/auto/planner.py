@@ -7,11 +7,12 @@ import numpy as np
 
 from thinwire.methods.auto import rounding
 from thinwire.methods.auto.checks import Checks
+from thinwire.methods.auto.costs import can_pool_hessian
 from thinwire.methods.auto.curvature import Guess
-from thinwire.methods.auto.order import ACCEPT, ANCHOR, BEST, CHECK, NARROW, SHORT, STAY, STUCK, Order
+from thinwire.methods.auto.order import ACCEPT, ANCHOR, BEST, CHECK, HESSIAN, NARROW, SHORT, STAY, STUCK, Order
 from thinwire.methods.auto.pairs import Pairs
 from thinwire.methods.auto.reading import Reading
-from thinwire.methods.auto.schedules import Patience, Smoothing
+from thinwire.methods.auto.schedules import Patience, Rescue, Smoothing
 from thinwire.methods.auto.stepper import Stepper
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.run import Run
@@ -24,6 +25,7 @@ class Planner:
     pairs: Pairs = field(default_factory=Pairs)
     checks: Checks = field(default_factory=Checks)
     patience: Patience = field(default_factory=Patience)
+    rescue: Rescue = field(default_factory=Rescue)
     smoothing: Smoothing = field(default_factory=Smoothing)
     best_objective: float = math.inf
     energy: float = 0.0  # s'Bs / 2 for the step under trial; 0 if the base is being evaluated again
@@ -44,6 +46,9 @@ class Planner:
             new.gradient = np.where(new.active, new.gradient, self.base.gradient)
         flags = self._judge(stepper, new)
         base = self.base
+        if new.hessian is not None:
+            self.guess.adopt(run.problem, new.active.nonzero()[0], new.hessian)
+            self.pairs, self.damping, new.hessian = Pairs(), 0.0, None
         if base.value == math.inf or self.refusals % 3 == 2:
             # The first gradient was too large to send, or the base's rounded gradient may be what fails the steps.
             self.refusals += 1
@@ -64,7 +69,10 @@ class Planner:
         if flags & ACCEPT:
             flags |= self._assess(run, active, left)
         flags |= self._note_idle(step.energy <= 1e-29 * abs(base.value) or precision == finest)
-        if flags & ANCHOR or self.smoothing.is_too_sharp:
+        size = int(np.count_nonzero(active))
+        if not flags & CHECK and can_pool_hessian(run.problem, run.network.nodes, size) and self.rescue.is_due(size):
+            flags |= HESSIAN
+        if flags & (ANCHOR | HESSIAN) or self.smoothing.is_too_sharp:
             return self._stay(run, flags, precision, active, new.sharpness)
         self.leeway = 0.0 if flags & CHECK else self.leeway - math.sqrt(step.energy)
         return Order(flags | NARROW * (self.leeway > 0), precision, active, point, spacing, objective=base.objective)

@@ -1,7 +1,7 @@
 """What the coordinator has learnt about a point."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ class Reading:
     objective: float = math.inf  # differs from it where a kinked loss is smoothed
     mismatch: float = 0.0  # there, the part of the duality gap that the rows' multipliers cause
     is_narrow: bool = False  # whether the gradient was renewed in the active set only
+    hessian: np.ndarray | None = field(default=None, compare=False)  # the pooled one in the active set, if asked for
 
     def less(self, base: "Reading") -> Difference:
         return Difference(*_differences(self.x, base.x, self.gradient, base.gradient, self.known, base.known))

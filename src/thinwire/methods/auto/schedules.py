@@ -1,9 +1,10 @@
-"""When to give up, and how sharply to smooth a kinked loss."""
+"""When to give up, when to fetch the pooled Hessian, and how sharply to smooth a kinked loss."""
 
 import math
 from dataclasses import dataclass
 
 PATIENCE = 40  # idle rounds, or failed checks, before giving up
+FIRST_RESCUE, NEXT_RESCUE = 150, 20  # the fewest steps before a pooled Hessian
 
 
 @dataclass
@@ -17,6 +18,22 @@ class Patience:
 
     def is_spent(self, checks: int) -> bool:
         return max(self.idle_rounds, checks) > PATIENCE
+
+
+@dataclass
+class Rescue:
+    """A pooled Hessian takes as many bytes as three steps for each coordinate. It is for fits that drag on."""
+
+    steps: int = 0  # since the start, or the last one
+    count: int = 0
+
+    def is_due(self, size: int) -> bool:
+        """Note a step in so many coordinates."""
+        self.steps += 1
+        if self.steps < (max(NEXT_RESCUE, size // 4) if self.count else max(FIRST_RESCUE, size)):
+            return False
+        self.steps, self.count = 0, self.count + 1
+        return True
 
 
 @dataclass

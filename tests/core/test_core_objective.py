@@ -165,6 +165,16 @@ def test_a_penalty_that_is_faint_on_some_columns_only(l1):
     assert result.objective == pytest.approx(np.mean(residuals**2) / 2 + l1 * np.abs(result.coef).sum(), rel=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("factor", "penalty"),
+    [(0.01, {"l1": 0.02, "lower": -0.3, "upper": 0.5}), (100, {"group_l1": 5e-4, "groups": np.arange(8) // 3})],
+)
+def test_bounds_and_groups_are_proven_on_columns_of_any_scale(factor, penalty):
+    X, y = make_rows("squared", 3, rows=40, uneven=False)
+    X, y = X * 10.0 ** np.array([4, -3, 0, 4, 3, -2, 4, 1]), factor * y
+    Reference(X, y, "squared", **penalty).check(thinwire.fit(shards(X, y), **penalty))
+
+
 def test_a_site_with_one_class_and_its_own_intercept():
     X, y = make_rows("logistic", 9)
     result = thinwire.fit([(X, y), (X[:5], np.ones(5))], loss="logistic", l2=0.01, site_intercepts=True)

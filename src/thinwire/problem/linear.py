@@ -102,7 +102,7 @@ class LinearProblem(Problem):
     def negligible(self) -> float:
         """An objective this small is an exact fit, as far as float64 can tell."""
         if self.loss.target_kind == "class":  # below the first, no row can be misclassified
-            return min(1e-6, 1e-4 / self.pooled.weight) if self.penalty.is_zero else 1e-17
+            return min(1e-6, 1e-4 / self.pooled.weight) if self.penalty.is_zero else 1e-14
         error = 1e-11 * self.pooled.target_spread + 1e-15 * (
             abs(self.pooled.target_shift) + abs(self.pooled.target_mean[0])
         )

@@ -221,6 +221,13 @@ class Embedded(DiagonalProx):
     def unconstrained_duals(self, w: np.ndarray) -> np.ndarray:
         return self._spread(self.inner.unconstrained_duals(self.factors * w[self.places]), np.ones(self.size, bool))
 
+    def gradient(self, w: np.ndarray, places: np.ndarray) -> np.ndarray:
+        if self._groups is None:
+            return np.zeros(len(places))
+        base, members, weights = self._groups
+        lengths = np.sqrt(np.bincount(members, (weights * w) ** 2))[members[places]]
+        return base.gradient(w, places) + SAFETY * weights[places] ** 2 * w[places] / lengths.clip(1e-300)
+
     def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:
         return self._spread(self.inner.thresholds(self.places.shape) * self.factors, np.zeros(shape))
 
@@ -324,14 +331,18 @@ def _conjugate(table: np.ndarray, low: np.ndarray, high: np.ndarray, tilt: np.nd
 
 
 @exact_kernel
-def _dual_scales(table: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[float, float]:
-    """The scale that a finite conjugate needs, and the one that would serve if l2 were absent wherever l1 is not."""
-    needed = wanted = 1.0
+def _dual_scales(table: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[float, float, float]:
+    """The scale that a finite conjugate needs; the one that would serve if l2 were absent wherever l1 is not; and one
+    that also spares the entries that barely pass l1 from paying for their far bounds."""
+    needed = wanted = near = 1.0
     for j in range(low.size):
+        size = max(high[j] if table[3, j] > 0 else 0.0, -low[j] if table[2, j] < 0 else 0.0)
+        if table[0, j] < size < 1.001 * table[0, j]:
+            near = min(near, SAFETY * table[0, j] / size)
         l1, is_rigid = table[0, j], table[1, j] == 0
         if l1 > 0 or is_rigid:
             outward = max(high[j] if table[3, j] == np.inf else 0.0, -low[j] if table[2, j] == -np.inf else 0.0)
             if outward > l1:
                 wanted = min(wanted, SAFETY * l1 / outward)
                 needed = min(needed, SAFETY * l1 / outward if is_rigid else 1.0)
-    return needed, wanted
+    return needed, wanted, min(needed, near)

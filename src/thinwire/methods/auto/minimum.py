@@ -57,7 +57,8 @@ def _separable(model: Model, x: np.ndarray, gradient: np.ndarray, table: np.ndar
         converged, switched = descend(*parts, 1 if exact else sweeps)
         if (exact and not switched) or (converged and not small and not exact) or not can_factor:
             break
-        exact = newton()
+        # Descent would bring a blocking coordinate straight back, so a small model first drops all of them.
+        exact = any(newton() for _ in range(count if small else 1))
     return u
 
 

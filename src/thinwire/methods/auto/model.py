@@ -143,7 +143,8 @@ def _with_bfgs(
         total = 0.0
         for at in range(rank):
             total += weights[at] * factors[j, at] ** 2
-        diagonal[j] = total + extra[j] + (block[j, j] if j < block.shape[0] else 0.0)
+        guessed = extra[j] + (block[j, j] if j < block.shape[0] else 0.0)
+        diagonal[j] = max(total + guessed, 1e-12 * guessed)  # the terms can cancel to below zero
     return block, extra, factors, weights[:rank], diagonal
 
 

@@ -11,9 +11,10 @@ from thinwire.methods.auto.costs import can_pool_hessian
 from thinwire.methods.auto.curvature import Guess
 from thinwire.methods.auto.order import ACCEPT, ANCHOR, BEST, CHECK, HESSIAN, NARROW, SHORT, STAY, STUCK, Order
 from thinwire.methods.auto.pairs import Pairs
-from thinwire.methods.auto.reading import Reading
+from thinwire.methods.auto.reading import Difference, Reading
 from thinwire.methods.auto.schedules import Patience, Rescue, Smoothing
 from thinwire.methods.auto.stepper import Stepper
+from thinwire.problem.base import Problem
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.run import Run
 
@@ -93,18 +94,30 @@ class Planner:
             if (accepted or rise < 30 * self.energy) and np.count_nonzero(difference.step):
                 stepper.learn(self.pairs, difference, math.sqrt(level * guess.level))
         if accepted:
-            self.base, self.damping, self.refusals = new, self.damping / 4, 0 if self.energy else self.refusals
+            self.base = new
+            if self.energy:  # and not just the base, evaluated again
+                self.damping, self.refusals = self.damping / 4, 0
             guess.move(problem, level)
         else:
-            severity = min(max(rise / self.energy, 0.5), 10.0) if self.energy and rise < math.inf else 10.0
-            length = difference.weigh(guess.describe_columns(problem)[0])
-            self.damping = 2 * self.damping + (severity * self.energy / (2 * length) if length else 0.0)
+            self.damping = 2 * self.damping + self._extra_damping(problem, new, difference)
             self.refusals += 1
             self.smoothing.refusals += problem.is_kinked
             guess.embolden(1 / 4)
         is_best = new.objective < self.best_objective + accepted * 1e-13 * abs(new.objective)
         self.best_objective = new.objective if is_best else self.best_objective
         return ACCEPT * bool(accepted) | BEST * bool(is_best)
+
+    def _extra_damping(self, problem: Problem, new: Reading, refused: Difference) -> float:
+        """The curvature that the model missed along a step, within limits: a rise can be astronomical."""
+        base, length = self.base, refused.weigh(self.guess.describe_columns(problem)[0])
+        if not (self.energy and length):
+            return 0.0
+        # Along a flat direction the model promises far more than the step's energy.
+        promised = (
+            problem.penalty.value(base.x) - problem.penalty.value(new.x) - float(base.gradient @ (new.x - base.x))
+        )
+        size = max(self.energy, promised / 2)
+        return min(10 * size, max(new.value - base.value, size / 2)) / (2 * length)
 
     def _active_set(self, run: Run, stepper: Stepper, new: Reading, point: np.ndarray, is_slow: bool) -> np.ndarray:
         """It changes only when all gradients were renewed. Skipping the others then pays if many steps are to come."""

@@ -30,7 +30,7 @@ class Rescue:
     def is_due(self, size: int) -> bool:
         """Note a step in so many coordinates."""
         self.steps += 1
-        if self.steps < (max(NEXT_RESCUE, size // 4) if self.count else max(FIRST_RESCUE, size)):
+        if self.steps < (max(NEXT_RESCUE * self.count, size // 4) if self.count else max(FIRST_RESCUE, size)):
             return False
         self.steps, self.count = 0, self.count + 1
         return True

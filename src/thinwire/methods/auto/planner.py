@@ -121,13 +121,13 @@ class Planner:
 
     def _active_set(self, run: Run, stepper: Stepper, new: Reading, point: np.ndarray, is_slow: bool) -> np.ndarray:
         """It changes only when all gradients were renewed. Skipping the others then pays if many steps are to come."""
-        sieve = stepper.sieve
+        sieve, steps = stepper.sieve, len(self.pairs.values)
         if not sieve.is_sparse:
             return new.active
         if new.is_narrow:
             return new.active | (point != 0)
         active = sieve.active_set(new.active, self.base.gradient, point)
-        self.leeway = sieve.leeway(run.problem, run.network.nodes, self.guess, active) if is_slow else 0.0
+        self.leeway = sieve.leeway(run.problem, run.network.nodes, self.guess, active, steps) if is_slow else 0.0
         return active
 
     def _assess(self, run: Run, active: np.ndarray, left: float) -> int:

@@ -57,17 +57,19 @@ class Sieve:
         """A coordinate rests while even a coarse gradient shows it to be below its threshold. It is slow to switch."""
         return _awake(active, self.pressure(gradient), self.thresholds, point)
 
-    def leeway(self, problem: Problem, nodes: int, guess: Guess, active: np.ndarray) -> float:
+    def leeway(self, problem: Problem, nodes: int, guess: Guess, active: np.ndarray, steps: int) -> float:
         """How far steps may go, as the root of an energy, before a resting coordinate could wake.
 
-        It is 0 where reading the active columns alone would save little.
+        It is 0 where reading the active columns alone would save little: the more they are, the more `steps` a fit
+        must have taken before it is likely to go on long enough to repay their copy.
         """
+        share = min(NARROW_SHARE, steps / 32)
         if (
             not isinstance(problem, LinearProblem)
             or problem.is_kinked
             or not problem.rows.is_dense(0)
             or round_work(problem, nodes) < NARROW_WORK
-            or np.count_nonzero(active) * problem.rows.outputs > NARROW_SHARE * problem.size
+            or np.count_nonzero(active) * problem.rows.outputs > share * problem.size
         ):
             return 0.0
         spreads = np.sqrt(2 * guess.level * guess.describe_columns(problem)[0])

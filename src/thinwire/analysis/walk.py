@@ -13,6 +13,7 @@ from thinwire.job import Job
 from thinwire.methods.base import objective_at
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.penalties import Penalty
+from thinwire.protocols.criteria import GAP, judge
 from thinwire.protocols.run import Run
 
 HALTS = (driver.INTERRUPTED, driver.CALLBACK)  # these end the whole series
@@ -64,7 +65,7 @@ def _sparser(run: Run, progress: driver.Progress, start: np.ndarray | None) -> d
     if not (progress.converged and progress.point[start == 0].any()):
         return progress
     objective = objective_at(run, start, "certificate")
-    is_proven = objective - progress.lower_bound <= run.tol * objective
+    is_proven = judge(run, objective, progress.lower_bound).passed == GAP
     is_as_good = objective <= progress.objective * (1 + max(1e-14, is_proven * run.tol / 100))
     return replace(progress, point=start, objective=objective) if is_as_good else progress
 

@@ -19,6 +19,11 @@ class Groups(NamedTuple):
     members: np.ndarray  # each entry's group
     weights: np.ndarray  # 0 where an entry is in no group
 
+    def lengths(self, values: np.ndarray, where: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """For each of the `values`, which belong to the entries `where`, the length of those in its group."""
+        members = self.members[where]
+        return np.sqrt(np.bincount(members, values**2))[members]
+
 
 class Penalty(ABC):
     """A convex function of the coefficients, infinite outside its constraints. Define `value` and `prox`.
@@ -224,8 +229,8 @@ class Embedded(DiagonalProx):
     def gradient(self, w: np.ndarray, places: np.ndarray) -> np.ndarray:
         if self._groups is None:
             return np.zeros(len(places))
-        base, members, weights = self._groups
-        lengths = np.sqrt(np.bincount(members, (weights * w) ** 2))[members[places]]
+        base, _, weights = self._groups
+        lengths = self._groups.lengths(weights * w)[places]
         return base.gradient(w, places) + SAFETY * weights[places] ** 2 * w[places] / lengths.clip(1e-300)
 
     def thresholds(self, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What every check shares and needs no message for: the tests, their forecast, and how finely to round for them."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -29,9 +29,14 @@ def judge(run: Run, objective: float, lower_bound: float) -> Verdict:
     return Verdict(objective, lower_bound, EXACT_FIT if objective <= run.problem.negligible else None)
 
 
+def has_dual(problem: Problem) -> TypeGuard[LinearProblem]:
+    """Whether its kind and its penalty allow a duality gap."""
+    return isinstance(problem, LinearProblem) and not problem.penalty.is_zero and problem.penalty.has_conjugate
+
+
 def free_coordinates(problem: Problem, x: np.ndarray) -> np.ndarray | None:
     """Where a dual point must cancel the penalty's gradient exactly; None if no duality gap can be had."""
-    if not isinstance(problem, LinearProblem) or problem.penalty.is_zero or not problem.penalty.has_conjugate:
+    if not has_dual(problem):
         return None
     is_free = problem.penalty.unconstrained_duals(x)
     if problem.faint is not None:

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwire.methods.auto.costs import CALL_WORK, block_work, round_work
-from thinwire.methods.auto.curvature import BLOCK_LIMIT, Guess
+from thinwire.methods.auto.costs import BLOCK_LIMIT, CALL_WORK, block_work, round_work
+from thinwire.methods.auto.curvature import Guess
 from thinwire.methods.auto.reading import Reading
-from thinwire.problem.linear import LinearProblem
-from thinwire.protocols.criteria import foreseen_gap
+from thinwire.protocols.criteria import foreseen_gap, has_dual
 from thinwire.protocols.run import Run
 
 # The true error at a short check, as a share of the tolerance. Coefficients are only as steady as its root, so a
@@ -32,19 +31,14 @@ class Checks:
 
         If one has failed, the own rows may miss a direction: try once more, much later, and then leave it.
         """
-        problem, rows, penalty = run.problem, len(guess.curvatures), run.problem.penalty
-        if error > MARGIN or self.short_count > 1 or not isinstance(problem, LinearProblem):
+        problem, rows = run.problem, len(guess.curvatures)
+        if error > MARGIN or self.short_count > 1 or not has_dual(problem) or problem.is_kinked:
             return False
         work = round_work(problem, run.network.nodes)
         if error > (MARGIN if work > 2 * CALL_WORK else SMALL_MARGIN) * 0.02**self.short_count:
             return False
         size = np.count_nonzero(active)
-        if (
-            problem.is_kinked
-            or penalty.is_zero
-            or not penalty.has_conjugate
-            or not 0 < size <= min(rows / 2, BLOCK_LIMIT)
-        ):
+        if not 0 < size <= min(rows / 2, BLOCK_LIMIT):
             return False
         if 2 * error >= problem.first_share * (1 - size / rows):
             return False

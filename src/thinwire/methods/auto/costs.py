@@ -6,6 +6,7 @@ from thinwire.problem.base import Problem
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.losses import Squared
 
+BLOCK_LIMIT = 2000  # the most coordinates of a dense Hessian
 CALL_WORK = 2e5  # the interpreter's time in a round
 BLAS_SPEEDUP = 8  # multiplications in a matrix product, for the time of one in a pass over dense rows
 SPARSE_COST = 4  # of a sparse entry in a pass, over that of a dense one
@@ -14,7 +15,7 @@ SPARSE_COST = 4  # of a sparse entry in a pass, over that of a dense one
 def can_pool_hessian(problem: Problem, nodes: int, size: int) -> bool:
     """Whether a Hessian in so many coordinates from every node fits in memory, and holds beyond its own point."""
     is_steady = isinstance(problem, LinearProblem) and (problem.loss.is_exponential or type(problem.loss) is Squared)
-    return is_steady and 0 < size <= 2000 and nodes * size**2 <= 5e7
+    return is_steady and 0 < size <= BLOCK_LIMIT and nodes * size**2 <= 5e7
 
 
 def round_work(problem: Problem, nodes: int) -> float:

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.linalg import lapack
 
 from thinwire.jit import kernel
-from thinwire.methods.auto.costs import block_work, round_work
+from thinwire.methods.auto.costs import BLOCK_LIMIT, block_work, round_work
 from thinwire.methods.auto.directions import Directions, solve_low_rank
 from thinwire.problem.base import Problem
 from thinwire.problem.hessians import hessian
 from thinwire.problem.linear import LinearProblem
 
-BLOCK_LIMIT, PARTIAL_BLOCK = 2000, 300  # with more coordinates in play than the first, a block covers the second
+PARTIAL_BLOCK = 300  # the coordinates that a block covers when more than BLOCK_LIMIT are in play
 ALWAYS_BLOCK, UNLIKE = 200, 0.1  # above this size, rows that are more unlike the rest than this give no block
 FEW_ROWS, DENSE = 1.5, 0.25  # below so many rows a coordinate, rows that are so full give directions and no block
 MOST_ROWS = 0.45  # with this share of all rows, a block is nearly the pooled one however few they are

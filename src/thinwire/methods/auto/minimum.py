@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from thinwire.methods.auto.curvature import BLOCK_LIMIT
+from thinwire.methods.auto.costs import BLOCK_LIMIT
 from thinwire.methods.auto.descent import advance, descend, descend_groups, free_slopes
 from thinwire.methods.auto.model import Model, Step
 from thinwire.problem.penalties import ElasticNetPenalty, Groups, Penalty
@@ -29,8 +29,8 @@ def minimise(model: Model, x: np.ndarray, gradient: np.ndarray, penalty: Penalty
 
 def _bends(groups: Groups, x: np.ndarray, where: np.ndarray) -> float:
     """The trace of the groups' own curvature, which rounding pays for as it does for the model's."""
-    members, weights = groups.members[where], groups.weights[where]
-    lengths = np.sqrt(np.bincount(members, (weights * x[where]) ** 2))[members]
+    weights = groups.weights[where]
+    lengths = groups.lengths(weights * x[where], where)
     return float(np.sum((weights**2 / lengths.clip(1e-300))[x[where] != 0]))
 
 

@@ -26,9 +26,9 @@ class Sieve:
         """What passes a threshold in size if the coordinate leaves zero: its gradient, or its group's in proportion."""
         if self.groups is None:
             return gradient
-        (base, members, weights), grouped = self.groups, self.groups.weights > 0
+        (base, _, weights), grouped = self.groups, self.groups.weights > 0
         beyond = (np.abs(gradient) - base.l1).clip(0) / np.where(grouped, weights, np.inf)
-        strain = np.sqrt(np.bincount(members, beyond**2))[members]
+        strain = self.groups.lengths(beyond)
         return np.where(grouped, base.l1 + strain * (self.thresholds - base.l1), gradient)
 
     def working_set(self, x: np.ndarray, gradient: np.ndarray, level: float) -> np.ndarray:

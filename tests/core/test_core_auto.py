@@ -12,12 +12,15 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import thinwire
 from thinwire.data import Shard
+from thinwire.job import open_job
 from thinwire.methods.auto.pairs import overlap
 from thinwire.network import LocalEngine, Network, make_topology
 from thinwire.problem import hessians, passes
 from thinwire.problem.losses import Logistic
 from thinwire.problem.rows import RowBlock
+from thinwire.protocols.certificate import Candidate, check
 from thinwire.protocols.tracked import Precision, TrackedSum
+from thinwire.settings import Settings
 
 SMOOTH = ["squared", "logistic", "squared-hinge", "poisson", "huber:0.8", "multinomial"]
 seeds = st.integers(0, 10_000)
@@ -49,6 +52,13 @@ def test_the_short_check_takes_one_round_and_never_overstates(monkeypatch, loss,
         result = thinwire.fit(shards(X, y, weights, offset, cuts=(0.4, 0.7)), loss=loss, tol=tol, **PENALTIES[penalty])
         reference.check(result, tol)
     assert check_rounds(result) == 1
+
+
+def test_a_short_check_of_a_point_that_overflows_does_not_pass():
+    with open_job(shards(*make_rows("poisson")), Settings(loss="poisson", l2=0.1)) as job, np.errstate(all="ignore"):
+        run = job.formulate()
+        candidate = Candidate(np.full(run.problem.size, 1e3), rough_objective=0.5)
+        assert check(run, candidate, 0.55, TrackedSum.empty(run.network, run.problem.size)).passed is None
 
 
 def test_a_coordinator_that_lacks_a_column_falls_back_on_the_full_check():

@@ -42,6 +42,8 @@ def check(run: Run, candidate: Candidate, lower_bound: float, tracked: TrackedSu
         free, objective = None, _first_round(run, x, losses[:, None], np.zeros(0, np.int64))[0]
     elif candidate.rough_objective:
         objective, bound = _short_check(run, problem, candidate, losses, gradients, free, tracked)
+        if not (objective < np.inf and bound < np.inf):  # an untried point overflowed; the run goes on from its base
+            return Verdict(candidate.rough_objective, lower_bound, None)
         return judge(run, objective, max(lower_bound, bound))
     else:
         spare = duality.room(problem, slopes)
@@ -157,4 +159,4 @@ def _short_check(
             bound = bound_from_own_rows(problem, x, dual, gradients[0], watched)
         reply = np.array([objective, min(bound, objective)])
     objective, bound = network.share(reply, 2, PURPOSE).tolist()
-    return (objective, bound) if objective < np.inf and bound < np.inf else (rough, -np.inf)
+    return objective, bound

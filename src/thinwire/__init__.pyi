@@ -7,6 +7,7 @@ from .analysis.paths import PathResult as PathResult
 from .analysis.plan import PathSettings as PathSettings
 from .api import fit as fit
 from .api import minimize as minimize
+from .errors import DataWarning as DataWarning
 from .errors import InputError as InputError
 from .errors import NodeError as NodeError
 from .errors import ThinwireError as ThinwireError

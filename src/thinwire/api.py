@@ -9,6 +9,7 @@ import numpy as np
 
 from thinwire import driver, job
 from thinwire.checkpoint import Folder
+from thinwire.engines import make_engine, process
 from thinwire.errors import InputError
 from thinwire.methods import check_pairing
 from thinwire.problem.functions import FunctionProblem, LocalFunction
@@ -61,8 +62,8 @@ def minimize(
     options, started, start = RunSettings.from_keywords(settings), time.perf_counter(), np.array(start, np.float64)
     if not (start.size and np.isfinite(start).all()):
         raise InputError("the start must hold finite numbers")
-    with job.process(engine) as under_mpi:
-        network = job.connect(job.make_engine([f"function {at}" for at in range(len(functions))], under_mpi), options)
+    with process(engine) as under_mpi:
+        network = job.connect(make_engine([f"function {at}" for at in range(len(functions))], under_mpi), options)
         problem = FunctionProblem(functions, start, penalty or ElasticNetPenalty())
         survey(network, problem)
         if problem.has_own_penalties and penalty is not None:

@@ -16,6 +16,14 @@ class InputError(ThinwireError, ValueError):
     status = 2
 
 
+class StorageError(InputError):
+    """A file cannot be written, as on a full disk."""
+
+
+class DataWarning(UserWarning):
+    """The rows hold something that the user should know of before trusting the result."""
+
+
 class NodeError(ThinwireError, RuntimeError):
     """A node or a link failed."""
 

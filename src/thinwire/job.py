@@ -2,25 +2,25 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from thinwire import driver
 from thinwire.assessment.extras import extras
 from thinwire.checkpoint import Folder, supervise
-from thinwire.data import Rows, Schema, Shard, from_arrays, list_files, prepare, read_file, split_rows
+from thinwire.data import Rows, Schema, Shard, prepare
+from thinwire.engines import make_engine, process
 from thinwire.errors import InputError
 from thinwire.formulation import bounds, formulate
+from thinwire.inputs import own_rows
 from thinwire.interrupts import Interrupts
 from thinwire.methods import check_pairing
 from thinwire.model import Model
-from thinwire.network import Engine, LocalEngine, Network, make_topology, mpi
+from thinwire.network import Engine, Network, make_topology, mpi
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.criteria import EXACT_FIT
 from thinwire.protocols.run import Run
@@ -103,27 +103,6 @@ def figures(run: Run, settings: RunSettings, progress: driver.Progress, started:
 
 
 @contextmanager
-def process(engine: str = "auto") -> Iterator[bool]:
-    """Surrounds this process's work, and says whether it is one of several MPI ranks.
-
-    BLAS runs on one thread meanwhile: thinwire spreads chunks over the cores itself, so results do not depend on them.
-    """
-    if engine not in ("auto", "local", "mpi"):
-        raise InputError(f"the engine is auto, local or mpi, not {engine!r}")
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        if engine == "mpi" or (engine == "auto" and mpi.launched()):
-            with mpi.abort_on_error():
-                yield True
-        else:
-            yield False
-
-
-def make_engine(names: Sequence[str], under_mpi: bool) -> Engine:
-    """The engine for this process's nodes."""
-    return mpi.MpiEngine(names) if under_mpi else LocalEngine(len(names), names)
-
-
-@contextmanager
 def open_job(
     data: Any, settings: Settings, engine: str = "auto", checkpoint: Folder | None = None, interruptible: bool = False
 ) -> Iterator[Job]:
@@ -145,52 +124,3 @@ def open_job(
         with Interrupts() as interrupts:
             supervise(job, checkpoint, interrupts)
             yield job
-
-
-def own_rows(data: Any, settings: Settings, place: mpi.Place = mpi.ALONE) -> list[Rows]:
-    """Files are the whole job's, and each rank reads its share. Arrays are this rank's own already."""
-    if isinstance(data, str | os.PathLike) or _is_one_shard(data):
-        data = [data]
-    parts = list(data) if isinstance(data, Iterable) and not isinstance(data, Mapping) else []
-    if not parts:
-        raise InputError("the data must be a list with a file or an (X, y) pair for each node")
-    files = all(isinstance(part, str | os.PathLike) for part in parts)
-    if files:
-        parts = list_files(parts)
-    count, (rank, ranks) = settings.nodes or len(parts), place
-    if ranks > count and (files or settings.nodes):
-        raise InputError(f"{ranks} ranks need at least {ranks} nodes, not {count}; give more files, or set the nodes")
-    share = place.share(count)
-    if settings.nodes is None and files:
-        return [read_file(parts[node], settings.data_options) for node in share]
-    prefix = f"rank {rank}, " if ranks > 1 else ""
-    rows = [_rows(part, f"{prefix}node {node}", settings) for node, part in enumerate(parts)]
-    if settings.nodes is None:
-        return rows
-    nodes, keep = (count, share) if files else (len(share), range(len(share)))
-    return split_rows(rows, nodes, settings.split, settings.seed, keep, consume=files)  # type: ignore[arg-type]
-
-
-def _is_one_shard(data: Any) -> bool:
-    return hasattr(data, "shape") or (
-        isinstance(data, tuple) and bool(data) and hasattr(data[0], "shape") and len(data) > 1 and np.ndim(data[1]) == 1
-    )
-
-
-def _rows(part: Any, name: str, settings: Settings) -> Rows:
-    if isinstance(part, Rows):
-        return part
-    if isinstance(part, str | os.PathLike):
-        return read_file(part, settings.data_options)
-    if hasattr(part, "columns"):
-        return from_arrays(part, None, name=name)
-    if not (isinstance(part, tuple | list) and 2 <= len(part) <= 4):
-        raise InputError(f"{name} must be a file, a DataFrame, or a tuple (X, y[, weights[, offset]])")
-    return from_arrays(*part, name=name)  # type: ignore[misc]
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401 (loads SciPy's own BLAS, so that it is found)
-
-    return ThreadpoolController()

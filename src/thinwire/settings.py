@@ -16,6 +16,7 @@ from thinwire.problem.losses import Loss, make_loss
 from thinwire.problem.penalties import Penalty
 
 MAX_NODES = 10_000
+WEIGHT_KINDS = ("sampling", "frequency", "precision")
 KINDS: dict[Any, tuple[Any, str]] = {  # by a setting's annotation: what it accepts, and how to say so
     bool: (bool | np.bool_, "True or False"),
     float | None: (Real | None, "a number"),
@@ -108,6 +109,7 @@ class Settings(RunSettings):
     metrics: bool = False  # measure the model on each node's rows and on all
     inference: bool | str = False  # standard errors of an unpenalised fit: True, or "robust" for the sandwich
     confidence: float = 0.95  # of their intervals
+    weight_kind: str | None = None  # what weights mean for them: one of WEIGHT_KINDS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -122,6 +124,8 @@ class Settings(RunSettings):
             raise InputError("a penalty of your own replaces l1, l2, groups and constraints; include them in it")
         if self.class_weight is not None and self.loss_function.target_kind != "class":
             raise InputError("class weights are for classification; choose a loss such as logistic")
+        if self.weight_kind not in (None, *WEIGHT_KINDS):
+            raise InputError(f"weight_kind is one of {', '.join(WEIGHT_KINDS)}, not {self.weight_kind!r}")
         if self.inference:
             self._check_inference()
         self.data_options  # noqa: B018 (checks the loss and the data options)

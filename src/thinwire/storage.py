@@ -4,7 +4,7 @@ import os
 import secrets
 from pathlib import Path
 
-from thinwire.errors import InputError
+from thinwire.errors import StorageError
 
 AnyPath = str | os.PathLike[str]
 
@@ -18,21 +18,21 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+        raise StorageError(f"cannot write {path}: {error.strerror}") from error
     finally:
         partial.unlink(missing_ok=True)
 
 
 def check_writable(path: Path) -> None:
     if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise InputError(f"cannot write {path}: it must be a file in a writable folder")
+        raise StorageError(f"cannot write {path}: it must be a file in a writable folder")
 
 
 def make_folder(folder: AnyPath) -> Path:
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
+        raise StorageError(f"cannot make the folder {folder}: {error.strerror}") from error
     if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
-        raise InputError(f"cannot use the folder {folder}: it is not writable")
+        raise StorageError(f"cannot use the folder {folder}: it is not writable")
     return Path(folder)

@@ -13,7 +13,9 @@ from thinwire.api import warn_unless_converged
 from thinwire.assessment.metrics import Scorer, offered
 from thinwire.assessment.records import Metrics
 from thinwire.data import Rows, Shard, list_files
+from thinwire.engines import make_engine, process
 from thinwire.errors import InputError
+from thinwire.inputs import own_rows
 from thinwire.model import Model
 from thinwire.network import mpi
 from thinwire.result import Result
@@ -51,7 +53,7 @@ def evaluate(
 
     With site intercepts, rows belong to the site that they are named after, or else all to `site`.
     """
-    with job.process(engine) as under_mpi:
+    with process(engine) as under_mpi:
         if not isinstance(model, Model):
             model = model.model if isinstance(model, Result) else Model.load(model)
         _, ranks = place = mpi.place(under_mpi)
@@ -61,8 +63,8 @@ def evaluate(
             if ranks > len(files):
                 raise InputError(f"{ranks} ranks need at least {ranks} files, not {len(files)}")
             parts = (model.schema.read(files[at]) for at in place.share(len(files)))
-        shards = [_labelled(model, rows, site) for rows in job.own_rows(parts, Settings(), place)]
-        network = job.connect(job.make_engine([shard.name for shard in shards], under_mpi), Settings())
+        shards = [_labelled(model, rows, site) for rows in own_rows(parts, Settings(), place)]
+        network = job.connect(make_engine([shard.name for shard in shards], under_mpi), Settings())
         metrics = Scorer(network, shards, model, offered(model.loss)).by_node(model)
         if not metrics.pooled["weight"]:
             raise InputError("there is no row with weight to evaluate")

@@ -9,7 +9,7 @@ from typer import Option
 from thinwire.cli.options import Files, with_settings
 
 
-@with_settings("method", "metrics", "inference", "robust", "confidence")
+@with_settings("method", "metrics", "inference", "robust", "confidence", "weight_kind")
 def compare(
     files: Files,
     keywords: dict[str, Any],

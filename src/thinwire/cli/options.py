@@ -19,6 +19,7 @@ Out = Annotated[Path | None, Option(metavar="MODEL.json", help="Save the model h
 SavedModel = Annotated[Path, Argument(metavar="MODEL.json", help="A model saved by --out.")]
 Checkpoint = Annotated[Path | None, Option(metavar="DIR", help="Save the run here; the same command resumes it.")]
 Site = Annotated[str | None, Option(help="With site intercepts: the rows' site, unless their file is named after it.")]
+Engine = Annotated[str, Option(metavar="auto|local|mpi", help="auto uses MPI if a launcher started several ranks.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object, not a summary.")]
 
 _BY_COLUMN = "VALUE|COLUMN=VALUE,..."
@@ -64,6 +65,9 @@ def _settings(
     inference: Annotated[bool, Option("--inference", help="Standard errors, intervals and p-values.")] = False,
     robust: Annotated[bool, Option("--robust", help="--inference, with sandwich standard errors.")] = False,
     confidence: Annotated[float, Option(help="The level of their intervals.")] = 0.95,
+    weight_kind: Annotated[
+        str | None, Option(metavar="sampling|frequency|precision", help="What --weights mean for standard errors.")
+    ] = None,
     method: Annotated[str, Option(metavar="NAME", help="auto, econtrol-da, eclk, ds-admm or a baseline.")] = "auto",
     compressor: Annotated[str | None, Option(metavar="SPEC", help=_COMPRESSORS)] = None,
     method_options: Annotated[

@@ -7,7 +7,7 @@ from typer import Option
 
 from thinwire.cli.options import AsJson, Checkpoint, Files, Out, path_options, with_settings
 
-LEFT_OUT = ("l1", "l2", "group_l1", "l1_ball", "l2_ball", "simplex", "inference", "robust", "confidence")
+LEFT_OUT = ("l1", "l2", "group_l1", "l1_ball", "l2_ball", "simplex", "inference", "robust", "confidence", "weight_kind")
 Plot = Annotated[Path | None, Option(metavar="FILE.png", help="Draw the coefficient path and the validation curve.")]
 
 

@@ -13,9 +13,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
+from thinwire.engines import make_engine, process
 from thinwire.errors import InputError
 from thinwire.estimators.sample import Sample, node_labels
-from thinwire.job import Job, make_engine, process
+from thinwire.job import Job
 from thinwire.result import Result
 from thinwire.settings import Settings
 

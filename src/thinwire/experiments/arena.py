@@ -8,7 +8,9 @@ from typing import Any
 
 from thinwire import driver, job
 from thinwire.data import Rows
+from thinwire.engines import make_engine, process
 from thinwire.experiments.tracing import Target, Trace, scaled, trace, tune
+from thinwire.inputs import own_rows
 from thinwire.methods import Method, TunableMethod
 from thinwire.methods.base import objective_at
 from thinwire.network import Engine, mpi
@@ -78,6 +80,6 @@ class Arena:
 
 @contextmanager
 def open_arena(data: Any, settings: Settings, engine: str = "auto") -> Iterator[Arena]:
-    with job.process(engine) as under_mpi:
-        rows = job.own_rows(data, settings, mpi.place(under_mpi))
-        yield Arena(rows, settings, job.make_engine([part.name for part in rows], under_mpi))
+    with process(engine) as under_mpi:
+        rows = own_rows(data, settings, mpi.place(under_mpi))
+        yield Arena(rows, settings, make_engine([part.name for part in rows], under_mpi))

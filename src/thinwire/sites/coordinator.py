@@ -8,9 +8,10 @@ from thinwire.api import warn_unless_converged
 from thinwire.checkpoint import Folder
 from thinwire.data import no_rows
 from thinwire.driver import Callback
+from thinwire.engines import process
 from thinwire.errors import InputError, NodeError
 from thinwire.interrupts import Interrupted, Interrupts
-from thinwire.job import Job, process
+from thinwire.job import Job
 from thinwire.network.remote import Address, Credentials, Hub, Patience, Restart
 from thinwire.network.remote.frames import Kind
 from thinwire.network.remote.hub import COORDINATOR

@@ -8,8 +8,9 @@ from thinwire.checkpoint import Folder, supervise
 from thinwire.data import Rows, check_outputs
 from thinwire.driver import Callback
 from thinwire.errors import InputError
+from thinwire.inputs import own_rows
 from thinwire.interrupts import Interrupts
-from thinwire.job import Job, own_rows
+from thinwire.job import Job
 from thinwire.network.remote.frames import Start
 from thinwire.result import Result
 from thinwire.settings import Settings

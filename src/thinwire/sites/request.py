@@ -15,7 +15,7 @@ from thinwire.settings import Settings
 SENT = frozenset(
     """method compressor method_options tol max_rounds seed loss intercept standardize class_weight l1 l2 l1_weights
     lower upper nonnegative group_l1 groups l1_ball l2_ball simplex target weights offset drop categorical positive
-    missing site_intercepts metrics inference confidence""".split()  # noqa: SIM905
+    missing site_intercepts metrics inference confidence weight_kind""".split()  # noqa: SIM905
 )
 REFUSED = {
     "topology": "sites talk only to the coordinator, so a topology needs one process or MPI",

@@ -9,9 +9,9 @@ from thinwire.api import warn_unless_converged
 from thinwire.checkpoint import CheckpointError, Folder
 from thinwire.data import Rows
 from thinwire.driver import Callback
+from thinwire.engines import process
 from thinwire.errors import InputError, NodeError
 from thinwire.interrupts import Interrupted, Interrupts
-from thinwire.job import process
 from thinwire.network import Engine
 from thinwire.network.remote import Address, Credentials, Patience, Reason, Restart, Spoke
 from thinwire.network.remote.frames import Kind

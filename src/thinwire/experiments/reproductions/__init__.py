@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from thinwire import job
+from thinwire.engines import process
 from thinwire.errors import InputError, require
 from thinwire.experiments.output import write_csv
 from thinwire.experiments.reproductions import ds_admm, eclk, econtrol_da
@@ -25,7 +25,7 @@ def reproduce(
     study = Study(paper.lower(), out, data, quick, announce)
     make_folder(out)
     check_writable(study.path("claims.csv"))
-    with job.process("local"):
+    with process("local"):
         for part in PAPERS[study.paper]:
             part(study)
     write_csv(study.path("claims.csv"), [("claim", "measured", "reproduced"), *study.claims])

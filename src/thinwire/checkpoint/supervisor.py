@@ -1,6 +1,7 @@
 """When to save and when to stop. The clock and signals only make wishes; all processes act on their union."""
 
 import time
+from typing import Any
 
 from thinwire.checkpoint.identity import Subject
 from thinwire.checkpoint.journal import Journal
@@ -33,11 +34,12 @@ class Supervisor:
         self._stopping = False
         self._resumable = False  # whether the solve under way may still be saved
 
-    def enter(self, run: Run, progress: Progress, max_rounds: int) -> None:
+    def enter(self, run: Run, progress: Progress, max_rounds: int, method: Any = None) -> int:
         self._interrupts.deferred = True
         self._resumable = self._journal is not None and not self._stopping
         if self._journal is not None:
             self._journal.enter(run, progress, max_rounds)
+        return max_rounds
 
     def pause(self, progress: Progress, near_limit: bool) -> bool:
         self._wish()

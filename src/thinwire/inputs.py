@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.data import Rows, from_arrays, list_files, read_file, split_rows
+from thinwire.data import Rows, clean, from_arrays, list_files, pool_labels, read_file, split_rows
 from thinwire.errors import InputError
 from thinwire.network import mpi
 from thinwire.settings import Settings
@@ -32,6 +32,7 @@ def own_rows(data: Any, settings: Settings, place: mpi.Place = mpi.ALONE) -> lis
     rows = [_rows(part, f"{prefix}node {node}", settings) for node, part in enumerate(parts)]
     if settings.nodes is None:
         return rows
+    rows = pool_labels([clean(part, settings.data_options) for part in rows], settings.data_options)
     nodes, keep = (count, share) if files else (len(share), range(len(share)))
     return split_rows(rows, nodes, settings.split, settings.seed, keep, consume=files)  # type: ignore[arg-type]
 

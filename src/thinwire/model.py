@@ -2,18 +2,19 @@
 
 import json
 import os
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from thinwire.data import Schema, Shard, from_arrays
+from thinwire.data.arrays import numbers_by_row
 from thinwire.errors import InputError
 from thinwire.problem.losses import LOSSES, Loss, make_loss
 from thinwire.storage import write_atomically
 
-FORMAT = 1
+FORMAT = 2  # format 1 differs in its schema alone
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ class Model:
         return self.loss.name in ("logistic", "multinomial")
 
     def shard(self, X: Any, offset: Any = None, site: str | None = None) -> Shard:
-        rows = self.schema.read(X) if isinstance(X, str | os.PathLike) else from_arrays(X, None, offset=offset)
+        rows = self.schema.read(X) if isinstance(X, str | os.PathLike) else from_arrays(X, None)
+        if offset is not None:
+            rows = replace(rows, offset=numbers_by_row(offset, len(rows), "offset"))
         return self.schema.transform(rows, site)
 
     def scores(self, shard: Shard) -> np.ndarray:
@@ -73,7 +76,7 @@ class Model:
             "coef": self.coef.tolist(),
             "intercept": np.asarray(self.intercept).tolist(),
             **(fit or {}),
-            "schema": self.schema.to_json(),
+            "schema": self.schema.to_json(by_node=True),
         }
         write_atomically(Path(path), json.dumps(stored, allow_nan=False).encode())
 
@@ -81,8 +84,8 @@ class Model:
     def load(cls, path: str | os.PathLike[str]) -> "Model":
         try:
             stored = json.loads(Path(path).read_bytes())
-            if stored["format"] != FORMAT:
-                raise InputError(f"its format is {stored['format']!r}, and this release reads format {FORMAT}")
+            if stored["format"] not in (1, FORMAT):
+                raise InputError(f"its format is {stored['format']!r}, and this release reads formats 1 to {FORMAT}")
             coef, intercept = np.array(stored["coef"], np.float64), np.array(stored["intercept"], np.float64)
             model = cls(coef, intercept[()], make_loss(stored["loss"]), Schema.from_json(stored["schema"]))
         except OSError as error:

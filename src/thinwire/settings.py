@@ -173,5 +173,7 @@ class Settings(RunSettings):
         return DataOptions(
             target_kind=self.loss_function.target_kind,
             reference_levels=not self.is_penalised,
+            intercept=bool(self.intercept),
+            many_classes=self.loss_function.name == "multinomial",
             **{name: getattr(self, name) for name in names},
         )

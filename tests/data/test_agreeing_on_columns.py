@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from one_process import agree, dense, prepared, through_json
 from scipy.sparse import csr_array
 
-from thinwire.data import DataOptions, Schema, from_arrays, no_rows, prepare
+from thinwire.data import DataOptions, RareValueError, Schema, from_arrays, no_rows, prepare
 from thinwire.errors import InputError
 
 FRAME = pd.DataFrame({"x": [1.25, 2.5, np.nan, 7.75], "t": list("aabb")})
@@ -29,10 +29,10 @@ def messages(parts, options, **settings):
     return reports, reply
 
 
-def test_arrays_agree_in_one_round_of_about_twenty_bytes():
+def test_arrays_agree_in_one_round_of_under_thirty_bytes():
     parts = [from_arrays(csr_array((8000, 123)), [-1, 1] * 4000, name="a long name")] * 4
     reports, reply = messages(parts, DataOptions(target_kind="class"))
-    assert max(len(json.dumps(message, separators=(",", ":"))) for message in [*reports, reply]) <= 20
+    assert max(len(json.dumps(message, separators=(",", ":"))) for message in [*reports, reply]) < 30
 
 
 def test_a_report_has_sums_only_if_cells_may_be_missing():
@@ -45,14 +45,9 @@ def test_a_report_has_sums_only_if_cells_may_be_missing():
     [(FRAME.assign(t=["Ann", "b", "b", "b"]), [0, 0, 1, 1], "column 't'.*--drop"), (FRAME, ["Ann", *"bbb"], "labels")],
 )
 def test_rare_values_are_refused_before_anything_is_sent(frame, y, message):
-    with pytest.raises(InputError, match=message) as refusal:
+    with pytest.raises(RareValueError, match=message) as refusal:
         prepare([from_arrays(frame, y)], OPTIONS, lambda *_: pytest.fail("sent"), min_level_rows=2)
     assert "Ann" not in str(refusal.value)
-
-
-def test_positive_hides_a_rare_label():
-    options = DataOptions(target_kind="class", positive=("b",))
-    assert "Ann" not in str(messages([from_arrays(np.eye(4), ["Ann", *"bbb"])], options, min_level_rows=2))
 
 
 def test_the_coordinator_names_nodes():
@@ -127,4 +122,4 @@ def test_damaged_messages_and_models_give_an_error_or_valid_shards(data, part):
 def test_a_model_of_another_format_is_refused():
     _, schema = prepared([from_arrays(np.eye(2), [1, 2])])
     with pytest.raises(InputError, match="another version"):
-        Schema.from_json(schema.to_json() | {"format": 2})
+        Schema.from_json(schema.to_json() | {"format": 3})

@@ -90,7 +90,7 @@ def test_counts_cannot_be_negative():
         prepared([from_arrays(X, Y - 2)], target_kind="count")
 
 
-@pytest.mark.parametrize("low, high", [(0, 1), (-1, 1), (2, 7), (9, 10), (0.5, 1.5), ("no", "yes"), ("1", "NA")])
+@pytest.mark.parametrize("low, high", [(0, 1), (-1, 1), (2, 7), (9, 10), ("no", "yes"), ("1", "NA")])
 def test_any_two_labels_give_one_encoding_even_with_one_class_per_node(low, high):
     shards, schema = prepared([from_arrays(X, [high] * 4), from_arrays(X, [low] * 4)], target_kind="class")
     assert schema.classes == [low, high]

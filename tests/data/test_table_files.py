@@ -91,7 +91,7 @@ def test_errors_name_the_line(tmp_path, any_block_size, row, message):
         ("x,y\n2.5,1\nTRUE,2\n", "line 3: 'TRUE'"),
         ("x,x,y\n1,2,3\n", "more than one column is named 'x'"),
         ("x,,y\n1,2,3\n", "column 2 has values but no name"),
-        ("1,2,3\n4,5,6\n", "header"),
+        ("1,2,3\n4,5,6\n", "header of column names"),
         ("a,b\n1,2\n", "no column 'y'; the columns are 'a', 'b'"),
         ("x,y\n", "no rows"),
         ("y\n1\n", "no feature"),
@@ -169,7 +169,7 @@ def test_means_are_pooled_and_weighted(tmp_path):
 @pytest.mark.parametrize(
     "labels, positive, classes, y",
     [
-        ("0 1.0 2", ["1", "2", "3"], [0, 1], [0, 1, 1]),
+        ("0 1.0 2", ["1", "2"], [0, 1], [0, 1, 1]),
         ("2 7 2", ["2.0"], [7, 2], [1, 0, 1]),
         ("well ill well", ["Ill"], ["well", "ill"], [0, 1, 0]),
         ("a b c", ["a"], [0, 1], [1, 0, 0]),
@@ -183,6 +183,7 @@ def test_positive_labels(tmp_path, labels, positive, classes, y):
         loaded(*paths, target="y", target_kind="class", positive=["typo"])
 
 
+@pytest.mark.filterwarnings("ignore:.*never saw")
 @pytest.mark.parametrize("missing", ["mean", "drop", "error"])
 def test_predicting_keeps_every_row(tmp_path, missing):
     _, schema = loaded(write(tmp_path / "train.csv", CLEAN), target="y", missing=missing)

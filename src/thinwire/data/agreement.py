@@ -1,18 +1,22 @@
 """The one round in which nodes agree on columns and classes.
 
-A node reports `[layout, width, rows, labels]` and all hear `[layout, width, classes]`. Tables, dropped rows and site
-intercepts add one object to each; arrays and LIBSVM files otherwise cost about 20 bytes each way.
+A node reports `[layout, width, counts, labels]`, where `counts` are its rows with weight, by label if it has labels.
+All hear `[layout, width, counts, classes]`. Whatever else there is to say adds one object to each; arrays and LIBSVM
+files otherwise cost about 25 bytes each way.
 """
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from thinwire.data import limits
 from thinwire.data.alignment import common_layout
 from thinwire.data.cleaning import clean
 from thinwire.data.column import listed
-from thinwire.data.encoding import COLUMNS, agree_columns, report_columns
+from thinwire.data.counts import TALLIES, Counts, NodeCounts
+from thinwire.data.encoding import COLUMNS, agree_columns, encodings, report_columns
 from thinwire.data.labels import agree_classes, report_labels
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Rows
@@ -23,9 +27,11 @@ from thinwire.errors import InputError
 
 Agree = Callable[[list[Any], Callable[[list[Any]], Any]], Any]
 
-LAYOUT, WIDTH = range(len(Layout)), range(limits.COLUMNS + 1)
-REPORT = (LAYOUT, WIDTH, int, [LABEL], {"columns": COLUMNS, "dropped": int, "absent": [int], "site": (str, str)})
-REPLY = (LAYOUT, WIDTH, [LABEL], {"columns": COLUMNS, "dropped": int, "sites": [(str, str)]})
+HEAD = (range(len(Layout)), range(limits.COLUMNS + 1), [int], [LABEL])
+ROLES = ("weights", "offset")
+SHARED = {"columns": COLUMNS, "withheld": [range(len(TALLIES))], **dict.fromkeys(TALLIES + ROLES, int)}
+REPORT = (*HEAD, SHARED | {"absent": [int], "site": (str, str)})
+REPLY = (*HEAD, SHARED | {"members": [[LABEL]], "sites": [(str, str)]})
 
 
 def prepare(
@@ -33,33 +39,66 @@ def prepare(
 ) -> tuple[list[Shard], Schema]:
     """Turn this process's nodes into shards whose columns and classes are those of every other node.
 
-    `agree(reports, decide)` is one network round, in which the coordinator runs `decide` on all nodes' reports.
-    A node refuses to reveal a label or level that fewer than `min_level_rows` of its rows have.
-    `names` are all nodes' names as the coordinator knows them, for messages and site intercepts.
-    Rows that the caller does not keep are freed node by node, as they are encoded.
+    Parameters
+    ----------
+    nodes : iterable of Rows
+        Rows that the caller does not keep are freed as they are encoded.
+    options : DataOptions
+        The same in every process.
+    agree : callable
+        `agree(reports, decide)` is one network round, in which the coordinator runs `decide` on all nodes' reports.
+    min_level_rows : int
+        A node raises `RareValueError` rather than reveal a label, a level or a mean of fewer rows than this. It keeps
+        smaller counts of rows left out or filled in to itself.
+    names : sequence of str
+        All nodes' names as the coordinator knows them, for messages and site intercepts.
+
+    Returns
+    -------
+    shards : list of Shard
+    schema : Schema
     """
     local = [clean(rows, options) for rows in nodes]
     # A node is not told its own number, so it finds itself among the sites by a random tag.
     tags = [secrets.token_hex(6) if options.site_intercepts else "" for _ in local]
     reports = [_report(rows, options, min_level_rows, tag) for rows, tag in zip(local, tags, strict=True)]
+    by_node: list[NodeCounts] = []
 
     def decide(reports: list[Any]) -> list[Any]:
         known = names or ([rows.name for rows in local] if len(local) == len(reports) else [""] * len(reports))
-        return _decide(reports, known, options)
+        reply, counts = _decide(reports, known, options)
+        by_node[:] = counts if all(rows.pooled_labels is None for rows in local) else ()
+        return reply
 
     what = "the coordinator's description of the columns"
-    layout, width, classes, extra = _unpack(agree(reports, decide), REPLY, what)
-    sites = dict(extra.get("sites", []))
-    stored = Schema(options, Layout(layout), width, classes, sites=list(sites.values())).to_json()
-    schema = Schema.from_json(
-        stored | {"columns": extra.get("columns", []), "dropped_rows": extra.get("dropped", 0)}, what
+    layout, width, sizes, classes, extra = _unpack(agree(reports, decide), REPLY, what)
+    sites, members = dict(extra.get("sites", [])), extra.get("members", [])
+    counts = Counts(
+        used=sum(sizes),
+        classes=sizes if classes else [],
+        withheld=[TALLIES[at] for at in extra.get("withheld", [])],
+        members=members,
+        by_node=by_node,
+        **{tally: extra.get(tally, 0) for tally in TALLIES},
     )
-    site_of = {tag: number for number, tag in enumerate(sites)}
-    for rows, tag, report in zip(local, tags, reports, strict=True):
-        if len(rows):
-            expect(rows.layout.family == schema.layout.family and rows.width <= width, what)
-            expect(bool(options.positive) or set(report[3]) <= set(classes), what)
-            expect(not options.site_intercepts or tag in site_of, what)
+    schema = Schema(
+        options=options,
+        layout=Layout(layout),
+        inputs=width,
+        labels=classes,
+        columns=encodings(extra.get("columns", []), options),
+        sites=list(sites.values()),
+        skipped_sites=int(options.intercept),
+        has_weights="weights" in extra,
+        has_offset="offset" in extra,
+        counts=counts,
+    )
+    schema.check(what)
+    site_of, labels = {tag: number for number, tag in enumerate(sites)}, set(classes).union(*members)
+    for at, (tag, report) in enumerate(zip(tags, reports, strict=True)):
+        if len(local[at]):
+            expect(local[at].layout.family == schema.layout.family and local[at].width <= width, what)
+            expect(set(report[3]) <= labels and (not options.site_intercepts or tag in site_of), what)
     return [schema.shard(local.pop(0), site_of.get(tag, 0)) for tag in tags], schema
 
 
@@ -75,30 +114,50 @@ def _unpack(message: Any, pattern: tuple[Any, ...], what: str) -> list[Any]:
     return message
 
 
-def _report(rows: Rows, options: DataOptions, min_level_rows: int, tag: str) -> list[Any]:
+def _report(rows: Rows, options: DataOptions, min_rows: int, tag: str) -> list[Any]:
+    labels, counts = report_labels(rows, options, min_rows)
+    used = len(rows) if rows.weights is None else int(np.count_nonzero(rows.weights))
     return _pack(
         int(rows.layout),
         rows.width,
-        len(rows),
-        report_labels(rows, options, min_level_rows),
-        columns=report_columns(rows, options, min_level_rows) if rows.columns else None,
-        dropped=rows.dropped,
+        counts or [used],
+        labels,
+        columns=report_columns(rows, options, min_rows) if rows.columns else None,
         absent=list(rows.absent_drops),
-        site=[tag, rows.name] if tag else None,
+        site=[tag, rows.name] if tag and len(rows) else None,
+        weights=int(rows.weights is not None),
+        offset=int(rows.offset is not None),
+        **_tallies(rows, used, options, min_rows),
     )
 
 
-def _decide(reports: list[Any], given_names: Sequence[str], options: DataOptions) -> list[Any]:
-    names = [name or f"node {number}" for number, name in enumerate(given_names)]
+def _tallies(rows: Rows, used: int, options: DataOptions, min_rows: int) -> dict[str, Any]:
+    """A count of fewer than `min_rows` rows is withheld, zero too, so that silence does not show that there are any."""
+    tallies = {} if options.missing == "error" else {"dropped": (rows.dropped, rows.dropped)}
+    if rows.weights is not None:
+        tallies["zero_weight"] = (len(rows) - used, len(rows) - used)
+    if options.missing == "mean":
+        cells = sum((column.is_missing() for column in rows.columns.values()), np.zeros(len(rows), int))[rows.weighted]
+        filled = int(np.count_nonzero(cells))
+        tallies |= {"filled_rows": (filled, filled), "filled_cells": (filled, int(cells.sum()))}
+    hides = min_rows > 1 and rows.layout is not Layout.NONE
+    sent = {name: count for name, (described, count) in tallies.items() if not (hides and described < min_rows)}
+    return sent | {"withheld": [TALLIES.index(name) for name in tallies if name not in sent]}
+
+
+def _decide(reports: list[Any], given: Sequence[str], options: DataOptions) -> tuple[list[Any], list[NodeCounts]]:
+    names = [name or f"node {number}" for number, name in enumerate(given)]
     nodes = [_unpack(report, REPORT, f"the report of {name}") for name, report in zip(names, reports, strict=True)]
     layouts, widths, counts, labels, extras = zip(*nodes, strict=True)
+    for name, own, sizes in zip(names, labels, counts, strict=True):
+        expect(len(sizes) == (len(set(own)) or 1) == (len(own) or 1), f"the report of {name}")
     layout, width = common_layout(names, [Layout(layout) for layout in layouts], widths)
-    dropped = sum(extra.get("dropped", 0) for extra in extras)
-    if not sum(counts):
-        why = (
-            f": all {dropped:,} have missing cells; try --missing mean or --drop" if dropped else f" in {listed(names)}"
-        )
-        raise InputError(f"there are no rows to fit{why}")
+    used, totals = sum(map(sum, counts)), {key: sum(extra.get(key, 0) for extra in extras) for key in TALLIES}
+    if not used:
+        why = f" in {listed(names)}"
+        if totals["dropped"]:
+            why = f": all {totals['dropped']:,} have missing cells; try --missing mean or --drop"
+        raise InputError("there are no rows to fit" + (": every weight is zero" if totals["zero_weight"] else why))
     holders = [number for number in range(len(nodes)) if layouts[number] != Layout.NONE]
     columns = []
     if layout is Layout.TABLE:
@@ -106,16 +165,34 @@ def _decide(reports: list[Any], given_names: Sequence[str], options: DataOptions
         if unknown := [name for at, name in enumerate(options.drop) if all(at in own for own in absent)]:
             raise InputError(f"--drop names {listed(unknown)}, but no node has such a column")
         described = [extras[number].get("columns", []) for number in holders]
-        columns = agree_columns([names[number] for number in holders], described, sum(counts), options)
+        columns = agree_columns([names[number] for number in holders], described, used, options)
         width = len(columns)
     if width == 0:
         raise InputError("there are no feature columns to fit")
     if max(width, sum(len(levels) for _, levels, _ in columns)) > limits.COLUMNS:
         raise InputError(f"there are more than {limits.COLUMNS:,} features, the limit")
-    sites = [
-        [extra["site"][0], given or extra["site"][1] or name]
-        for given, name, count, extra in zip(given_names, names, counts, extras, strict=True)
-        if count and "site" in extra
-    ]
-    classes = agree_classes(labels, sum(counts), options)
-    return _pack(int(layout), width, classes, columns=columns, dropped=dropped, sites=sites)
+    classes, members = agree_classes(names, labels, used, options)
+    by_node = [_node_counts(names[at], counts[at], labels[at], members, extras[at]) for at in holders]
+    reply = _pack(
+        int(layout),
+        width,
+        [sum(sizes) for sizes in zip(*(node.classes for node in by_node), strict=True)] or [used],
+        classes,
+        columns=columns,
+        members=members if sum(map(len, members)) > len(classes) else None,
+        sites=[
+            [extra["site"][0], known or extra["site"][1] or name]
+            for known, name, extra in zip(given, names, extras, strict=True)
+            if "site" in extra
+        ],
+        withheld=sorted({at for extra in extras for at in extra.get("withheld", [])}),
+        **{role: int(any(role in extra for extra in extras)) for role in ROLES},
+        **totals,
+    )
+    return reply, by_node
+
+
+def _node_counts(name: str, sizes: list[int], labels: list[Any], members: list[Any], extra: Any) -> NodeCounts:
+    own = dict(zip(labels, sizes, strict=False))
+    tallies = [None if at in extra.get("withheld", []) else extra.get(key, 0) for at, key in enumerate(TALLIES)]
+    return NodeCounts(name, sum(sizes), [sum(own.get(label, 0) for label in side) for side in members], *tallies)

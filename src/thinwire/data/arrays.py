@@ -21,11 +21,15 @@ def from_arrays(X: Any, y: Any, weights: Any = None, offset: Any = None, name: s
             name=name,
             origin=Origin((Source(name, len(rows)),)),
             target=None if y is None else _target(y, len(rows)),
-            weights=None if weights is None else _floats(_vector(weights, len(rows), "weights"), "weights"),
-            offset=None if offset is None else _floats(_vector(offset, len(rows), "offset"), "offset"),
+            weights=None if weights is None else numbers_by_row(weights, len(rows), "weights"),
+            offset=None if offset is None else numbers_by_row(offset, len(rows), "offset"),
         )
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"{name}: {error}" if name else str(error)) from error
+
+
+def numbers_by_row(values: Any, rows: int, what: str) -> np.ndarray:
+    return _floats(_vector(values, rows, what), what)
 
 
 def _has_named_columns(X: Any) -> bool:
@@ -37,11 +41,11 @@ def _has_named_columns(X: Any) -> bool:
 
 def _floats(values: np.ndarray, what: str) -> np.ndarray:
     if values.dtype.kind in "cmM":
-        raise ValueError(f"{what} must hold real numbers, not {values.dtype}")
+        raise InputError(f"{what} must hold real numbers, not {values.dtype}")
     try:
         return np.asarray(values, np.float64, order="C")
     except (ValueError, TypeError) as error:
-        raise ValueError(f"{what} must hold numbers ({error})") from error
+        raise InputError(f"{what} must hold numbers ({error})") from error
 
 
 def _dense(values: Any) -> np.ndarray:
@@ -88,7 +92,7 @@ def _compressed(X: Any, outer: int, inner: int) -> csr_array:
 def _vector(values: Any, rows: int, what: str) -> np.ndarray:
     vector = _cells(values)
     if vector.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"{what} must have one value for each of the {rows} rows, but its shape is {vector.shape}")
+        raise InputError(f"{what} must have one value for each of the {rows} rows, but its shape is {vector.shape}")
     return vector.reshape(rows)
 
 

@@ -20,6 +20,7 @@ from thinwire.data import limits
 from thinwire.data.column import Column, concatenate, dictionary_encode, from_distinct, match_names, shown
 from thinwire.data.header import Header, find_header, is_blank, open_text
 from thinwire.data.in_place import extend
+from thinwire.data.openers import rest_of_line
 from thinwire.data.rows import PANDAS_INDEX, Rows, Source, Unused, check_table_width, table_rows, too_many_levels
 from thinwire.errors import InputError
 
@@ -39,8 +40,8 @@ class Block:
 
 
 def read_delimited(path: Path, wanted: Sequence[str], unused: Unused) -> Rows:
-    """`wanted` are names by which to know the header."""
-    header = find_header(path, wanted)
+    """`wanted` columns are kept apart from the numeric features."""
+    header = find_header(path)
     check_table_width(str(path), len(header.names))
     skipped = unused(header.names)
     names = {at: name for at, name in enumerate(header.names) if name and not PANDAS_INDEX.fullmatch(name)}
@@ -91,11 +92,12 @@ def _blocks(path: Path, header: Header, used: np.ndarray) -> Iterator[Block]:
         for _ in range(header.lines):
             file.readline()
         line, size = header.lines, FIRST_BLOCK
-        while text := file.read(size) + file.readline():
+        lines = iter(lambda: rest_of_line(file, path, limits.ROW_LENGTH), "")
+        while text := file.read(size) + next(lines, ""):
             if block := _tidy_block(text, line, header, used):
                 line += len(block.lines)
             else:
-                line, block = _any_block(path, io.StringIO(text).readlines(), file, line, header, used)
+                line, block = _any_block(path, io.StringIO(text).readlines(), lines, line, header, used)
             yield block
             size = min(4 * size, max(LARGEST_BLOCK, 256 * len(header.names)))
 

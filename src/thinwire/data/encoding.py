@@ -1,6 +1,7 @@
 """A table's columns: what each node says of them, the encoding that all nodes share, and the encoded matrix."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +13,11 @@ from thinwire.data.alignment import common_columns
 from thinwire.data.cleaning import COLUMN_ADVICE, numbers_of, refuse_missing
 from thinwire.data.column import Column, Label, shown, sorted_labels
 from thinwire.data.in_place import side_by_side
-from thinwire.data.labels import rarest, refuse_twins
+from thinwire.data.labels import refuse_rare, refuse_twins, respelled
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Matrix, Rows, sparse_rows, too_many_levels
 from thinwire.data.structure import LABEL, expect
-from thinwire.errors import InputError
+from thinwire.errors import DataWarning, InputError
 
 # A name, levels (none for numbers) and figures: sums in a node's report, means in the agreed encoding.
 COLUMNS = [(str, [LABEL], [float])]
@@ -42,12 +43,11 @@ class Encoding:
         return [f"{self.name}={level}" for level in self.levels[self.skipped :]] if self.levels else [self.name]
 
 
-def load_encodings(columns: Sequence[Any], options: DataOptions, what: str) -> tuple[Encoding, ...]:
-    """Encodings from their JSON form, which has matched `COLUMNS`."""
-    for _, levels, means in columns:
-        expect(len(means) in (0, len(levels) or 1) and len(set(levels)) == len(levels) <= limits.LEVELS, what)
-    expect(len({name for name, _, _ in columns}) == len(columns), what)
-    return tuple(Encoding(name, levels, means, int(options.reference_levels)) for name, levels, means in columns)
+def encodings(columns: Sequence[Any], options: DataOptions) -> list[Encoding]:
+    """From their JSON form. As in R, the first text column stands in for an intercept that the model lacks."""
+    has_constant = options.intercept or options.site_intercepts
+    whole = None if has_constant else next((name for name, levels, _ in columns if levels), None)
+    return [Encoding(*column, skipped=int(options.reference_levels and column[0] != whole)) for column in columns]  # type: ignore[misc]
 
 
 def report_columns(rows: Rows, options: DataOptions, min_rows: int) -> list[Any]:
@@ -58,12 +58,13 @@ def report_columns(rows: Rows, options: DataOptions, min_rows: int) -> list[Any]
         levels = column.labels(limits.LEVELS) if column.categorical or column.has_words() else []
         if levels is None:
             raise too_many_levels(rows.name, name)
-        if levels and min_rows and rarest(column, levels) < min_rows:
-            raise rows.error(
-                f"fewer than {min_rows} rows have one of the values of column {shown(name)}, "
-                "so it stays private; leave the column out with --drop, or lower --min-level-rows at this site"
-            )
-        known = ~column.is_missing()
+        known, advice = ~column.is_missing(), "leave the column out with --drop"
+        if levels and min_rows:
+            counts = np.bincount(column.positions(levels)[known & (weights > 0)], minlength=len(levels))
+            refuse_rare(rows, counts, min_rows, f"one of the values of column {shown(name)}", advice)
+        elif min_rows and options.missing != "error" and known.any():
+            cells = int(np.count_nonzero(weights[known]))
+            refuse_rare(rows, [cells], min_rows, f"a value in column {shown(name)}", advice)
         if not known.any():
             report.append([name, [], [0, 0]])
         else:
@@ -132,14 +133,22 @@ def _refuse_false_levels(name: str, levels: Sequence[Label], rows: int) -> None:
         raise InputError(f"column {shown(name)} has {len(levels):,} values in {rows:,} rows, like an ID; {advice}")
 
 
-def encode(rows: Rows, encodings: Sequence[Encoding]) -> Matrix:
+def encode(rows: Rows, encodings: Sequence[Encoding], match_twins: bool = True) -> Matrix:
     """One-hot encode text columns; an unseen level sets no feature. Sparse if most features are levels."""
     width = sum(encoding.width for encoding in encodings)
     if len(rows) == 0:
         columns = [Column(np.empty(0))] * len(encodings)
     else:
         columns = [rows.columns[name] for name in rows.find([encoding.name for encoding in encodings])]
-    pairs = list(zip(encodings, columns, strict=True))
+    pairs = [(e, respelled(c, e.levels) if match_twins else c) for e, c in zip(encodings, columns, strict=True)]
+    for encoding, column in pairs:
+        if encoding.levels and (unseen := (column.positions(encoding.levels) < 0) & ~column.is_missing()).any():
+            effect = f"count as {shown(encoding.levels[0])}" if encoding.skipped else "get no effect from the column"
+            problem = (
+                f"column {shown(encoding.name)} has levels that the model never saw, such as "
+                f"{shown(column.cell(int(unseen.argmax())))}, in {unseen.sum():,} of {len(rows):,} rows, which {effect}"
+            )
+            warnings.warn(str(rows.error(problem)), DataWarning, stacklevel=2)
     unfilled = {f"column {e.name!r}": mask for e, c in pairs if not e.means and (mask := c.is_missing()).any()}
     refuse_missing(rows, unfilled, "fill them in, or fit with --missing mean so that the model holds the means")
     starts = np.cumsum([0, *(encoding.width for encoding in encodings)])[:-1]

@@ -25,6 +25,7 @@ UNREAD_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd")
 DATA = DELIMITED | LIBSVM | PARQUET | UNREAD | {".txt", ".dat", ".data", ""}
 NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.|$)", re.IGNORECASE)  # such as Spark's _SUCCESS
 HEADER_LINE = re.compile(rb"[^#:\r\n,;\t|]*[,;\t|] *[^#:\s][^#:\r\n]*[\r\n]")
+WORD_LINE = re.compile(rb'^[ \t,;|]*["A-Za-z][^:\n]*$', re.MULTILINE)
 LIBSVM_LINE = re.compile(rb"^[ \t]*[-+.\deE]+([ \t]+qid:\d+)?[ \t]+\d+:[-+.\deE]+(\s|$)", re.MULTILINE)
 
 
@@ -76,7 +77,7 @@ def read_file(path: AnyPath, options: DataOptions) -> Rows:
 
 
 def read_raw(path: AnyPath, names: Sequence[str], unused: Unused) -> Rows:
-    """A file's cells. A table's header is the line that has `names`; `unused` picks columns to skip."""
+    """A file's cells. `names` are kept apart from the features; `unused` picks columns to skip."""
     try:
         return _read(Path(path), names, unused)
     except UnicodeDecodeError as error:
@@ -101,7 +102,7 @@ def _read(path: Path, names: Sequence[str], unused: Unused) -> Rows:
         from thinwire.data.parquet import read_parquet
 
         return read_parquet(path, names, unused)
-    looks_delimited = HEADER_LINE.match(start) or (names and not LIBSVM_LINE.search(start))
+    looks_delimited = HEADER_LINE.match(start) or (WORD_LINE.search(start) and not LIBSVM_LINE.search(start))
     if suffix in DELIMITED or (suffix not in LIBSVM and looks_delimited):
         return read_delimited(path, names, unused)
     from thinwire.data.libsvm import read_libsvm

@@ -12,7 +12,7 @@ from thinwire.data import limits
 from thinwire.data.column import Column, shown
 from thinwire.data.in_place import extend
 from thinwire.data.numerals import convert_spilled, read_number, spill
-from thinwire.data.openers import opener
+from thinwire.data.openers import opener, rest_of_line
 from thinwire.data.rows import Layout, Origin, Rows, Source, sparse_rows
 from thinwire.errors import InputError
 from thinwire.jit import exact_kernel
@@ -115,7 +115,7 @@ def read_libsvm(path: Path) -> Rows:
     line = 1
     with opener(path)(path, "rb") as file:
         while block := file.read(BLOCK_BYTES):
-            block += file.readline()
+            block += rest_of_line(file, path, limits.LINE_LENGTH)
             if not block.isascii():  # far quicker than the search
                 block = block.replace(codecs.BOM_UTF8, b"")
             line, parsed = _parse_block(path, block if block.endswith(b"\n") else block + b"\n", line)

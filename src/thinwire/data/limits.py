@@ -2,6 +2,8 @@
 
 COLUMNS = 50_000_000  # of a matrix or a LIBSVM file, and of a table once its text columns are encoded
 TABLE_COLUMNS = 50_000  # named columns of a CSV file, a Parquet file or a DataFrame
+ROW_LENGTH = 2**24  # characters in one row of a CSV file
+LINE_LENGTH = 2**26  # and in one line of a LIBSVM file
 CLASSES = 1_000
 LEVELS = 100_000  # of one text column
 IDENTIFIER_LEVELS = 100  # this many levels or classes, nearly one for each row, are taken for an ID

@@ -5,7 +5,9 @@ import gzip
 import lzma
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, AnyStr
+
+from thinwire.errors import InputError
 
 OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\x00": lzma.open}
 
@@ -15,3 +17,11 @@ def opener(path: Path) -> Callable[..., IO[Any]]:
     with open(path, "rb") as file:
         start = file.read(6)
     return next((opens for magic, opens in OPENERS.items() if start.startswith(magic)), open)
+
+
+def rest_of_line(file: IO[AnyStr], path: Path, limit: int) -> AnyStr:
+    """`file.readline()`, but a small compressed file cannot fill the memory with one line."""
+    line = file.readline(limit + 1)
+    if len(line) > limit:
+        raise InputError(f"{path}: a line is longer than {limit:,} characters, the limit")
+    return line

@@ -22,6 +22,8 @@ class DataOptions:
     missing: Literal["error", "drop", "mean"] = "error"
     site_intercepts: bool = False
     reference_levels: bool = False  # leave out the first level of each text column
+    intercept: bool = True  # without one, the sites or else the first text column keep their first level
+    many_classes: bool = False  # labels that no node holds together are different classes all the same
 
     def __post_init__(self) -> None:
         for name, choices in ("target_kind", ("number", "count", "class")), ("missing", ("error", "drop", "mean")):

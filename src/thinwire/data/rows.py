@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from thinwire.data import limits
-from thinwire.data.column import Column, listed, match_names, shown
+from thinwire.data.column import Column, Label, listed, match_names, shown
 from thinwire.data.options import DataOptions
 from thinwire.errors import InputError
 
@@ -85,6 +85,7 @@ class Rows:
     offset: np.ndarray | None = None
     dropped: int = 0  # rows left out for missing cells
     absent_drops: tuple[int, ...] = ()  # positions in the option `drop` of names that these rows never had
+    pooled_labels: Sequence[Label] | None = None  # of all the rows from which these were split
     cleaned_for: DataOptions | None = None
 
     def __len__(self) -> int:
@@ -93,6 +94,11 @@ class Rows:
     @property
     def width(self) -> int:
         return len(self.columns) if self.layout is Layout.TABLE else self.matrix.shape[1]
+
+    @property
+    def weighted(self) -> np.ndarray | slice:
+        """An index for the rows whose weight is above zero."""
+        return slice(None) if self.weights is None else self.weights > 0
 
     def error(self, problem: str, at: np.ndarray | None = None) -> InputError:
         """An error that names these rows or, given a mask, the file and line of the first marked row."""

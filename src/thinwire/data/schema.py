@@ -1,7 +1,7 @@
 """The columns and classes that the nodes agreed on, and all that is needed to treat new rows alike."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import PurePath
@@ -14,30 +14,19 @@ from thinwire.data import limits
 from thinwire.data.alignment import aligned_matrix
 from thinwire.data.cleaning import as_table, check_finite, check_matrix, numbers_of, target_numbers, truth_as_numbers
 from thinwire.data.column import Label, listed, match_names, shown
-from thinwire.data.encoding import COLUMNS, Encoding, encode, load_encodings
+from thinwire.data.counts import Counts
+from thinwire.data.encoding import Encoding, encode
 from thinwire.data.files import read_raw
 from thinwire.data.labels import class_positions
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Matrix, Rows, sparse_rows
 from thinwire.data.shard import Shard
-from thinwire.data.structure import LABEL, expect, matches
-
-FORMAT = 1
-STORED = {
-    "format": int,
-    "options": dict,
-    "layout": str,
-    "inputs": range(limits.COLUMNS + 1),
-    "labels": [LABEL],
-    "columns": COLUMNS,
-    "sites": [str],
-    "dropped_rows": int,
-}
+from thinwire.data.structure import expect
 
 
 @dataclass(frozen=True)
 class Schema:
-    """Features are the encoded input columns, then one indicator for each of `sites` but the first."""
+    """Features are the encoded input columns, then an indicator for each of `sites` but the skipped one."""
 
     options: DataOptions
     layout: Layout
@@ -45,7 +34,15 @@ class Schema:
     labels: Sequence[Label] = ()
     columns: Sequence[Encoding] = ()
     sites: Sequence[str] = ()
-    dropped_rows: int = 0  # over all nodes, for missing cells
+    skipped_sites: int = 1  # the first site has no indicator if the model has an intercept
+    has_weights: bool = False  # at any node, as a column or as an array
+    has_offset: bool = False
+    counts: Counts = Counts()  # noqa: RUF009 (it is frozen)
+    levels_by_value: bool = False  # as in models of format 1, to which 038 and 38 are one level
+
+    @property
+    def dropped_rows(self) -> int:
+        return self.counts.dropped
 
     @property
     def classes(self) -> list[Label] | None:
@@ -54,12 +51,12 @@ class Schema:
     @cached_property
     def width(self) -> int:
         encoded = sum(column.width for column in self.columns) if self.layout is Layout.TABLE else self.inputs
-        return encoded + len(self.sites[1:])
+        return encoded + len(self.sites[self.skipped_sites :])
 
     @property
     def free_columns(self) -> list[int]:
         """The site indicators, which no penalty should touch."""
-        return list(range(self.width - len(self.sites[1:]), self.width))
+        return list(range(self.width - len(self.sites[self.skipped_sites :]), self.width))
 
     @cached_property
     def features(self) -> list[str]:
@@ -69,7 +66,7 @@ class Schema:
         else:
             first = int(self.layout is Layout.LIBSVM_FROM_1)
             names = [f"x{index}" for index in range(first, first + self.inputs)]
-        return names + [f"site={site}" for site in self.sites[1:]]
+        return names + [f"site={site}" for site in self.sites[self.skipped_sites :]]
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -79,28 +76,30 @@ class Schema:
         sizes = [column.width for column in self.columns if column.width] + [1] * len(self.free_columns)
         return np.repeat(np.arange(len(sizes)), sizes)
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            "options": {key: list(v) if isinstance(v, tuple) else v for key, v in asdict(self.options).items()},
-            "layout": self.layout.name.lower(),
-            "inputs": self.inputs,
-            "labels": list(self.labels),
-            "columns": [[column.name, list(column.levels), list(column.means)] for column in self.columns],
-            "sites": list(self.sites),
-            "dropped_rows": self.dropped_rows,
-        }
+    def to_json(self, by_node: bool = False) -> dict[str, Any]:
+        """The record of a model file. Without the counts `by_node`, it is the same in every process."""
+        from thinwire.data.stored import to_record
+
+        return to_record(self, by_node)
 
     @classmethod
-    def from_json(cls, stored: Any, what: str = "the model's description of its columns") -> "Schema":
-        expect(matches(stored, STORED) and stored.keys() == STORED.keys() and stored["format"] == FORMAT, what)
-        expect(stored["options"].keys() == {field.name for field in fields(DataOptions)}, what)
-        expect(stored["layout"].upper() in Layout.__members__, what)
-        options, layout, labels = DataOptions(**stored["options"]), Layout[stored["layout"].upper()], stored["labels"]
-        expect(len(stored["columns"]) == (stored["inputs"] if layout is Layout.TABLE else 0), what)
-        expect(options.target_kind != "class" or 2 <= len(set(labels)) == len(labels) <= limits.CLASSES, what)
-        columns = load_encodings(stored["columns"], options, what)
-        return cls(options, layout, stored["inputs"], labels, columns, stored["sites"], stored["dropped_rows"])
+    def from_json(cls, stored: Any) -> "Schema":
+        """The schema of a record of any format."""
+        from thinwire.data.stored import from_record
+
+        return from_record(stored)
+
+    def check(self, what: str) -> None:
+        """Refuse a schema from a file or another node whose parts do not fit together."""
+        labels, names = self.labels, {column.name for column in self.columns}
+        expect(len(names) == len(self.columns) == (self.inputs if self.layout is Layout.TABLE else 0), what)
+        expect(self.options.target_kind != "class" or 2 <= len(set(labels)) == len(labels) <= limits.CLASSES, what)
+        for sizes in self.counts.classes, self.counts.members, *(node.classes for node in self.counts.by_node):
+            expect(len(sizes) in (0, len(labels)), what)
+        expect(self.layout is not Layout.NONE and (len(labels) == 2 or not self.options.positive), what)
+        for column in self.columns:
+            expect(len(column.means) in (0, len(column.levels) or 1), what)
+            expect(len(set(column.levels)) == len(column.levels) <= limits.LEVELS, what)
 
     def read(self, path: str | PathLike[str]) -> Rows:
         """Read a new file as the training files were read. It need not have the target; other columns are ignored."""
@@ -122,13 +121,15 @@ class Schema:
             rows = self._unnamed(rows)
         if rows.layout is not Layout.TABLE:
             check_matrix(rows)
+        if self.has_offset and rows.offset is None:
+            raise rows.error("the model was fitted with an offset, so these rows need one too; zeros ask for a rate")
         check_finite(rows, rows.offset, "the offset")
         return self.shard(rows, self._site_number(rows, site) if len(self.sites) > 1 else 0)
 
     def shard(self, rows: Rows, site: int) -> Shard:
         """Encode rows that have been checked, as those of `sites[site]`."""
         X = (
-            encode(rows, self.columns)
+            encode(rows, self.columns, not self.levels_by_value)
             if self.layout is Layout.TABLE
             else aligned_matrix(rows, self.layout, self.inputs)
         )
@@ -138,7 +139,13 @@ class Schema:
             y = class_positions(rows, rows.target, self.labels, self.options)
         else:
             y = target_numbers(rows, rows.target, self.options)
-        return Shard(_with_indicators(X, site, len(self.sites)), y, rows.weights, rows.offset, rows.name)
+        return Shard(
+            _with_indicators(X, site - self.skipped_sites, len(self.free_columns)),
+            y,
+            rows.weights,
+            rows.offset,
+            rows.name,
+        )
 
     def _with_roles(self, rows: Rows) -> Rows:
         if rows.layout is not Layout.TABLE:
@@ -188,10 +195,10 @@ class Schema:
 
 
 def _with_indicators(X: Matrix, site: int, sites: int) -> Matrix:
-    if sites < 2:
+    if not sites:
         return X
-    indicator = np.arange(1, sites) == site
+    indicator = np.arange(sites) == site
     if isinstance(X, np.ndarray):
-        return np.hstack([X, np.broadcast_to(indicator, (len(X), sites - 1))])
+        return np.hstack([X, np.broadcast_to(indicator, (len(X), sites))])
     wide = hstack([X, csr_array(indicator[None, :])[np.zeros(X.shape[0], np.int32)]], format="csr")
     return sparse_rows(wide.data, wide.indices, wide.indptr, wide.shape[1])

@@ -1,0 +1,155 @@
+"""A schema as a JSON record, and the migration of older records.
+
+The keys are the format, whatever the classes call their fields. A change to them needs a new `FORMAT` and a migration.
+"""
+
+from typing import Any
+
+from thinwire.data import limits
+from thinwire.data.counts import TALLIES, Counts, NodeCounts
+from thinwire.data.encoding import Encoding
+from thinwire.data.options import DataOptions
+from thinwire.data.rows import Layout
+from thinwire.data.schema import Schema
+from thinwire.data.structure import LABEL, NOTHING, expect, matches
+
+FORMAT = 2
+LAYOUTS = {
+    "dense": Layout.DENSE,
+    "sparse": Layout.SPARSE,
+    "libsvm_from_1": Layout.LIBSVM_FROM_1,
+    "libsvm_from_0": Layout.LIBSVM_FROM_0,
+    "table": Layout.TABLE,
+}
+NAME, COUNT = {str, NOTHING}, {int, NOTHING}
+RECORD = {
+    "format": int,
+    "layout": str,
+    "inputs": range(limits.COLUMNS + 1),
+    "target": {"column": NAME, "kind": str, "classes": [LABEL], "positive": [str]},
+    "weights": {"column": NAME, "used": bool},
+    "offset": {"column": NAME, "used": bool},
+    "columns": [{"name": str, "levels": [LABEL], "reference": bool, "means": [float]}],
+    "dropped_columns": [str],
+    "categorical": [str],
+    "missing": str,
+    "levels_by": str,
+    "sites": {"names": [str], "reference": bool},
+    "rows": {"used": COUNT, "classes": [int], "withheld": [str], "members": [[LABEL]], **dict.fromkeys(TALLIES, int)},
+    "nodes": [{"name": str, "used": int, "classes": [int], **dict.fromkeys(TALLIES, COUNT)}],
+}
+
+
+def to_record(schema: Schema, by_node: bool = False) -> dict[str, Any]:
+    """Without `by_node`, the record is the same in every process."""
+    options, counts = schema.options, schema.counts
+    return {
+        "format": FORMAT,
+        "layout": next(name for name, layout in LAYOUTS.items() if layout is schema.layout),
+        "inputs": schema.inputs,
+        "target": {
+            "column": options.target,
+            "kind": options.target_kind,
+            "classes": list(schema.labels),
+            "positive": list(options.positive),
+        },
+        "weights": {"column": options.weights, "used": schema.has_weights},
+        "offset": {"column": options.offset, "used": schema.has_offset},
+        "columns": [
+            {"name": c.name, "levels": list(c.levels), "reference": bool(c.skipped), "means": list(c.means)}
+            for c in schema.columns
+        ],
+        "dropped_columns": list(options.drop),
+        "categorical": list(options.categorical),
+        "missing": options.missing,
+        "levels_by": "value" if schema.levels_by_value else "spelling",
+        "sites": {"names": list(schema.sites), "reference": bool(schema.skipped_sites)},
+        "rows": _tallies(counts) | {"withheld": list(counts.withheld), "members": list(map(list, counts.members))},
+        "nodes": [{"name": node.name} | _tallies(node) for node in counts.by_node if by_node],
+    }
+
+
+def _tallies(counts: Counts | NodeCounts) -> dict[str, Any]:
+    return {
+        "used": counts.used,
+        "classes": list(counts.classes),
+        "dropped": counts.dropped,
+        "zero_weight": counts.zero_weight,
+        "filled_rows": counts.filled_rows,
+        "filled_cells": counts.filled_cells,
+    }
+
+
+def from_record(record: Any, what: str = "the model's description of its columns") -> Schema:
+    """The schema of a record of any format. `what` names the record in an error."""
+    try:
+        if record["format"] == 1:
+            record = _from_format_1(record)
+        expect(matches(record, RECORD) and record["format"] == FORMAT, what)
+        schema = _schema(record)
+    except (LookupError, TypeError, ValueError):
+        expect(False, what)
+    schema.check(what)
+    return schema
+
+
+def _schema(record: dict[str, Any]) -> Schema:
+    def tallies(rows: dict[str, Any]) -> list[Any]:
+        return [rows[key] for key in ("used", "classes", "dropped", "zero_weight", "filled_rows", "filled_cells")]
+
+    target, rows, sites = record["target"], record["rows"], record["sites"]
+    options = DataOptions(
+        target_kind=target["kind"],
+        target=target["column"],
+        weights=record["weights"]["column"],
+        offset=record["offset"]["column"],
+        drop=record["dropped_columns"],
+        categorical=record["categorical"],
+        positive=target["positive"],
+        missing=record["missing"],
+        site_intercepts=bool(sites["names"]),
+        reference_levels=any(column["reference"] for column in record["columns"]),
+    )
+    nodes = [NodeCounts(node["name"], *tallies(node)) for node in record["nodes"]]
+    return Schema(
+        options=options,
+        layout=LAYOUTS[record["layout"]],
+        inputs=record["inputs"],
+        labels=target["classes"],
+        columns=[Encoding(c["name"], c["levels"], c["means"], int(c["reference"])) for c in record["columns"]],
+        sites=sites["names"],
+        skipped_sites=int(sites["reference"]),
+        has_weights=record["weights"]["used"],
+        has_offset=record["offset"]["used"],
+        counts=Counts(*tallies(rows), withheld=rows["withheld"], members=rows["members"], by_node=nodes),  # type: ignore[misc]
+        levels_by_value={"value": True, "spelling": False}[record["levels_by"]],
+    )
+
+
+def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 read every cell that looked like a number as one. It did not note weights or offsets in arrays."""
+    options = old["options"]
+    unknown: dict[str, Any] = {"used": None, "classes": [], "withheld": [], "members": [], **dict.fromkeys(TALLIES, 0)}
+    return {
+        "format": 2,
+        "layout": old["layout"],
+        "inputs": old["inputs"],
+        "target": {
+            "column": options["target"],
+            "kind": options["target_kind"],
+            "classes": old["labels"],
+            "positive": options["positive"],
+        },
+        **{role: {"column": options[role], "used": options[role] is not None} for role in ("weights", "offset")},
+        "columns": [
+            {"name": name, "levels": levels, "reference": options["reference_levels"], "means": means}
+            for name, levels, means in old["columns"]
+        ],
+        "dropped_columns": options["drop"],
+        "categorical": options["categorical"],
+        "missing": options["missing"],
+        "levels_by": "value",
+        "sites": {"names": old["sites"], "reference": True},
+        "rows": unknown | {"dropped": old["dropped_rows"]},
+        "nodes": [],
+    }

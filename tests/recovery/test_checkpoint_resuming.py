@@ -14,8 +14,8 @@ from hypothesis.extra import numpy as arrays
 import thinwire
 from thinwire import InputError
 from thinwire.checkpoint import supervisor
+from thinwire.checkpoint.archive import pack, unpack
 from thinwire.checkpoint.journal import Journal
-from thinwire.checkpoint.records import pack, unpack
 from thinwire.methods import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::thinwire.NotConvergedWarning")

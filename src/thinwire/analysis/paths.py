@@ -14,9 +14,12 @@ from thinwire.analysis.walk import Walk
 from thinwire.assessment.extras import extras
 from thinwire.assessment.metrics import check_metric
 from thinwire.assessment.records import Validation
+from thinwire.checkpoint import declare
 from thinwire.errors import InputError
+from thinwire.formulation import loss_for
 from thinwire.job import Job, figures
 from thinwire.model import Model
+from thinwire.problem.losses import Multinomial
 from thinwire.result import Result, jsonable
 
 MAX_ENTRIES = 500_000_000  # coefficients times strengths
@@ -61,11 +64,11 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
     """Every process ends with the whole path and the chosen model. Open the job with `plan.prepare(settings)`."""
     if job.schema.options.reference_levels:
         raise ValueError("the job must be opened with the settings from PathSettings.prepare")
+    _check_size(job, plan)
+    declare(job, {"the command": "path", "alphas": plan.alphas, "eps": plan.eps, "cv": plan.cv})
     walk, ledger = Walk(job, callback), job.network.ledger
     problem = walk.problem
     check_metric(plan.metric, problem.loss, problem.min_batch)
-    if plan.count * problem.size > MAX_ENTRIES:
-        raise InputError(f"{plan.count:,} models of {problem.size:,} coefficients pass the limit of {MAX_ENTRIES:,}")
     folds = None if plan.cv is None else make_folds(job, plan.cv)
     alphas, validation, shortfall = strengths(walk, plan), None, None
     if folds is not None:
@@ -107,3 +110,12 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
         outcome |= {"converged": False, "stopped_by": shortfall}
     outcome |= {"alphas": alphas, "chosen": chosen, "coefs": coefs, "intercepts": intercepts, "steps": steps}
     return PathResult(coef=model.coef, model=model, validation=validation, **checks, **outcome)
+
+
+def _check_size(job: Job, plan: PathSettings) -> None:
+    """From the schema alone: setting up the problem already takes several vectors of coefficients."""
+    schema = job.schema
+    is_multinomial = isinstance(loss_for(job.settings.loss_function, schema), Multinomial)
+    size = schema.width * (len(schema.labels) if is_multinomial else 1)
+    if plan.count * size > MAX_ENTRIES:
+        raise InputError(f"{plan.count:,} models of {size:,} coefficients pass the limit of {MAX_ENTRIES:,}")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from numbers import Integral, Real
@@ -9,14 +10,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from thinwire.checkpoint.records import Identity
 from thinwire.data import Schema, Shard
 from thinwire.network import Network
-from thinwire.problem.linear import LinearProblem
-from thinwire.protocols.run import Run
 from thinwire.settings import Settings
 
 # A run may go on under a higher limit. The graph, and the method with all its options, are compared as built.
 UNCOMPARED = ("max_rounds", "topology", "method", "compressor", "method_options")
+READING = ("delimiter", "decimal", "na_values", "encoding")  # these show in the rows
 
 
 class Subject(Protocol):
@@ -28,50 +29,64 @@ class Subject(Protocol):
     schema: Schema
 
 
-def identify(job: Subject) -> dict[str, Any]:
-    """This process's view of the job, as plain values."""
+def identify(job: Subject) -> Identity:
+    """Data is known by its encoded rows and the names of its features and classes, however a schema stores them."""
     settings, engine, graph, method = job.settings, job.network.engine, job.network.topology, job.settings.solver
-    given = {field.name: getattr(settings, field.name) for field in fields(settings) if field.name not in UNCOMPARED}
+    names = [field.name for field in fields(settings) if field.name not in UNCOMPARED + READING]
+    given = {name: getattr(settings, name) for name in names}
     given |= {"method": method.name, "topology": graph and graph.edges}
     given |= {f"the method's {field.name}": getattr(method, field.name) for field in fields(method)}
     if not engine.is_trusted:
         given["the list of sites"] = ", ".join(engine.names)
-    layout = {"the number of nodes": engine.nodes, "the number of processes": len(engine.counts)}
-    return {
-        "settings": {name: _text(value) for name, value in (given | layout).items()},
-        "rows": [_rows_digest(shard) for shard in job.shards],
-        "columns": digest(job.schema.to_json()),
-    }
+    given |= {"the number of nodes": engine.nodes, "the number of processes": len(engine.counts)}
+    schema = job.schema
+    features = schema.features if schema.columns else [schema.width, *schema.sites]  # numbered ones may be millions
+    columns = digest([features, list(map(str, schema.classes or ()))])
+    return Identity(as_texts(given), [rows_digest(shard) for shard in job.shards], columns)
 
 
-def difference(saved: dict[str, Any], now: dict[str, Any], job: Subject) -> str | None:
-    """Names what has changed. A setting that only a later release has is no change."""
-    before = saved["settings"]
-    changed = [(name, before[name], text) for name, text in now["settings"].items() if before.get(name, text) != text]
-    if changed:
-        return "other settings: " + "; ".join(f"{name} was {old} and is now {new}" for name, old, new in changed[:3])
-    for node, shard, old, new in zip(job.network.local, job.shards, saved["rows"], now["rows"], strict=False):
+def difference(saved: Identity, now: Identity, job: Subject) -> str | None:
+    """Names what has changed."""
+    before = saved.settings
+    if len(job.schema.classes or ()) > 2 and {before["loss"], now.settings["loss"]} == {"logistic", "multinomial"}:
+        before = before | {"loss": now.settings["loss"]}  # two names for one loss
+    if changed := other_settings(before, now.settings):
+        return changed
+    for node, shard, old, new in zip(job.network.local, job.shards, saved.rows, now.rows, strict=False):
         if old != new:
             return f"other data: the rows or columns of {shard.name or f'node {node}'} have changed"
-    if saved["columns"] != now["columns"]:
+    if saved.columns != now.columns:
         return "other data: the columns or labels have changed"
-    return None if saved["rows"] == now["rows"] else "another number of nodes in this process"
+    return None if saved.rows == now.rows else "another number of nodes in this process"
 
 
-def signature(run: Run, start: np.ndarray) -> np.ndarray:
-    """A few numbers that tell the solves of a job apart, by their penalty, their fold and their start."""
-    problem, probe = run.problem, 1.5 + np.cos(np.arange(run.problem.size) ** 2)
-    inside = problem.penalty.prox(probe, 1.0)
-    weights = problem.rows.weights if isinstance(problem, LinearProblem) else np.zeros(0)
-    numbers = [run.tol, problem.penalty.value(problem.penalty.project(probe)), np.abs(inside) @ probe]
-    return np.array([*numbers, np.abs(start) @ probe, weights @ np.sqrt(np.arange(len(weights)))])
+def other_settings(saved: Mapping[str, str], now: Mapping[str, str]) -> str | None:
+    """Names the first few that differ. A setting that only one of two releases has is no change."""
+    changed = [
+        f"{name} was {saved[name]} and is now {text}"
+        for name, text in now.items()
+        if name in saved and not _is_same(saved[name], text)
+    ]
+    return "other settings: " + "; ".join(changed[:3]) if changed else None
+
+
+def _is_same(saved: str, now: str) -> bool:
+    """An object such as a loss may have gained a field since."""
+    old, new = (re.fullmatch(r"(\w+)\(([^][()]*)\)", text) for text in (saved, now))
+    if old and new and old[1] == new[1]:
+        return set(filter(None, old[2].split(", "))) <= set(new[2].split(", "))
+    return saved == now
+
+
+def as_texts(settings: Mapping[str, Any]) -> dict[str, str]:
+    return {name: _text(value) for name, value in settings.items()}
 
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-def _rows_digest(shard: Shard) -> str:
+def rows_digest(shard: Shard) -> str:
     X = shard.X
     return _arrays_digest(
         *((X,) if isinstance(X, np.ndarray) else (X.data, X.indices, X.indptr)), shard.y, shard.weights, shard.offset
@@ -87,7 +102,7 @@ def _arrays_digest(*arrays: np.ndarray | None) -> str:
 
 
 def _text(value: Any) -> str:
-    """The same for equal settings in any process, and readable where it is short."""
+    """The same for equal settings in any process, and readable where it is short. Stored, so never change it."""
     if value is None or isinstance(value, str | bool):
         return str(value)
     if isinstance(value, Real):
@@ -104,4 +119,4 @@ def _text(value: Any) -> str:
         return str(value.__qualname__)
     if is_dataclass(value):
         return f"{type(value).__name__}({_text({field.name: getattr(value, field.name) for field in fields(value)})})"
-    return type(value).__name__  # a user's penalty, which each solve's signature tests
+    return type(value).__name__  # a user's penalty, which the plan describes by its values

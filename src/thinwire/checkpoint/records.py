@@ -1,97 +1,112 @@
-"""Records of arrays as bytes and back, bit for bit and without pickle: an .npz archive with a JSON outline."""
+"""Format 2: what a checkpoint holds. Every stored name is written out here, and none follows from a class.
 
-import io
+The records suffice to reach the optimum. Beside them lie caches (see `cache.py`), which any release may ignore.
+"""
+
 import json
-import threading
-import typing
-from dataclasses import MISSING, fields, is_dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-# NumPy parses array headers with `ast`, which raises SystemError in early Python 3.11 if two threads use it at once.
-_LOADING = threading.Lock()
+from thinwire.checkpoint.archive import pack, unpack
+from thinwire.network.ledger import Ledger
+
+FORMAT = 2
 
 
-def pack(value: Any, compressed: bool = False) -> bytes:
-    """Takes numbers, text, None, arrays, and lists, tuples, dicts and dataclasses of them.
+@dataclass(frozen=True)
+class Identity:
+    """What one process knows of the job."""
 
-    Dataclass fields with `compare=False` are caches, and left out. An array that occurs twice stays one array.
-    """
-    arrays: dict[int, tuple[int, Any]] = {}
-
-    def describe(item: Any) -> Any:
-        if isinstance(item, np.ndarray | np.generic):
-            number = arrays.setdefault(id(item), (len(arrays), item))[0]
-            return {"array" if isinstance(item, np.ndarray) else "scalar": number}
-        if item is None or isinstance(item, int | float | str):
-            return item
-        if is_dataclass(item):
-            kept = {field.name: describe(getattr(item, field.name)) for field in fields(item) if field.compare}
-            return {"record": [type(item).__qualname__, kept]}
-        if type(item) in (list, tuple):
-            return {type(item).__name__: list(map(describe, item))}
-        if type(item) is dict:
-            return {"dict": [list(map(describe, item)), list(map(describe, item.values()))]}
-        raise TypeError(f"a checkpoint cannot hold a {type(item).__name__}; mark the field with compare=False")
-
-    contents, file = np.frombuffer(json.dumps(describe(value)).encode(), np.uint8), io.BytesIO()
-    save = np.savez_compressed if compressed else np.savez
-    save(file, *(array for _, array in arrays.values()), contents=contents, allow_pickle=False)
-    return file.getvalue()
+    settings: dict[str, str]  # by the names that users know
+    rows: list[str]  # a digest of each local node's encoded rows
+    columns: str  # a digest of the features and classes
 
 
-def unpack(content: bytes, like: Any = None) -> Any:
-    """Only dataclasses that occur in `like`, or in their annotations, are rebuilt.
+@dataclass(frozen=True)
+class SavedSolve:
+    """One solve, ended or under way. Only the coordinator has the history and all of the ledger."""
 
-    Raises ValueError if the content has any other, or one with other fields.
-    """
-    with _LOADING, np.load(io.BytesIO(content), allow_pickle=False) as archive:
-        arrays = dict(archive)
-    classes: dict[str, Any] = {}
-    _collect_classes(like, classes)
+    coef: np.ndarray  # the best point so far, in the user's units: a line for each feature
+    intercept: Any
+    objective: float
+    lower_bound: float
+    steps: int
+    stopped_by: str | None
+    history: list[dict[str, Any]]
+    ledger: Ledger
+    multipliers: np.ndarray | None  # of the local rows, which are part of the answer for a loss with a kink
+    round_limit: int
+    extra_rounds: int  # granted beyond that limit, to check again what another release had finished
+    cache: np.ndarray
 
-    def build(item: Any) -> Any:
-        match item:
-            case {"array": number}:
-                return arrays[f"arr_{number}"]
-            case {"scalar": number}:
-                return arrays[f"arr_{number}"][()]
-            case {"list": items}:
-                return list(map(build, items))
-            case {"tuple": items}:
-                return tuple(map(build, items))
-            case {"dict": [keys, values]}:
-                return dict(zip(map(build, keys), map(build, values), strict=True))
-            case {"record": [name, kept]}:
-                if name not in classes or set(kept) != {field.name for field in fields(classes[name]) if field.compare}:
-                    raise ValueError(f"the record {name} has changed")
-                return _record(classes[name], {key: build(value) for key, value in kept.items()})
-        return item
+    def encode(self, compressed: bool = False) -> np.ndarray:
+        ledger = {"rounds": self.ledger.rounds, "bytes": self.ledger.spent, "open_round": self.ledger.round_is_open}
+        stored = {
+            "coef": self.coef,
+            "intercept": self.intercept,
+            "objective": self.objective,
+            "lower_bound": self.lower_bound,
+            "steps": self.steps,
+            "stopped_by": self.stopped_by,
+            "history": json.dumps(self.history),
+            "ledger": {"links": self.ledger.links, **ledger},
+            "multipliers": self.multipliers,
+            "round_limit": self.round_limit,
+            "extra_rounds": self.extra_rounds,
+            "cache": self.cache,
+        }
+        return as_array(pack(stored, compressed))
 
-    return build(json.loads(arrays["contents"].tobytes()))
+    @classmethod
+    def decode(cls, encoded: np.ndarray) -> Self:
+        stored = unpack(encoded.tobytes())
+        ledger = stored["ledger"]
+        return cls(
+            coef=stored["coef"],
+            intercept=stored["intercept"],
+            objective=stored["objective"],
+            lower_bound=stored["lower_bound"],
+            steps=stored["steps"],
+            stopped_by=stored["stopped_by"],
+            history=json.loads(stored["history"]),
+            ledger=Ledger(ledger["links"], ledger["rounds"], ledger["bytes"], ledger["open_round"]),
+            multipliers=stored["multipliers"],
+            round_limit=stored["round_limit"],
+            extra_rounds=stored["extra_rounds"],
+            cache=stored["cache"],
+        )
 
 
-def _record(kind: Any, values: dict[str, Any]) -> Any:
-    record = object.__new__(kind)
-    for field in fields(kind):
-        blank = field.default if field.default_factory is MISSING else field.default_factory()
-        object.__setattr__(record, field.name, values.get(field.name, None if blank is MISSING else blank))
-    return record
+@dataclass(frozen=True)
+class Generation:
+    """One file: a process's solves up to some step."""
+
+    format: int
+    identity: Identity
+    everyone: str  # a digest of all processes' rows
+    plan: dict[str, str]  # what decides the solves beside the settings: a path's strengths and folds, a user's penalty
+    solves: list[np.ndarray]  # each encoded once, since a long path has many
+    states: dict[int, np.ndarray]  # a cache: the method's state, for the solves whose state the job still needs
+
+    def encode(self) -> bytes:
+        identity = {"settings": self.identity.settings, "rows": self.identity.rows, "columns": self.identity.columns}
+        stored = {
+            "identity": identity,
+            "everyone": self.everyone,
+            "plan": self.plan,
+            "solves": self.solves,
+            "cached_states": self.states,
+        }
+        return pack(stored)
+
+    @classmethod
+    def decode(cls, content: bytes) -> Self:
+        stored = unpack(content)
+        identity = Identity(stored["identity"]["settings"], stored["identity"]["rows"], stored["identity"]["columns"])
+        return cls(FORMAT, identity, stored["everyone"], stored["plan"], stored["solves"], stored["cached_states"])
 
 
-def _collect_classes(item: Any, classes: dict[str, Any]) -> None:
-    """`item` is a value or an annotation."""
-    if isinstance(item, type) and is_dataclass(item):
-        if item.__qualname__ in classes:
-            return
-        classes[item.__qualname__] = item
-        parts = [field.type for field in fields(item) if field.compare]
-    elif is_dataclass(item):
-        parts = [type(item), *(getattr(item, field.name) for field in fields(item) if field.compare)]
-    elif isinstance(item, dict | list | tuple):
-        parts = list(item.values() if isinstance(item, dict) else item)
-    else:
-        parts = list(typing.get_args(item))
-    for part in parts:
-        _collect_classes(part, classes)
+def as_array(content: bytes) -> np.ndarray:
+    return np.frombuffer(content, np.uint8)

@@ -3,16 +3,18 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from thinwire.checkpoint.records import pack, unpack
+from thinwire.checkpoint import format1
+from thinwire.checkpoint.records import FORMAT, Generation
 from thinwire.errors import InputError
 from thinwire.storage import AnyPath, make_folder, write_atomically
 
 Folder = AnyPath
 Position = tuple[int, int]  # a solve's number and its steps; runs are deterministic, so this names a generation
-FORMAT = b"thinwire checkpoint 1\n"  # then the SHA-256 of the rest
+HEADING = b"thinwire checkpoint %d\n"  # then the SHA-256 of the rest
+DECODERS = {1: format1.decode, FORMAT: Generation.decode}
 
 
 class CheckpointError(InputError):
@@ -32,23 +34,32 @@ class Store:
         pattern = re.compile(rf"{self._prefix}solve(\d+)-step(\d+)\.ckpt")
         return sorted((int(at[1]), int(at[2])) for at in map(pattern.fullmatch, os.listdir(self.folder)) if at)
 
-    def read(self, position: Position) -> Any:
+    def read(self, position: Position) -> Generation:
         path = self.path(position)
         try:
             content = path.read_bytes()
         except OSError as error:
             raise CheckpointError(f"cannot read {path}: {error.strerror}") from error
-        body = content[len(FORMAT) + 32 :]
-        if not content.startswith(FORMAT + hashlib.sha256(body).digest()):
+        heading = re.match(HEADING.replace(b"%d", rb"([1-9]\d{0,5})"), content)
+        number, start = (int(heading[1]), heading.end()) if heading else (0, 0)
+        if number > FORMAT:
             raise CheckpointError(
-                f"the checkpoint {path} is damaged, or in another release's format; remove it to go on without it"
+                f"the checkpoint {path} has format {number}, from a later release of thinwire; this one reads up to "
+                f"format {FORMAT}, so upgrade it, or use another folder to start afresh"
             )
-        return unpack(body)
+        body = content[start + 32 :]
+        if heading and content[start : start + 32] == hashlib.sha256(body).digest():
+            with suppress(KeyError):  # the heading, which the digest does not cover, names another format
+                return DECODERS[number](body)
+        raise CheckpointError(f"the checkpoint {path} is damaged; remove it to go on without it")
 
-    def write(self, position: Position, generation: Any, previous: Position | None) -> None:
+    def write(self, position: Position, generation: Generation, previous: Position | None) -> None:
         """Then remove all but this generation and the `previous` one, which every process holds."""
-        body = pack(generation)
-        write_atomically(self.path(position), FORMAT + hashlib.sha256(body).digest() + body, mode=0o600)
-        outdated = [self.path(other) for other in self.positions() if other not in (position, previous)]
-        for path in (*outdated, *self.folder.glob(f".{self._prefix}*.partial")):
+        body = generation.encode()
+        write_atomically(self.path(position), HEADING % FORMAT + hashlib.sha256(body).digest() + body, mode=0o600)
+        self.remove([other for other in self.positions() if other not in (position, previous)])
+
+    def remove(self, positions: list[Position]) -> None:
+        """And whatever a killed process left half written."""
+        for path in (*map(self.path, positions), *self.folder.glob(f".{self._prefix}*.partial")):
             path.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """When to save and when to stop. The clock and signals only make wishes; all processes act on their union."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from thinwire.checkpoint.identity import Subject
@@ -21,6 +22,12 @@ def supervise(job: Subject, folder: Folder | None, interrupts: Interrupts) -> No
     job.network.supervisor = Supervisor(job.network.engine, journal, interrupts)
 
 
+def declare(job: Subject, plan: Mapping[str, Any]) -> None:
+    """Name the settings, beyond the job's own, that decide which solves will follow. A checkpoint must match them."""
+    if isinstance(supervisor := job.network.supervisor, Supervisor) and supervisor.journal is not None:
+        supervisor.journal.plan = plan
+
+
 class Supervisor:
     """Only what an unbroken run would have passed through is saved.
 
@@ -29,17 +36,15 @@ class Supervisor:
     """
 
     def __init__(self, engine: Engine, journal: Journal | None, interrupts: Interrupts) -> None:
-        self._engine, self._journal, self._interrupts = engine, journal, interrupts
+        self._engine, self.journal, self._interrupts = engine, journal, interrupts
         self._due = time.monotonic() + SAVE_SECONDS
         self._stopping = False
         self._resumable = False  # whether the solve under way may still be saved
 
     def enter(self, run: Run, progress: Progress, max_rounds: int, method: Any = None) -> int:
         self._interrupts.deferred = True
-        self._resumable = self._journal is not None and not self._stopping
-        if self._journal is not None:
-            self._journal.enter(run, progress, max_rounds)
-        return max_rounds
+        self._resumable = self.journal is not None and not self._stopping
+        return max_rounds if self.journal is None else self.journal.enter(run, progress, max_rounds, method)
 
     def pause(self, progress: Progress, near_limit: bool) -> bool:
         self._wish()
@@ -47,7 +52,7 @@ class Supervisor:
         if wishes == NOT_YET and not near_limit:
             return self._stopping
         self._stopping |= bool(wishes & STOP)
-        if self._stopping or (near_limit and self._journal is not None and self._journal.is_first_solve):
+        if self._stopping or (near_limit and self.journal is not None and self.journal.is_first_solve):
             self.suspend(progress)
         elif not wishes & NOT_YET:
             self._save(progress)
@@ -60,15 +65,15 @@ class Supervisor:
             self._resumable = False
 
     def leave(self, progress: Progress) -> None:
-        if self._journal is not None:
-            if self._journal.is_first_solve:
+        if self.journal is not None:
+            if self.journal.is_first_solve:
                 self.suspend(progress)
-            self._journal.leave(progress)
+            self.journal.leave(progress)
 
     def _save(self, progress: Progress) -> None:
-        if self._journal is not None and self._resumable:
+        if self.journal is not None and self._resumable:
             started = time.monotonic()
-            self._journal.save(progress)
+            self.journal.save(progress)
             self._due = started + max(SAVE_SECONDS, (time.monotonic() - started) / SAVE_SHARE)
             self._wish()
 

@@ -21,6 +21,8 @@ from thinwire.result import Result
 from thinwire.settings import Settings
 
 TIGHTEST = 1e-13  # float64 cannot prove a smaller gap
+ROW_METADATA = {"node": True, "offset": True}
+ROUTING_ADVICE = "in a search, turn on sklearn.set_config(enable_metadata_routing=True), which passes it to score"
 OWN_SETTINGS = ("l1", "l2", "intercept", "tol", "max_rounds", "class_weight", "nodes", "split", "target", "positive")
 
 
@@ -45,6 +47,9 @@ class Estimator(BaseEstimator):
     _summed: ClassVar[bool] = False  # whether the penalty stands beside the sum of the losses, not their mean
     _several_targets: ClassVar[bool] = False
 
+    # With metadata routing, searches hand these on unasked: a model that has them means nothing without them.
+    __metadata_request__fit = __metadata_request__predict = __metadata_request__score = ROW_METADATA
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, node: Any = None, offset: Any = None) -> Self:
         """Fit to the optimum of all nodes' rows. `node` labels each row; under MPI, each rank gives its own rows."""
         with process(self.engine) as under_mpi:
@@ -59,6 +64,7 @@ class Estimator(BaseEstimator):
             penalised = zip(tasks, self._penalties(tasks, sample), strict=True)
             results = [self._penalised(_own_limit(task, agreed), *penalty).fit() for task, penalty in penalised]
         self._keep(results)
+        self._needs_offset = offset is not None
         if not self.converged_:
             short = [result.shortfall for result in results if not result.converged]
             message = short[0] if short else f"not converged: a fold's fit was stopped by {self._stopped_by}"
@@ -154,8 +160,13 @@ class Estimator(BaseEstimator):
         as_table, model = self._encodes and hasattr(X, "columns"), self.results_[0].model
         rules = {"accept_sparse": ["csr", "csc", "coo"], "ensure_all_finite": not self._encodes}
         X, sites = validate_data(self, X, reset=False, skip_check_array=as_table, **rules), list(model.schema.sites)
+        if offset is None and self._needs_offset:
+            raise InputError(f"the model was fitted with an offset, so new rows need offset= too; {ROUTING_ADVICE}")
+        if node is None and len(sites) > 1:
+            raise InputError(f"the model has an intercept for each node, so new rows need node=; {ROUTING_ADVICE}")
         if self._encodes:
-            X = model.shard(X, site=sites[0] if sites else None).X
+            shard = model.shard(X, offset, sites[0] if sites else None)
+            X, offset = shard.X, shard.offset
         coef = np.atleast_2d(self.coef_)
         scores = X @ coef.T + self.intercept_
         if len(sites) > 1:

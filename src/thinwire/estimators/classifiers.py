@@ -1,5 +1,6 @@
 """Estimators of a class. Sums over rows are weighted by sample weights times class weights."""
 
+import copy
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -7,11 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import get_scorer
+from sklearn.metrics import accuracy_score, get_scorer
 from sklearn.utils.class_weight import compute_class_weight
 
 from thinwire.errors import InputError
-from thinwire.estimators.base import Estimator, check_numbers, with_targets
+from thinwire.estimators.base import ROW_METADATA, Estimator, check_numbers, with_targets
 from thinwire.estimators.sample import Sample
 from thinwire.estimators.search import Search, best_of
 from thinwire.job import Job
@@ -26,6 +27,7 @@ class _Classifier(ClassifierMixin, Estimator):
     intercept_scaling: float = 1
     _summed = True
     _one_against_rest: ClassVar[bool] = False
+    __metadata_request__decision_function = ROW_METADATA
 
     def decision_function(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
         """x.w + b, for each class if there are more than two. A model with site intercepts needs each row's `node`."""
@@ -35,6 +37,10 @@ class _Classifier(ClassifierMixin, Estimator):
         """The likeliest of `classes_` for each row."""
         scores = self._scores(X, node, offset)
         return self.classes_[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(np.intp)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, node: Any = None, offset: Any = None) -> float:
+        """The share of rows whose class is predicted correctly."""
+        return accuracy_score(y, self.predict(X, node=node, offset=offset), sample_weight=sample_weight)
 
     def _tasks(self, job: Job, sample: Sample) -> list[Job]:
         labels, kind = job.schema.labels, sample.y.dtype
@@ -92,6 +98,7 @@ def _l1_ratio(penalty: Any, otherwise: tuple[Any, ...] = (), given: Any = None) 
 class _Logistic(_Classifier):
     solver: str = "lbfgs"  # no effect
     _loss = "logistic"
+    __metadata_request__predict_proba = __metadata_request__predict_log_proba = ROW_METADATA
 
     def predict_proba(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
         """One column for each of `classes_`."""
@@ -175,9 +182,11 @@ class LogisticRegressionCV(_Logistic, _SearchOfC):
             raise InputError("refit must be True, and use_legacy_attributes False")
         return _l1_ratio(self.penalty, ("elasticnet", "deprecated"), self.l1_ratios)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, node: Any = None, offset: Any = None) -> float:
         """By `scoring`, as in scikit-learn."""
-        return get_scorer(self.scoring or "accuracy")(self, X, y, sample_weight=sample_weight)
+        given = copy.copy(self)  # a scorer hands the estimator nothing but X
+        given._scores = lambda X, *_: self._scores(X, node, offset)  # type: ignore[method-assign, assignment, misc]
+        return get_scorer(self.scoring or "accuracy")(given, X, y, sample_weight=sample_weight)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import d2_tweedie_score
+from sklearn.metrics import d2_tweedie_score, r2_score
 
 from thinwire.analysis.grid import strengths
 from thinwire.analysis.leave_one_out import ridge_errors
@@ -24,6 +24,10 @@ class _Regressor(RegressorMixin, Estimator):
         """The expected target. A model with site intercepts needs the `node` of each row."""
         scores = self._scores(X, node, offset)
         return self.results_[0].model.loss.mean(scores)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, node: Any = None, offset: Any = None) -> float:
+        """R squared, the share of the target's variance that the model explains."""
+        return r2_score(y, self.predict(X, node=node, offset=offset), sample_weight=sample_weight)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -72,9 +76,9 @@ class Ridge(_Regressor):
 class _Poisson(_Regressor):
     _loss = "poisson"
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, node: Any = None, offset: Any = None) -> float:
         """The share of the Poisson deviance that the model explains."""
-        return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1)
+        return d2_tweedie_score(y, self.predict(X, node=node, offset=offset), sample_weight=sample_weight, power=1)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

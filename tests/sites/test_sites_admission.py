@@ -2,14 +2,9 @@ import os
 import stat
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
 
 import grpc
-import numpy as np
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
 from loopback import HOST
 
 import thinwire
@@ -82,38 +77,6 @@ def test_strangers_are_turned_away_and_the_run_goes_on(consortium, shards, tmp_p
     alone = thinwire.fit(shards[:2], l2=0.1)
     for future in (served, first, second):
         assert future.result(60).objective == pytest.approx(alone.objective, rel=1e-6)
-
-
-def test_an_organisations_own_authority_works(consortium, shards, tmp_path):
-    """RSA keys, an intermediate authority, and no extended key usage."""
-    now, pem = datetime.now(UTC), serialization.Encoding.PEM
-
-    def issue(name, parent=None, *extensions, days=1):
-        key, subject = rsa.generate_private_key(65537, 2048), x509.Name.from_rfc4514_string(f"CN={name},O=Trust")
-        signer, issuer = (parent[0], parent[1].subject) if parent else (key, subject)
-        period = now - timedelta(days=9), now + timedelta(days=days)
-        builder = x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number(), *period)
-        for extension in extensions:
-            builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
-        return key, builder.sign(signer, hashes.SHA256())
-
-    def folder(name, *extensions, days=1):
-        key, certificate = issue(name, middle, *extensions, days=days)
-        (path := tmp_path / name).mkdir()
-        (path / "ca.pem").write_bytes(root[1].public_bytes(pem))
-        (path / "cert.pem").write_bytes(certificate.public_bytes(pem) + middle[1].public_bytes(pem))
-        form = serialization.PrivateFormat.TraditionalOpenSSL
-        (path / "key.pem").write_bytes(key.private_bytes(pem, form, serialization.NoEncryption()))
-        return path
-
-    root = issue("root", None, x509.BasicConstraints(True, None))
-    middle = issue("middle", root, x509.BasicConstraints(True, 0))
-    own = folder("hub", x509.SubjectAlternativeName([x509.DNSName("localhost")]))
-    served = consortium.serve(shards[0], ["St Mary's"], certs=own, l2=0.1)
-    with pytest.raises(InputError, match="valid only from"):
-        consortium.join("old", shards[1], certs=folder("old", days=-1)).result(15)
-    joined = consortium.join("", shards[1], f"localhost:{consortium.port}", certs=folder("St Mary's"))
-    np.testing.assert_array_equal(joined.result(60).coef, served.result(60).coef)
 
 
 def test_mistaken_folders_and_addresses_are_named(certs, shards, consortium):

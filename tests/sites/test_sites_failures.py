@@ -1,12 +1,19 @@
+import json
+import os
 import threading
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 from loopback import Relay
 
 import thinwire
 from thinwire import InputError, NodeError
+from thinwire.cli import sites as commands
+from thinwire.errors import StorageError
+from thinwire.sites import ResultStorageError
+from thinwire.sites.gate import Gate
 from thinwire.sites.policy import Policy
 
 SETTINGS = {"loss": "logistic", "l2": 0.05, "method": "eclk"}
@@ -118,6 +125,76 @@ def test_a_message_may_take_longer_than_a_heartbeat(consortium, caplog):
     with Relay(consortium.port, 0.02, 3.5e6) as relay:  # 1.6 MB of moments take 3.7 s each way
         served = consortium.serve(None, 1, timeout=4, l2=1.0, standardize=True, max_rounds=3)
         consortium.hear("listening")
-        joined = consortium.join("a", (X, X[:, 0]), relay.address, timeout=4)
+        joined = consortium.join("a", (X, X[:, 0]), relay.address, timeout=4, min_level_rows=1)
         np.testing.assert_array_equal(joined.result(60).coef, served.result(60).coef)
     assert "lost" not in caplog.text
+
+
+def test_the_coordinator_hears_the_kind_of_every_refusal(consortium, shards, monkeypatch):
+    (X, y), check = shards[0], Policy.check_count
+    monkeypatch.setattr(Policy, "check_count", lambda policy, rows: (time.sleep(len(rows) / 200), check(policy, rows)))
+    data = [(X[:5], y[:5]), shards[1], (X * np.nan, y), (X[:30], y[:30])]  # they answer at different times
+    served, *joined = consortium.start(None, data, cv=5)
+    told = str(served.exception(60))
+    assert "site a declines under" in told and "site c cannot use its data" in told and "site d declines folds" in told
+    assert "site b" not in told
+    assert [isinstance(site.exception(60), InputError) for site in joined] == [True, False, True, True]
+
+
+@pytest.mark.parametrize(("error", "words"), [(MemoryError(), "out of memory"), (StorageError("/secret"), "its disk")])
+@pytest.mark.parametrize("at_site", [True, False])
+def test_a_lack_of_memory_or_disk_is_no_refusal(consortium, shards, error, words, at_site):
+    def fail():
+        raise error
+
+    served = consortium.serve(shards[0], 1, callback=None if at_site else at_step(2, fail), **SETTINGS)
+    joined = consortium.join("a", shards[1], callback=at_step(2, fail) if at_site else None)
+    own, told = (future.exception(60) for future in ((joined, served) if at_site else (served, joined)))
+    assert own is error and isinstance(told, NodeError)
+    assert words in str(told) and "secret" not in str(told)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("purpose", ["greeting", "setup", "updates", "confirmation"])
+def test_a_log_may_fill_the_disk_at_any_message(consortium, shards, tmp_path, monkeypatch, purpose):
+    log, note = tmp_path / "sent.log", Gate.note
+
+    def filling(gate, noted, size):
+        if noted == purpose and not log.is_symlink():
+            log.unlink()
+            log.symlink_to("/dev/full")
+        note(gate, noted, size)
+
+    monkeypatch.setattr(Gate, "note", filling)
+    served, joined = consortium.start(shards[0], shards[1:2], {"log": log}, l2=0.1)
+    error = joined.exception(60)
+    assert isinstance(error, StorageError) and "sent.log: No space left" in str(error)
+    if purpose == "confirmation":
+        np.testing.assert_array_equal(error.result.coef, served.result(60).coef)
+    else:
+        assert "site a cannot write to its disk" in str(served.exception(60))
+
+
+@pytest.mark.parametrize("unlucky", ["coordinator", "a"])
+def test_a_model_that_one_process_cannot_save_is_not_lost(consortium, shards, tmp_path, unlucky):
+    files = {name: tmp_path / name / "model.json" for name in ("coordinator", "a", "b")}
+    for file in files.values():
+        file.parent.mkdir()
+    remove = at_step(1, files[unlucky].parent.rmdir)
+    futures = {"coordinator": consortium.serve(out=files["coordinator"], callback=remove, l2=0.1)}
+    futures |= {name: consortium.join(name, data, out=files[name]) for name, data in zip("ab", shards, strict=False)}
+    error = futures.pop(unlucky).exception(60)
+    assert isinstance(error, ResultStorageError) and "cannot write" in str(error)
+    for name, future in futures.items():
+        np.testing.assert_array_equal(future.result(60).coef, error.result.coef)
+        assert json.loads(files[name].read_text())["converged"]
+
+
+def test_the_command_prints_a_result_that_it_cannot_save(consortium, shards, tmp_path, capsys):
+    (X, y), out = shards[0], tmp_path / "gone" / "model.json"
+    out.parent.mkdir()
+    pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(tmp_path / "a.csv", index=False)
+    served = consortium.serve(None, 1, target="y", l2=0.1, callback=at_step(1, out.parent.rmdir))
+    with pytest.raises(StorageError, match="cannot write"):
+        commands.join(consortium.address, tmp_path / "a.csv", consortium.certs / "a", timeout=20, out=out, as_json=True)
+    assert json.loads(capsys.readouterr().out)["coef"] == served.result(60).coef.tolist()

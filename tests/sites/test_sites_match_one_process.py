@@ -59,6 +59,7 @@ def test_every_site_ends_with_the_path(consortium, shards, cv):
 def test_hospitals_are_named_by_their_certificates_and_no_path_leaves_them(consortium, shared_data):
     files = sorted((shared_data / "heart").glob("*.csv"))
     settings = {"target": "num", "positive": (1, 2, 3, 4), "missing": "mean", "site_intercepts": True, **LOGISTIC}
+    settings["drop"] = ("ca", "fbs")  # each is known, or set, in only a few rows of some hospital
     results = consortium.run(None, files, **settings)
     np.testing.assert_array_equal(results[2].coef, thinwire.fit([no_rows(), *files], **settings).coef)
     assert results[0].model.schema.sites == ["a", "b", "c", "d"]
@@ -77,7 +78,7 @@ def test_messages_may_pass_four_megabytes(consortium):
     X = sparse.random_array((40, 600_000), density=1e-4, format="csr", rng=0)
     data = [(X[:20], np.arange(20.0)), (X[20:], np.arange(20.0))]
     settings = {"l2": 0.1, "standardize": True, "max_rounds": 3}  # standardising sends 16 bytes a column
-    results = consortium.run(data[0], data[1:], **settings)
+    results = consortium.run(data[0], data[1:], {"min_level_rows": 1}, **settings)
     assert results[0].bytes_by_purpose["setup"] > 2 * 9_000_000
     assert_all_equal(results, thinwire.fit(data, **settings))
 

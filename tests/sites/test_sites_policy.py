@@ -1,4 +1,5 @@
 import inspect
+import json
 from dataclasses import asdict
 
 import numpy as np
@@ -10,6 +11,7 @@ from thinwire import InputError, NodeError
 from thinwire.cli import sites as commands
 from thinwire.data import no_rows
 from thinwire.network.remote.hub import Hub
+from thinwire.network.remote.spoke import Spoke
 from thinwire.sites.policy import Policy
 
 pytestmark = pytest.mark.filterwarnings("ignore::thinwire.NotConvergedWarning")
@@ -80,7 +82,7 @@ def test_an_error_that_quotes_a_cell_stays_at_the_site(consortium, heard, tmp_pa
 )
 def test_the_coordinator_cannot_pick_out_a_row_by_weight_or_target(consortium, heard, column, settings, complaint):
     assert complaint in refusal(consortium, table().assign(flag=1.0 * column), **settings)[0]
-    assert len(heard) == 1  # the columns' names, and no sum
+    assert not heard
 
 
 def test_the_strictest_minimum_batch_holds_for_all(consortium, shards):
@@ -119,7 +121,7 @@ def test_a_fold_cannot_single_out_a_row_of_a_rare_class_or_level(consortium, hea
     own, told = refusal(consortium, table(100).assign(**columns), target="y", loss=loss, cv=5)
     assert complaint in own and "--min-level-rows" in own
     assert "use fewer folds" in told and "ward" not in told
-    assert len(heard) == 1  # the columns' names, and no sum
+    assert not heard
 
 
 @pytest.mark.parametrize(("cv", "policy"), [(2, {}), ("sites", {}), (5, {"min_level_rows": 2})])
@@ -135,18 +137,10 @@ def test_weights_cannot_single_out_a_row_of_a_level(consortium, levels):
     assert "values of column 'ward'" in refusal(consortium, wards, target="y", weights="w", l2=0.1)[0]
 
 
-def test_batches_of_mostly_weightless_or_light_rows_are_refused():
-    Policy().check_batch(np.ones(1000), 10)
-    Policy().check_batch(1.0 * (np.arange(1000) % 5 > 0), 16)
-    for weights in (1.0 * (np.arange(1000) % 10 == 0), np.where(np.arange(1000) < 20, 100.0, 1.0)):
-        with pytest.raises(InputError, match="larger batch"):
-            Policy().check_batch(weights, 16)
-
-
 @pytest.mark.parametrize("method", ["econtrol-da", "eclk"])
-def test_a_batch_of_one_is_refused(consortium, method):
+def test_a_batch_of_one_is_refused(consortium, heard, method):
     own, _ = refusal(consortium, table(), target="y", method=method, method_options={"batch": 1})
-    assert "batch" in own and "10" in own
+    assert "batch" in own and "10" in own and not heard
 
 
 @pytest.mark.parametrize(("batch", "policy", "readable"), [(1, {"min_batch": 1}, True), (10, {}, False)])
@@ -162,6 +156,67 @@ def test_a_row_cannot_be_read_off_the_messages(consortium, heard, batch, policy,
     cosines = np.abs(guesses @ X.T) / np.outer(np.linalg.norm(guesses, axis=1), np.linalg.norm(X, axis=1))
     assert len(vectors) > 40
     assert (cosines.max(axis=1) > 0.999).sum() > 40 if readable else cosines.max() < 0.8
+
+
+def test_no_message_leaves_before_the_checks(consortium, heard, monkeypatch):
+    """Not even if a mistake in the site's own code tries to send one."""
+    start = Spoke.start
+
+    def hasty(spoke):
+        engine, terms = start(spoke)
+        engine.gather([b"too early"])
+        return engine, terms
+
+    monkeypatch.setattr(Spoke, "start", hasty)
+    served, joined = consortium.start(None, [table()], target="y")
+    assert "before the site's checks" in str(joined.exception(60))
+    assert isinstance(served.exception(60), NodeError) and not heard
+
+
+@pytest.mark.parametrize("class_weight", [{0: 0.0}, {1: 1e6}])
+def test_class_weights_cannot_single_out_a_row(consortium, heard, class_weight):
+    rows = table(200)
+    rows["flag"] = 1 * (((rows.y == 0) & (rows.index < 60)) | (rows.index == 1))
+    own, _ = refusal(consortium, rows, target="y", loss="logistic", l2=0.1, class_weight=class_weight)
+    assert "column 'flag'" in own
+    assert len(heard) == 1  # the columns' names, and no sum
+
+
+def test_another_nodes_level_cannot_single_out_a_row_with_a_missing_cell(consortium, heard):
+    """The missing cell would be the site's only share of the level that it lacks."""
+    rows = table().assign(ward=[None] + ["east", "west", "west"] * 19 + ["east"] * 2)
+    served, joined = consortium.start(table().assign(ward="north"), [rows], target="y", missing="mean", l2=0.1)
+    assert "column 'ward'" in str(joined.exception(60)) and "site a declines" in str(served.exception(60))
+    assert len(heard) == 1
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda who: {"target": "name", "positive": (who,)},
+        lambda who: {"target": "name", "positive": (who,), "cv": 20},
+        lambda who: {"target": "name", "class_weight": {who: 2.0}, "l2": 1},
+        lambda who: {"target": "y", "upper": {f"name={who}": 1.0}, "l2": 1},
+        lambda who: {"target": "y", "groups": {f"name={who}": 1}, "group_l1": 1},
+        lambda who: {"target": "y", "l1_weights": {f"name={who}": 0.0}, "l1": 1},
+        lambda who: {"target": who, "l2": 1},
+        lambda who: {"target": "y", "drop": (who,), "l2": 1},
+        lambda who: {"target": "y", "weights": who, "l2": 1},
+    ],
+)
+def test_the_answer_is_the_same_whether_or_not_a_named_value_is_present(consortium, tmp_path, job):
+    answers, file = [], tmp_path / "a.csv"
+    for seventh in ("Ash", "Elm"):
+        table().assign(name=[seventh if row == 7 else ("Oak", "Yew")[row // 30] for row in range(60)]).to_csv(
+            file, index=False
+        )
+        log = tmp_path / f"{seventh}.log"
+        served, joined = consortium.start(None, [file], {"log": log}, loss="logistic", **job("Ash"))
+        assert isinstance(joined.exception(60), InputError)
+        sent = [(entry["purpose"], entry["bytes"]) for entry in map(json.loads, log.read_text().splitlines())]
+        answers.append((str(served.exception(60)), sent))
+    assert answers[0] == answers[1]
+    assert [purpose for purpose, _ in answers[0][1]] == ["greeting", "refusal"]
 
 
 def test_the_command_has_the_librarys_thresholds():

@@ -1,10 +1,11 @@
 """`thinwire certs`, `thinwire serve` and `thinwire join`."""
 
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from thinwire.cli.options import AsJson, Checkpoint, Out, path_options, with_settings
 
@@ -62,7 +63,7 @@ def join(
     min_rows: Annotated[int, Option(help="Take part only with this many rows.")] = 10,
     min_batch: Annotated[int, Option(help="The fewest rows behind a sampled gradient, or in a fold.")] = 10,
     min_level_rows: Annotated[
-        int, Option(help="The fewest rows that may share a class or a text level, also in a fold.")
+        int, Option(help="The fewest rows that a class or a column may set apart, also in a fold; 1 checks none.")
     ] = 5,
     out: Out = None,
     as_json: AsJson = False,
@@ -80,7 +81,13 @@ def _take_part(role: Any, as_json: bool, *arguments: Any, **keywords: Any) -> No
     from thinwire.cli.progress import live_progress
     from thinwire.cli.report import conclude
     from thinwire.result import NotConvergedWarning
+    from thinwire.sites import ResultStorageError
 
-    with live_progress() as callback, warnings.catch_warnings(action="ignore", category=NotConvergedWarning):
-        result = role(*arguments, callback=callback, **keywords)
+    try:
+        with live_progress() as callback, warnings.catch_warnings(action="ignore", category=NotConvergedWarning):
+            result = role(*arguments, callback=callback, **keywords)
+    except ResultStorageError as error:
+        with suppress(Exit):  # the file matters more than the status of a fit that did not converge
+            conclude(error.result, None, as_json)
+        raise
     conclude(result, None, as_json)

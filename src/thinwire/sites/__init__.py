@@ -2,6 +2,7 @@
 
 from thinwire.sites.certificates import make_certificates
 from thinwire.sites.coordinator import serve
+from thinwire.sites.participant import ResultStorageError
 from thinwire.sites.site import join
 
-__all__ = ["join", "make_certificates", "serve"]
+__all__ = ["ResultStorageError", "join", "make_certificates", "serve"]

@@ -4,20 +4,19 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from thinwire.api import warn_unless_converged
 from thinwire.checkpoint import Folder
 from thinwire.data import no_rows
 from thinwire.driver import Callback
 from thinwire.engines import process
-from thinwire.errors import InputError, NodeError
+from thinwire.errors import InputError, NodeError, StorageError
 from thinwire.interrupts import Interrupted, Interrupts
 from thinwire.job import Job
 from thinwire.network.remote import Address, Credentials, Hub, Patience, Restart
-from thinwire.network.remote.frames import Kind
+from thinwire.network.remote.frames import Kind, Reason
 from thinwire.network.remote.hub import COORDINATOR
 from thinwire.result import Result
 from thinwire.sites.certificates import split_names
-from thinwire.sites.participant import attempt, check_paths, one_node
+from thinwire.sites.participant import attempt, check_paths, finish, one_node, save
 from thinwire.sites.request import Request
 from thinwire.storage import AnyPath
 
@@ -38,10 +37,41 @@ def serve(
     callback: Callback | None = None,
     **keywords: Any,
 ) -> Result:
-    """Coordinate a fit to the rows of `sites`, a number of sites or their names, and to any `data` of its own.
+    """Coordinate a fit to the rows of sites that join.
 
-    The keywords are those of `fit`. With `path`, or any keyword of `PathSettings` such as `cv`, it is a path. A site
-    may stay away for `timeout` seconds. The model is saved to `out` before the sites are released.
+    Parameters
+    ----------
+    data : path, DataFrame or tuple, optional
+        The coordinator's own rows. No threshold guards them.
+    listen : str
+        ``HOST:PORT`` to wait at.
+    sites : int, str or sequence of str
+        How many sites take part, or their names.
+    certs : path
+        The coordinator's certificate folder.
+    path : bool
+        Fit a path, as any keyword of `PathSettings`, such as `cv`, implies.
+    checkpoint : path, optional
+        A folder to save progress in and to resume from.
+    timeout : float, optional
+        The seconds for which a site may stay away.
+    out : path, optional
+        Where to save the model before the sites are released.
+    callback : callable, optional
+        Called after each step, as in `fit`.
+    **keywords
+        Those of `fit`.
+
+    Returns
+    -------
+    Result
+
+    Raises
+    ------
+    NodeError
+        If sites decline, fail or stay away. It names each, with the kind of its reason.
+    ResultStorageError
+        If `out` cannot be written. The sites get the model all the same, and the error holds the `result`.
     """
     request, address, patience = Request.make(keywords, path), Address.parse(listen), Patience.of(timeout)
     expected, credentials = _expected(sites), Credentials.load(certs, COORDINATOR)
@@ -50,13 +80,15 @@ def serve(
     with process("local"), Interrupts() as interrupts:
         hub = Hub(address, credentials, expected, request.text, patience, interrupts)
         result: Result | None = None
+        unwritten: StorageError | None = None
         problem: str | None = "it met an error, which its own output names"  # that error may quote a cell
         try:
             while problem is not None:
                 try:
                     engine, start = hub.start(checkpoint is not None)
                     job = Job.agree(engine, [rows], request.settings)
-                    result = attempt(request, job, start, checkpoint, interrupts, callback, out)
+                    result = attempt(request, job, start, checkpoint, interrupts, callback)
+                    unwritten = save(result, out)
                     hub.receive(Kind.DONE)
                     problem = None
                 except Restart:
@@ -66,10 +98,13 @@ def serve(
             if result is None:
                 raise
             log.warning(f"the fit is complete, but not every site has confirmed that it has the model: {error}")
+        except (StorageError, MemoryError) as error:
+            problem = f"it {(Reason.MEMORY if isinstance(error, MemoryError) else Reason.STORAGE).text}"
+            raise
         finally:
             hub.close(problem)
     assert result is not None
-    return warn_unless_converged(result)
+    return finish(result, unwritten)
 
 
 def _expected(sites: int | str | Sequence[str]) -> int | list[str]:

@@ -4,10 +4,11 @@ import os
 from typing import Any
 
 from thinwire.analysis import fit_path
+from thinwire.api import warn_unless_converged
 from thinwire.checkpoint import Folder, supervise
 from thinwire.data import Rows, check_outputs
 from thinwire.driver import Callback
-from thinwire.errors import InputError
+from thinwire.errors import InputError, StorageError
 from thinwire.inputs import own_rows
 from thinwire.interrupts import Interrupts
 from thinwire.job import Job
@@ -16,6 +17,14 @@ from thinwire.result import Result
 from thinwire.settings import Settings
 from thinwire.sites.request import Request
 from thinwire.storage import AnyPath, make_folder
+
+
+class ResultStorageError(StorageError):
+    """The fit is complete, but a file could not be written. The fit is in `result`."""
+
+    def __init__(self, error: StorageError, result: Result) -> None:
+        super().__init__(str(error))
+        self.result = result
 
 
 def check_paths(data: Any, checkpoint: Folder | None, *outputs: AnyPath | None) -> None:
@@ -42,12 +51,25 @@ def attempt(
     checkpoint: Folder | None,
     interrupts: Interrupts,
     callback: Callback | None,
-    out: AnyPath | None,
 ) -> Result:
-    """Run the request on the terms of `start`, and save the model."""
+    """Run the request on the terms of `start`."""
     job.min_batch = max(start.min_batch, 1)
     supervise(job, checkpoint if start.saves else None, interrupts)
-    result = job.fit(callback) if request.plan is None else fit_path(job, request.plan, callback)
-    if out is not None:
-        result.save(out)
-    return result
+    return job.fit(callback) if request.plan is None else fit_path(job, request.plan, callback)
+
+
+def save(result: Result, out: AnyPath | None) -> StorageError | None:
+    """Save the model. An error is returned, to be raised once the other processes have been released."""
+    try:
+        if out is not None:
+            result.save(out)
+    except StorageError as error:
+        return error
+    return None
+
+
+def finish(result: Result, unwritten: StorageError | None) -> Result:
+    """Hand over the result, inside an error if a file is `unwritten`."""
+    if unwritten is not None:
+        raise ResultStorageError(unwritten, result) from unwritten
+    return warn_unless_converged(result)

@@ -1,26 +1,26 @@
-"""A site's own rules for what its messages may describe, and its log of what it sent."""
+"""A site's own rules for what its messages may describe."""
 
-import json
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
-from datetime import UTC, datetime
+from dataclasses import dataclass, fields, replace
 from numbers import Integral
-from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from thinwire.data import Rows, Schema, Shard
-from thinwire.data.column import shown
+from thinwire.data import OwnRows, Rows
 from thinwire.errors import InputError
-from thinwire.job import Job
-from thinwire.network.remote.spoke import Audit
-from thinwire.problem.linear import LinearProblem
-from thinwire.problem.rows import NO_KEYS, RowBlock
-from thinwire.protocols.run import Run
+from thinwire.methods.eclk import ECLK, SMALLEST_DEFAULT_BATCH
+from thinwire.problem.losses import Poisson, Quantile
+from thinwire.settings import Settings
+from thinwire.sites.disclosure import Profile, effective_size, largest_leverage, profile
 
+DOMINANCE = 0.99  # with this share of a variance, a row's distance from the mean can be read off to within 0.5%
+ISOLATED = 1 - 1e-6  # a leverage of 1, but for rounding
+MAX_COMBINED = 200  # columns whose combinations are searched; a row costs the square of their number
+NAMED = 8  # columns in one message
 FOLD_ADVICE = "the coordinator can use fewer folds, or --cv sites"
+BATCH_ADVICE = "the coordinator can set a larger batch, or batch=0 for all rows"
+OPT_OUT = "or this site can lower --min-level-rows, to 1 if sums over single rows may leave it"
 
 
 class PolicyError(InputError):
@@ -33,11 +33,22 @@ class SmallFoldError(PolicyError):
 
 @dataclass(frozen=True)
 class Policy:
-    """Each threshold counts rows. Where rows have weights, it counts the equal rows that they are worth."""
+    """A site's thresholds. Each counts rows or, where rows have weights, the equal rows that they are worth.
 
-    min_rows: int = 10  # of the site
-    min_batch: int = 10  # behind a sampled gradient, and in a fold
-    min_level_rows: int = 5  # that share a class or a level of a text column, at the site and in a fold
+    Parameters
+    ----------
+    min_rows : int
+        Of the site.
+    min_batch : int
+        Behind a sampled gradient, and in a fold.
+    min_level_rows : int
+        That a class or a column sets apart, or that lie behind a mean or beyond a quantile. 1 turns off these checks,
+        and those for a single row that stands out.
+    """
+
+    min_rows: int = 10
+    min_batch: int = 10
+    min_level_rows: int = 5
 
     def __post_init__(self) -> None:
         for name in (threshold.name for threshold in fields(self)):
@@ -45,7 +56,7 @@ class Policy:
                 raise InputError(f"{name} must be a whole number of rows, not {getattr(self, name)!r}")
 
     def check_count(self, rows: Rows) -> None:
-        """Before anything is sent."""
+        """Raise `PolicyError` if there are too few rows."""
         if len(rows) < self.min_rows:
             dropped = f" once {rows.dropped:,} with missing cells are dropped" * bool(rows.dropped)
             raise PolicyError(
@@ -53,134 +64,154 @@ class Policy:
                 "(--min-rows), since sums over so few would give them away"
             )
 
-    def check_shard(self, shard: Shard, schema: Schema) -> None:
-        """Before any sum is sent. The coordinator chooses the target and the weights, and either can pick out a row."""
-        if 0 < (worth := _least_worth(shard.row_weights)) < self.min_rows:
+    def check_rows(self, own: OwnRows, settings: Settings) -> None:
+        """Raise `PolicyError` if a fit to all these rows would send a sum that describes too few of them."""
+        shard, weights = own.shard, own.shard.row_weights
+        if not weights.any():
+            return
+        self._check_worth(shard.name, "the weights", weights)
+        if isinstance(settings.loss_function, Poisson) and shard.offset is not None:  # exp(offset) weighs each row
+            offset = np.where(weights > 0, shard.offset, -np.inf)
+            self._check_worth(shard.name, "the exposures", weights * np.exp(offset - offset.max()))
+        if exposure := next(self._exposures(own), None):
+            advice = "the coordinator can --drop a column" if own.columns else "remove such columns at every node"
+            raise PolicyError(f"{exposure}; {advice}; {OPT_OUT}")
+        self._check_training(own, weights, settings)
+
+    def check_folds(self, own: OwnRows, settings: Settings, places: np.ndarray, folds: int) -> None:
+        """Raise `SmallFoldError` if a fold holds out too few rows of some kind. `places` are the rows' folds.
+
+        A sum over all rows, less that over a fold's training rows, is a sum over the rows that it holds out. All folds
+        are checked at once, since the others would give the last one's sums away.
+        """
+        weights = own.shard.row_weights
+        by_fold = np.split(np.argsort(places, kind="stable"), np.bincount(places, minlength=folds).cumsum()[:-1])
+        for fold, held in enumerate(by_fold if weights.any() else ()):
+            if self.min_batch > 1 and not self.min_batch <= effective_size(weights[held]) < np.inf:
+                raise SmallFoldError(
+                    f"{folds} folds would leave fewer than {self.min_batch} rows of {own.shard.name} in one "
+                    f"(--min-batch); {FOLD_ADVICE}"
+                )
+            if exposure := next(self._exposures(_take(own, held)), None):
+                raise SmallFoldError(f"in one of {folds} folds, {exposure}; {FOLD_ADVICE}")
+            self._check_training(own, weights * (places != fold), settings)
+
+    def _check_worth(self, name: str, what: str, weights: np.ndarray) -> None:
+        if (worth := effective_size(weights)) < self.min_rows:
             raise PolicyError(
-                f"the weights leave {shard.name} the worth of {worth:.1f} equal rows, "
+                f"{what} leave {name} the worth of {worth:.1f} equal rows, "
                 f"and a site takes part with at least {self.min_rows} (--min-rows)"
             )
-        if what := self._rare_group(shard.y, shard.row_weights, _levels(shard, schema), schema):
-            raise PolicyError(
-                f"fewer than {self.min_level_rows} rows of {shard.name} {what} (--min-level-rows), "
-                "so a gradient would give them away"
+
+    def _exposures(self, own: OwnRows) -> Iterator[str]:
+        """Each way in which sums over these rows describe too few of them.
+
+        Labels come first, and all of them count, so that the answer is the same whichever label the job names.
+        """
+        shard, weights, least = own.shard, own.shard.row_weights, self.min_level_rows
+        if least <= 1 or not weights.any():
+            return
+        few, so = f"fewer than {least} rows of {shard.name}", "(--min-level-rows), so sums would give them away"
+        if own.labels is not None and profile(_indicators(own.labels), weights).apart.min() < least:
+            yield f"{few} are in one of the classes {so}"
+
+        def faults(found: Profile, what: str | None = None) -> Iterator[str]:
+            for marked, fault in (
+                (found.known < least, f"{few} have a known cell for the mean of"),
+                (found.apart < least, f"{few} differ from the rest in"),
+                (found.dominance > DOMINANCE, f"a single row of {shard.name} holds nearly all the variance of"),
+            ):
+                if marked.any():
+                    yield f"{fault} {what or _named(own, marked)} {so}"
+
+        for what, values, counted in (
+            ("their target", shard.y if own.labels is None else None, weights),
+            ("their weight", shard.weights, np.ones(len(weights))),
+            ("their offset", shard.offset, weights),
+        ):
+            if values is not None:
+                yield from faults(profile(values[:, None], counted), what)
+        yield from faults(features := profile(shard.X, weights))
+
+        varying = np.flatnonzero((features.deviation > 0) & (features.deviation < np.inf) & ~_first_levels(own))
+        if len(varying) > MAX_COMBINED:
+            is_isolated = effective_size(weights) <= len(varying) + 1
+        else:
+            is_isolated = len(varying) > 1 and largest_leverage(shard.X, weights, varying, features) > ISOLATED
+        if is_isolated:
+            yield (
+                f"a combination of {len(varying):,} features picks out one of {np.count_nonzero(weights):,} rows of "
+                f"{shard.name} (--min-level-rows), as always where rows do not outnumber features"
             )
 
-    def check_folds(self, shard: Shard, schema: Schema, places: np.ndarray, folds: int) -> None:
-        """A sum over all rows, less that over a fold's training rows, is a sum over the rows that it holds out.
-
-        All folds are checked before any sum is sent, since the others would give the last one's away.
-        """
-        weights, levels = shard.row_weights, _levels(shard, schema)
-        for held in (np.flatnonzero(places == fold) for fold in range(folds) if weights.any()):
-            if self.min_batch > 1 and _least_worth(weights[held]) < self.min_batch:
-                raise SmallFoldError(
-                    f"{folds} folds would leave fewer than {self.min_batch} rows of {shard.name} in one (--min-batch); "
-                    f"{FOLD_ADVICE}"
-                )
-            held_levels = {name: codes[held] for name, codes in levels.items()}
-            if what := self._rare_group(shard.y[held], weights[held], held_levels, schema):
-                raise SmallFoldError(
-                    f"in one of {folds} folds, fewer than {self.min_level_rows} rows of {shard.name} {what} "
-                    f"(--min-level-rows), so its gradient would give them away; {FOLD_ADVICE}"
-                )
-
-    def _rare_group(
-        self, y: np.ndarray, weights: np.ndarray, levels: dict[str, np.ndarray], schema: Schema
-    ) -> str | None:
-        """What too few of these rows have in common, if anything."""
-        values, counts = np.unique(y[weights > 0], return_counts=True)
-        if not len(values):
-            return None
-        if schema.classes:
-            groupings = {"are in one of the classes": 1 + y.astype(np.intp)}
-        else:
-            groupings = {"differ from the rest in their target": y != values[counts.argmax()]}
-        groupings |= {f"have one of the values of column {shown(name)}": codes for name, codes in levels.items()}
-        rare = (what for what, groups in groupings.items() if 0 < _least_worth(weights, groups) < self.min_level_rows)
-        return next(rare, None)
-
-    def check_batch(self, weights: np.ndarray, batch: int) -> None:
-        """The gradient of one row is that row up to scale, and so, nearly, is that of a heavy row among light ones."""
-        counted = weights[weights > 0]
-        if self.min_batch <= 1 or batch >= len(weights) or not len(counted):
+    def _check_training(self, own: OwnRows, weights: np.ndarray, settings: Settings) -> None:
+        """What depends on the loss and the method, for the rows of one fit."""
+        loss, method = settings.loss_function, settings.solver
+        if isinstance(loss, Quantile) and self.min_level_rows > 1:
+            self._check_quantile(own, weights, loss.level)
+        if self.min_batch <= 1:
             return
-        rows = batch * len(counted) / len(weights)
-        if rows < self.min_batch:
+        batch = getattr(method, "batch", 0)
+        if isinstance(method, ECLK):
+            if method.rule == "paper":
+                raise PolicyError(
+                    f"the paper's rule needs the exact length of the longest row of {own.shard.name} (--min-batch); "
+                    "the coordinator can use the practical rule"
+                )
+            batch = max(self.min_batch, SMALLEST_DEFAULT_BATCH) if batch is None else batch  # the least it may choose
+        if batch and batch < len(weights):
+            self._check_batch(own, weights, batch)
+
+    def _check_quantile(self, own: OwnRows, weights: np.ndarray, level: float) -> None:
+        """A quantile is one row's target, and so is that of each group of rows with a coefficient of its own."""
+        tail, name = min(level, 1 - level), own.shard.name
+        few = f"fewer than {self.min_level_rows} rows of {name} lie beyond the quantile {level:g}"
+        advice = "(--min-level-rows), so it would give an extreme row away; the coordinator can ask for a milder one"
+        needed = round(self.min_level_rows / tail, 6)  # 1 - 0.9 is slightly less than 0.1
+        if effective_size(weights) < needed or weights.max() >= tail * weights.sum():
+            raise PolicyError(f"{few} {advice}")
+        if (marked := profile(own.shard.X, weights).apart + 1 < needed).any():  # + 1: distinct values differ from one
+            raise PolicyError(f"{few} among those set apart by {_named(own, marked)} {advice}")
+
+    def _check_batch(self, own: OwnRows, weights: np.ndarray, batch: int) -> None:
+        """The gradient of one row is that row up to scale, and so, nearly, is that of a heavy row among light ones."""
+        counted, least = weights[weights > 0], self.min_level_rows
+        if (rows := batch * len(counted) / len(weights)) < self.min_batch:
             raise PolicyError(
                 f"a batch of {batch} would hold {rows:.3g} rows that count, and this site sends no gradient of "
-                f"fewer than {self.min_batch} (--min-batch); the coordinator can set a larger batch, or 0 for all rows"
+                f"fewer than {self.min_batch} (--min-batch); {BATCH_ADVICE}"
             )
         if counted.max() > rows * counted.mean():
+            raise PolicyError(f"one row's weight would outweigh the rest of a batch of {batch}; {BATCH_ADVICE}")
+        if least > 1 and (rare := batch * profile(own.shard.X, weights).apart < least * len(weights)).any():
             raise PolicyError(
-                f"one row's weight would outweigh the rest of a batch of {batch}; "
-                "the coordinator can set a larger batch, or batch=0 for all rows"
+                f"in a batch of {batch}, fewer than {least} rows would differ from the rest in "
+                f"{_named(own, rare)} (--min-level-rows); {BATCH_ADVICE}"
             )
 
-    def guard(self, rows: RowBlock) -> None:
-        """Check each size of batch that is drawn from these rows, whichever method or problem asks."""
-        unguarded, checked = rows.loss_and_gradient, {0}
 
-        def guarded(loss: Any, parameters: Any, points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS) -> Any:
-            if batch not in checked:
-                self.check_batch(rows.weights, batch)
-                checked.add(batch)
-            return unguarded(loss, parameters, points, batch, keys)
-
-        rows.loss_and_gradient = guarded  # type: ignore[method-assign]
+def _indicators(labels: np.ndarray) -> csr_array:
+    return csr_array((np.ones(len(labels)), labels.astype(np.intp), np.arange(len(labels) + 1)))
 
 
-@dataclass
-class SiteJob(Job):
-    """A job whose problems, a fold's included, keep to the site's policy."""
-
-    policy: Policy = field(default_factory=Policy)
-
-    def formulate(self) -> Run:
-        run = super().formulate()
-        assert isinstance(run.problem, LinearProblem)
-        self.policy.guard(run.problem.rows)
-        return run
+def _first_levels(own: OwnRows) -> np.ndarray:
+    """Marks the first feature of each column that has several. The others and the intercept imply it."""
+    marked = np.zeros(own.shard.X.shape[1], bool)
+    _, firsts, counts = np.unique(own.columns, return_index=True, return_counts=True)
+    marked[firsts[counts > 1]] = True
+    return marked
 
 
-def _levels(shard: Shard, schema: Schema) -> dict[str, np.ndarray]:
-    """For each text column, each row's level counted from 1, or 0 if it has no feature of its own."""
-    ends = np.cumsum([column.width for column in schema.columns])
-    return {
-        column.name: (shard.X[:, end - column.width : end] == 1) @ np.arange(1, 1 + column.width)
-        for column, end in zip(schema.columns, ends, strict=True)
-        if column.levels
-    }
+def _take(own: OwnRows, rows: np.ndarray) -> OwnRows:
+    """Some of the rows. Their labels are the classes that are fitted, since a fold's own labels are never sent."""
+    parts = {name: getattr(own.shard, name) for name in ("X", "y", "weights", "offset")}
+    shard = replace(own.shard, **{name: part[rows] for name, part in parts.items() if part is not None})
+    return own._replace(shard=shard, labels=None if own.labels is None else shard.y)
 
 
-def _least_worth(weights: np.ndarray, groups: np.ndarray | None = None) -> float:
-    """The least of Kish's effective sample sizes over the groups that have weight, but for group 0; else 0.
-
-    It is n for n equal weights, and near 1 if one outweighs the rest.
-    """
-    groups = np.ones(len(weights), np.intp) if groups is None else groups.astype(np.intp)
-    counted = (weights > 0) & (groups > 0)
-    weights, groups = weights[counted], np.unique(groups[counted], return_inverse=True)[1]
-    peaks = np.zeros(groups.max(initial=-1) + 1)
-    np.maximum.at(peaks, groups, weights)
-    shares = weights / peaks[groups]
-    return float(min(np.bincount(groups, shares) ** 2 / np.bincount(groups, shares**2), default=0))
-
-
-@contextmanager
-def audit_log(path: str | os.PathLike[str] | None) -> Iterator[Audit]:
-    """Appends a line of JSON for each message."""
-    if path is None:
-        yield lambda purpose, size: None
-        return
-    try:
-        file = open(path, "a", buffering=1, encoding="utf-8")  # noqa: SIM115
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
-
-    def note(purpose: str, size: int) -> None:
-        time = datetime.now(UTC).isoformat(timespec="milliseconds")
-        file.write(json.dumps({"time": time, "purpose": purpose, "bytes": size}) + "\n")
-
-    with file:
-        yield note
+def _named(own: OwnRows, marked: np.ndarray) -> str:
+    """The columns of the marked features, for a message."""
+    places = np.flatnonzero(marked).tolist()
+    names = list(dict.fromkeys(own.columns[at] if own.columns else f"x{at + own.first_index}" for at in places))
+    more = f" and {len(names) - NAMED:,} more" * (len(names) > NAMED)
+    return f"the values of column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:NAMED]))}{more}"

@@ -1,23 +1,19 @@
 """A site's part: dial the coordinator, and run its job on the site's own rows, within the site's policy."""
 
 import logging
-from dataclasses import replace
 from typing import Any
 
-from thinwire.analysis.folds import deal
-from thinwire.api import warn_unless_converged
 from thinwire.checkpoint import CheckpointError, Folder
-from thinwire.data import Rows
+from thinwire.data import RareValueError
 from thinwire.driver import Callback
 from thinwire.engines import process
-from thinwire.errors import InputError, NodeError
+from thinwire.errors import InputError, NodeError, StorageError
 from thinwire.interrupts import Interrupted, Interrupts
-from thinwire.network import Engine
 from thinwire.network.remote import Address, Credentials, Patience, Reason, Restart, Spoke
-from thinwire.network.remote.frames import Kind
 from thinwire.result import Result
-from thinwire.sites.participant import attempt, check_paths, one_node
-from thinwire.sites.policy import Policy, PolicyError, SiteJob, SmallFoldError, audit_log
+from thinwire.sites.gate import Gate
+from thinwire.sites.participant import attempt, check_paths, finish, one_node, save
+from thinwire.sites.policy import Policy, PolicyError, SmallFoldError
 from thinwire.sites.request import Request
 from thinwire.storage import AnyPath
 
@@ -28,9 +24,12 @@ class ChangedRequest(InputError):
     """A site agrees to one job, not to a series of them."""
 
 
-REASONS = {
+REASONS = {  # the first that fits
     SmallFoldError: Reason.FOLDS,
     PolicyError: Reason.POLICY,
+    RareValueError: Reason.POLICY,
+    StorageError: Reason.STORAGE,
+    MemoryError: Reason.MEMORY,
     CheckpointError: Reason.CHECKPOINT,
     ChangedRequest: Reason.SETTINGS,
     InputError: Reason.INPUT,
@@ -51,32 +50,64 @@ def join(
     min_batch: int = Policy.min_batch,
     min_level_rows: int = Policy.min_level_rows,
 ) -> Result:
-    """Take part, with a file, a DataFrame or `(X, y[, weights[, offset]])`, in the job of the coordinator at `address`.
+    """Take part in a coordinator's job as a site.
 
-    The coordinator may stay away for `timeout` seconds. The model is saved to `out` before the coordinator is told
-    that it has arrived, and each message is noted in the file `log`. `Policy` explains the thresholds.
+    Parameters
+    ----------
+    address : str
+        The coordinator's ``HOST:PORT``.
+    data : path, DataFrame or tuple
+        The site's rows. A tuple is ``(X, y[, weights[, offset]])``.
+    certs : path
+        The site's certificate folder.
+    checkpoint : path, optional
+        A folder to save progress in and to resume from.
+    timeout : float, optional
+        The seconds for which the coordinator may stay away.
+    out : path, optional
+        Where to save the model before the coordinator is told that it has arrived.
+    log : path, optional
+        A file to which the time, purpose and size of each message are appended.
+    callback : callable, optional
+        Called after each step, as in `fit`.
+    min_rows, min_batch, min_level_rows : int
+        The site's thresholds, which `Policy` explains.
+
+    Returns
+    -------
+    Result
+
+    Raises
+    ------
+    InputError
+        If the site declines, or cannot use its data. The coordinator learns only the kind of the reason.
+    ResultStorageError
+        If `out` cannot be written. The others get the model all the same, and the error holds the `result`.
     """
     policy, patience = Policy(min_rows, min_batch, min_level_rows), Patience.of(timeout)
     coordinator, credentials = Address.parse(address), Credentials.load(certs, "site")
     check_paths(data, checkpoint, out, log)
-    with process("local"), Interrupts() as interrupts, audit_log(log) as audit:
-        spoke = Spoke(coordinator, credentials, checkpoint is not None, int(min_batch), patience, interrupts, audit)
+    gate = Gate(policy, log)
+    with process("local"), Interrupts() as interrupts:
+        spoke = Spoke(coordinator, credentials, checkpoint is not None, int(min_batch), patience, interrupts, gate)
         result: Result | None = None
         request: Request | None = None
+        unwritten: StorageError | None = None
         try:
             while True:
                 try:
                     asked = Request.decode(spoke.job())
                     if request is None:
                         request, rows = asked, one_node(data, asked.settings)
-                        policy.check_count(rows)
                     elif changed := request.differences(asked):
                         raise ChangedRequest(f"the coordinator came back with other settings: {', '.join(changed)}")
-                    engine, start = spoke.start()
-                    job = _agree(engine, rows, request, policy)
-                    result = attempt(request, job, start, checkpoint, interrupts, callback, out)
-                    spoke.send(Kind.DONE, "confirmation")
-                    spoke.receive(Kind.DONE)
+                    job, start = gate.open(rows, request, spoke.start)
+                    result = attempt(request, job, start, checkpoint, interrupts, callback)
+                    unwritten = save(result, out)
+                    try:
+                        spoke.confirm()
+                    except StorageError as error:  # of the log's last line
+                        unwritten = unwritten or error
                     break
                 except Restart:
                     logger.info("a process has been started again; all go back to the last checkpoint, or to the start")
@@ -92,15 +123,4 @@ def join(
         finally:
             spoke.close()
     assert result is not None
-    return warn_unless_converged(result)
-
-
-def _agree(engine: Engine, rows: Rows, request: Request, policy: Policy) -> SiteJob:
-    """Site intercepts would send the name of the rows, which is a path; the coordinator has the certificate's."""
-    shown = replace(rows, name="this site") if request.settings.site_intercepts else rows
-    job = SiteJob.agree(engine, [shown], request.settings, policy.min_level_rows)
-    job.policy = policy
-    policy.check_shard(job.shards[0], job.schema)
-    if request.plan and isinstance(folds := request.plan.cv, int):
-        policy.check_folds(job.shards[0], job.schema, deal(job, folds)[0], folds)
-    return job
+    return finish(result, unwritten)

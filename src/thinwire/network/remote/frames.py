@@ -9,7 +9,7 @@ from thinwire.errors import MessageError
 from thinwire.network.engine import NOT_YET, STOP
 from thinwire.network.network import from_json, to_json
 
-PROTOCOL = 2  # raise it whenever the bytes of any message change, a method's included
+PROTOCOL = 3  # raise it whenever the bytes of any message change, a method's included
 SERVICE, METHOD = "thinwire.Sites", "Talk"
 MAX_MESSAGE = 2**30
 HEADER = struct.Struct("<BBHI")
@@ -34,16 +34,20 @@ class Reason(IntEnum):
     CHECKPOINT = 3
     SETTINGS = 4
     FOLDS = 5
+    STORAGE = 6
+    MEMORY = 7
 
     @property
     def text(self) -> str:
         return (
             "failed",
-            "cannot use its data with these settings, or may not reveal a rare level",
+            "cannot use its data with these settings",
             "declines under its privacy thresholds",
             "has a checkpoint that is damaged, or was made with other data or settings",
             "joined this run under other settings",
             "declines folds that hold so few of its rows, or of a class or level (use fewer folds, or --cv sites)",
+            "cannot write to its disk, which may be full",
+            "ran out of memory",
         )[self]
 
 

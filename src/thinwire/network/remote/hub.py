@@ -1,10 +1,11 @@
 """The coordinator's end: it admits sites by their certificates, and notices those that leave or are replaced."""
 
 import logging
+import math
 import secrets
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -26,7 +27,7 @@ class _Site(Link):
     def __init__(self, name: str, hello: Hello) -> None:
         super().__init__(secrets.token_hex(8))
         self.name, self.hello = name, hello
-        self.failure: str | None = None
+        self.failure: str | None = None  # what it did, to follow its name
 
 
 class Hub:
@@ -81,8 +82,23 @@ class Hub:
             site.send(frame)
 
     def receive(self, kind: Kind) -> list[Frame]:
-        """The next frame of each site."""
-        return [self._receive(site, kind) for site in self._attempt]
+        """The next frame of each site. Once one has failed, the others get some time to say whether they have too."""
+        arrived, deadline = [], math.inf
+        for site in self._attempt:
+            while (frame := self._next(site, kind)) is None:
+                if any(self._sites[other.name] is not other for other in self._attempt):
+                    raise Restart
+                if _failures(self._attempt):
+                    deadline = min(deadline, time.monotonic() + self._patience.absence)
+                    if site.failure or site.absent_since or self._interrupts.asked or time.monotonic() > deadline:
+                        break
+                else:
+                    self._check(self._attempt)
+            if frame is not None:
+                arrived.append(frame)
+        if len(arrived) < len(self._attempt):
+            raise NodeError(_failures(self._attempt))
+        return arrived
 
     def close(self, problem: str | None = None) -> None:
         """Tell the sites that all have the result, or of the `problem` that ends the run."""
@@ -94,22 +110,18 @@ class Hub:
                 site.close()
         self._server.stop(PARTING_SECONDS).wait()
 
-    def _receive(self, site: _Site, kind: Kind) -> Frame:
-        while True:
-            frame = site.receive()
-            if frame is None or frame.kind == Kind.ABORT:
-                if any(self._sites[other.name] is not other for other in self._attempt):
-                    raise Restart
-                self._check(self._attempt)
-            elif frame.epoch == self._epoch:
+    def _next(self, site: _Site, kind: Kind) -> Frame | None:
+        """The site's next frame of this attempt, or None after a short wait."""
+        while (frame := site.receive(0 if site.failure else POLL_SECONDS)) and frame.kind != Kind.ABORT:
+            if frame.epoch == self._epoch:
                 if frame.kind != kind:
                     raise NodeError(f"site {site.name} is out of step; run the same release of thinwire everywhere")
                 return frame
+        return None
 
     def _check(self, sites: list[_Site]) -> None:
-        for site in sites:
-            if site.failure:
-                raise NodeError(site.failure)
+        if failures := _failures(sites):
+            raise NodeError(failures)
         absent = [site for site in sites if site.absent_since is not None]
         if absent and self._interrupts.asked:
             raise Interrupted(f"interrupted while waiting for {_named([site.name for site in absent])}")
@@ -118,21 +130,20 @@ class Hub:
             raise NodeError(f"lost {names}, which did not come back within {self._patience.absence:g} s")
 
     def _gather_sites(self) -> list[_Site]:
-        deadline, failure = time.monotonic() + self._patience.gathering, None
+        """Sites that have declined count as present: the attempt's first round then hears every site's answer."""
+        deadline, failures = time.monotonic() + self._patience.gathering, ""
         while True:
             with self._lock:
                 here = {name: site for name, site in self._sites.items() if site.absent_since is None or site.failure}
-                failures = [site.failure for site in here.values() if site.failure]
-                if len(here) == self._count and not failures:
+                if len(here) == self._count:
                     self._sites, self._roster = here, set(here)
                     return [here[name] for name in sorted(here)]
             if self._attempt:
                 self._check(list(self._sites.values()))
-            elif failures and not failure:
+            elif time.monotonic() > deadline:
+                raise NodeError(_failures(here.values()) or failures or self._shortfall(here))
+            elif not failures and (failures := _failures(here.values())):
                 deadline = min(deadline, time.monotonic() + LATECOMER_SECONDS)
-            failure = failures[0] if failures else failure
-            if not self._attempt and (len(here) == self._count or time.monotonic() > deadline):
-                raise NodeError(failure or self._shortfall(here))
             time.sleep(POLL_SECONDS / 10)
 
     def _shortfall(self, here: Collection[str]) -> str:
@@ -186,9 +197,11 @@ class Hub:
                 frame = site.accept(connection, message)
                 if frame.kind == Kind.ABORT:
                     reason = Reason(frame.payload[0] if frame.payload and frame.payload[0] <= max(Reason) else 0)
-                    site.failure = f"site {site.name} {reason.text}; its own output says more"
+                    site.failure = reason.text
         except MessageError as error:
-            site.failure = f"site {site.name} sent a malformed message: {error}"
+            site.failure = f"sent a malformed message: {error}"
+        except MemoryError:
+            site.failure = "sent a message for which the coordinator has no memory left"
         except self._grpc.RpcError:
             pass
         if site.disconnect(connection) and not site.failure and self._last_frame is None:
@@ -219,6 +232,14 @@ class _HubEngine(Engine):
     def confer(self) -> int:
         union, self._heard, self._told = self._told, NOT_YET, NOT_YET
         return union
+
+
+def _failures(sites: Iterable[_Site]) -> str:
+    """What each site that has failed did; empty if none has."""
+    failed = sorted(f"site {site.name} {site.failure}" for site in sites if site.failure)
+    if not failed:
+        return ""
+    return "; ".join([*failed, "its own output says more" if len(failed) == 1 else "their own outputs say more"])
 
 
 def _named(names: list[str]) -> str:

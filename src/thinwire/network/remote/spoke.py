@@ -5,10 +5,11 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Protocol
 
-from thinwire.errors import InputError, MessageError, NodeError, ThinwireError
+from thinwire.errors import InputError, MessageError, NodeError, StorageError, ThinwireError
 from thinwire.interrupts import Interrupted, Interrupts
 from thinwire.network.engine import NOT_YET, Engine
 from thinwire.network.remote import frames
@@ -26,10 +27,19 @@ from thinwire.network.remote.tls import (
 )
 
 log = logging.getLogger("thinwire")
-Audit = Callable[[str, int], None]  # told the purpose and the size of each message, before it is sent
 RETRY_SECONDS = 0.25
 DIAGNOSES = 3  # equal ones in a row are believed; a single one may be a coordinator's death in mid-handshake
 MAX_NODES = 100_000
+
+
+class Outlet(Protocol):
+    """Is told the purpose and the size of every message that a site sends."""
+
+    def release(self, purpose: str, size: int) -> None:
+        """Before a message that may describe rows. An error keeps the message at the site."""
+
+    def note(self, purpose: str, size: int) -> None:
+        """For a greeting, a refusal or a confirmation, which describe none."""
 
 
 class Spoke:
@@ -43,15 +53,15 @@ class Spoke:
         min_batch: int,
         patience: Patience,
         interrupts: Interrupts,
-        audit: Audit,
+        outlet: Outlet,
     ) -> None:
         self._address, self._credentials, self._saves, self._min_batch = address, credentials, saves, min_batch
-        self._patience, self._interrupts, self._audit = patience, interrupts, audit
+        self._patience, self._interrupts, self._outlet = patience, interrupts, outlet
         self._grpc, self._process = load_grpc(), secrets.token_hex(8)
         self._latest = Link(""), ""  # the dialling thread's newest link, and its job
         self._link = self._latest[0]  # that of the attempt under way
         self._epoch, self._start = 0, b""
-        self._failure: ThinwireError | None = None
+        self._failure: ThinwireError | MemoryError | None = None
         self._closed, self._call = threading.Event(), None
         self._dialler = threading.Thread(target=self._keep_dialling, daemon=True)
         self._dialler.start()
@@ -64,6 +74,8 @@ class Spoke:
         link, job = self._latest
         if link is not self._link:
             self._link, self._start = link, b""
+        if isinstance(self._failure, StorageError):
+            raise self._failure
         return job
 
     def start(self) -> tuple[Engine, Start]:
@@ -84,9 +96,16 @@ class Spoke:
         names = ["this site" if node == start.node else f"site {node}" for node in range(1, start.nodes)]
         return _SpokeEngine(self, start.node, ["the coordinator", *names]), start
 
-    def send(self, kind: Kind, purpose: str, payload: bytes = b"", wishes: int = 0) -> None:
-        self._audit(purpose, len(payload))
-        self._link.send(Frame(kind, wishes, self._epoch, payload))
+    def send(self, purpose: str, payload: bytes, wishes: int) -> None:
+        """The only call that puts a caller's bytes on the link."""
+        self._outlet.release(purpose, len(payload))
+        self._link.send(Frame(Kind.DATA, wishes, self._epoch, payload))
+
+    def confirm(self) -> None:
+        """Say that this site has the result, and wait until all have."""
+        self._link.send(Frame(Kind.DONE, 0, self._epoch, b""))
+        self._outlet.note("confirmation", 0)
+        self.receive(Kind.DONE)
 
     def receive(self, kind: Kind) -> Frame:
         frame = self._next()
@@ -99,7 +118,9 @@ class Spoke:
     def give_up(self, reason: Reason) -> None:
         """End the run for all."""
         if self._link.absent_since is None and not self._closed.is_set():
-            self.send(Kind.ABORT, "refusal", bytes([reason]))
+            self._link.send(Frame(Kind.ABORT, 0, self._epoch, bytes([reason])))
+            with suppress(StorageError):  # the caller is raising the first error
+                self._outlet.note("refusal", 1)
 
     def close(self) -> None:
         self._closed.set()
@@ -153,7 +174,7 @@ class Spoke:
                 self._closed.wait(RETRY_SECONDS)
         except MessageError as error:
             self._failure = NodeError(f"the coordinator sent a malformed message: {error}")
-        except ThinwireError as error:
+        except (ThinwireError, MemoryError) as error:
             self._failure = error
 
     def _converse(self) -> None:
@@ -172,7 +193,10 @@ class Spoke:
             try:
                 if (greeting := next(call, None)) is None:
                     return
-                self._audit("greeting", len(hello))
+                try:
+                    self._outlet.note("greeting", len(hello))
+                except StorageError as error:  # the link is still needed, to say so
+                    self._failure = error
                 welcome = frames.decode(Welcome, greeting)
                 if not welcome.link:
                     raise MessageError("it names no link")
@@ -207,7 +231,7 @@ class _SpokeEngine(Engine):
         self._spoke, self._told = spoke, NOT_YET
 
     def gather(self, messages: list[bytes]) -> None:
-        self._spoke.send(Kind.DATA, self.purpose, messages[0], self.wishes)
+        self._spoke.send(self.purpose, messages[0], self.wishes)
 
     def broadcast(self, message: bytes | None) -> bytes:
         frame = self._spoke.receive(Kind.DATA)

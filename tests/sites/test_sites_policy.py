@@ -1,5 +1,6 @@
 import inspect
 import json
+import re
 from dataclasses import asdict
 
 import numpy as np
@@ -217,6 +218,19 @@ def test_the_answer_is_the_same_whether_or_not_a_named_value_is_present(consorti
         answers.append((str(served.exception(60)), sent))
     assert answers[0] == answers[1]
     assert [purpose for purpose, _ in answers[0][1]] == ["greeting", "refusal"]
+
+
+def test_a_sites_result_holds_no_other_sites_figures(consortium, tmp_path):
+    sizes, job = (137, 211, 163), {"target": "y", "loss": "logistic", "cv": "sites", "alphas": 2, "metrics": True}
+    whole, first, *_ = consortium.run(None, [table(rows) for rows in sizes], **job)
+    first.save(tmp_path / "model.json")
+    numbers = re.findall(r"[\d.]+", json.dumps(first.to_json()["validation"]) + json.dumps(first.metrics.to_json()))
+    numbers += re.findall(r"[\d.]+", json.dumps(json.loads((tmp_path / "model.json").read_text())["schema"]))
+    others = {*sizes[1:], *whole.validation.scores[1:].ravel(), *(whole.metrics.sites[name]["loss"] for name in "bc")}
+    assert sizes[0] in (found := set(map(float, numbers))) and not found & others
+    np.testing.assert_array_equal(first.validation.scores[0], whole.validation.scores[0])
+    np.testing.assert_array_equal(first.validation.mean, whole.validation.mean)
+    np.testing.assert_array_equal(first.validation.standard_error, whole.validation.standard_error)
 
 
 def test_the_command_has_the_librarys_thresholds():

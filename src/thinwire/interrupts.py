@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and SIGTERM into a wish to stop between two steps."""
+"""Turning Ctrl-C, SIGTERM and SIGUSR1 into a wish to stop between two steps."""
 
 import signal
 import threading
@@ -29,7 +29,11 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)}
+            numbers = [signal.SIGINT, signal.SIGTERM]
+            # Open MPI's launcher follows those two with SIGKILL, but only passes this one on.
+            if hasattr(signal, "SIGUSR1") and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
+                numbers.append(signal.SIGUSR1)
+            self._handlers = {number: signal.signal(number, self._handle) for number in numbers}
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 import numba
 import numba.extending
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+from thinwire.errors import InputError
 
 T = TypeVar("T")
 THREAD_ENTRIES = 400_000  # reading fewer is not worth a thread
@@ -67,9 +69,26 @@ exact_kernel = _cached_compiler(error_model="numpy")  # the same bits on every p
 intrinsic: Any = numba.extending.intrinsic  # its own annotations describe the definition, not the call
 
 
+_thread_limit: int = vars(numba.config)["NUMBA_NUM_THREADS"]  # which joblib sets for its workers
+
+
+def usable_cores() -> Collection[int]:
+    """Those that a launcher, a scheduler or `taskset` has left this process."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+
+
+def limit_threads(count: int) -> None:
+    """For a process that shares its cores with others."""
+    global _thread_limit
+    _thread_limit = min(_thread_limit, count)
+
+
 def thread_count() -> int:
-    """Threads for one process: THINWIRE_THREADS, or every core that it may use."""
-    return int(os.environ.get("THINWIRE_THREADS", 0)) or vars(numba.config)["NUMBA_NUM_THREADS"]
+    """Threads for one process: THINWIRE_THREADS, or one for each core that it has to itself."""
+    given = os.environ.get("THINWIRE_THREADS", "").strip() or "0"
+    if not given.isdecimal():
+        raise InputError(f"THINWIRE_THREADS must be a whole number of threads, or empty, not {given!r}")
+    return int(given) or min(_thread_limit, len(usable_cores()))
 
 
 @cache

@@ -1,12 +1,36 @@
-"""Places to write to, and writing a file so that it is either whole or untouched."""
+"""Places to write to, writing a file so that it is either whole or untouched, and running out of room."""
 
+import errno
 import os
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
-from thinwire.errors import StorageError
+from thinwire.errors import StorageError, ThinwireError
 
 AnyPath = str | os.PathLike[str]
+OUT_OF_MEMORY = "out of memory; a fit needs room for its rows and tens of numbers for each coefficient"
+# What the system, the loader of libraries and Python's threads say instead of raising MemoryError.
+SIGNS_OF_NO_MEMORY = (
+    "failed to map segment",
+    "cannot map zero-fill pages",
+    "Cannot allocate memory",
+    "can't start new thread",
+)
+
+
+def explained(error: BaseException) -> BaseException:
+    """A full disk or a lack of memory as an error that needs no traceback, wherever it arose; any other as it is."""
+    cause: BaseException | None = None if isinstance(error, ThinwireError) else error
+    while cause is not None:
+        number = getattr(cause, "errno", None)
+        if number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            file = getattr(cause, "filename", None) or "a file"
+            return StorageError(f"cannot write {file}: {os.strerror(number)}")
+        if isinstance(cause, MemoryError) or any(sign in str(cause) for sign in SIGNS_OF_NO_MEMORY):
+            return ThinwireError(OUT_OF_MEMORY)
+        cause = cause.__cause__ or cause.__context__
+    return error
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
@@ -20,7 +44,8 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     except OSError as error:
         raise StorageError(f"cannot write {path}: {error.strerror}") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # on a read-only disk, even where there is no such file
+            partial.unlink()
 
 
 def check_writable(path: Path) -> None:

@@ -6,8 +6,9 @@ import sys
 
 import typer
 
-from thinwire.cli import compare, demo, evaluate, fit, path, predict, reproduce, sites
+from thinwire.cli import compare, demo, evaluate, fit, path, predict, reproduce, sites, streams
 from thinwire.errors import ThinwireError
+from thinwire.storage import explained
 from thinwire.text import printable
 
 COMMANDS = (
@@ -38,10 +39,14 @@ def main() -> None:
     # Imports make many objects and little garbage: searching them, also at exit, took a quarter of a small fit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    sys.stdout, sys.stderr = streams.output(), streams.diagnostics()
     try:
-        app()
-    except ThinwireError as error:
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
+    except Exception as raised:
+        if not isinstance(error := explained(raised), ThinwireError):
+            raise
         print(f"thinwire: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.status)
-    except MemoryError:
-        sys.exit("thinwire: out of memory; a fit needs room for its rows and tens of numbers for each coefficient")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from thinwire.cli.options import Files, with_settings
+from thinwire.cli.options import Engine, Files, with_settings
 
 
 @with_settings("method", "metrics", "inference", "robust", "confidence", "weight_kind")
@@ -22,23 +22,24 @@ def compare(
     seeds: Annotated[int, Option(help="Repeat each run with this many seeds.")] = 1,
     latency: Annotated[float, Option(metavar="MS", help="The modelled network's round trip.")] = 20.0,
     bandwidth: Annotated[float, Option(metavar="MBIT/S", help="The modelled network's bandwidth.")] = 10.0,
+    engine: Engine = "auto",
 ) -> None:
     """Compare methods on your data: error against rounds, bytes and time. A run has 20,000 rounds by default."""
     from thinwire.cli.report import table
     from thinwire.data import check_outputs
+    from thinwire.engines import process
     from thinwire.errors import require
     from thinwire.experiments import comparison
     from thinwire.network import mpi
     from thinwire.storage import make_folder
     from thinwire.text import comma_separated, printable
 
-    speaks = mpi.is_first_rank()
-
     def announce(label: str) -> None:
         if speaks:
             print(f"running: {printable(label)}", file=sys.stderr, flush=True)
 
-    with mpi.abort_if_launched():
+    with process(engine) as under_mpi:
+        speaks = mpi.place(under_mpi).rank == 0
         if speaks:
             require("matplotlib", "plot")
             make_folder(out)
@@ -46,8 +47,10 @@ def compare(
         del keywords["method"]
         keywords |= {"seeds": seeds, "tune": tune, "latency_ms": latency, "bandwidth_mbit": bandwidth}
         names, codecs = comma_separated(*methods), comma_separated(*compressors or ())
-        result = comparison.compare(files, names, codecs, announce=announce, **keywords)
+        result = comparison.compare(files, names, codecs, engine=engine, announce=announce, **keywords)
     if speaks:
-        print(table(result.table(), left=2), "", *map(printable, result.notes()), sep="\n")
-        result.save(out)
+        try:
+            print(table(result.table(), left=2), "", *map(printable, result.notes()), sep="\n")
+        finally:
+            result.save(out)
         print(f"The CSV files and plots are in {printable(str(out))}.")

@@ -2,27 +2,36 @@
 
 from typing import Any
 
-from thinwire.cli.options import AsJson, Checkpoint, Files, Out, with_settings
+from thinwire.cli.options import AsJson, Checkpoint, Engine, Files, Out, with_settings
 
 
 @with_settings()
 def fit(
-    files: Files, keywords: dict[str, Any], checkpoint: Checkpoint = None, out: Out = None, as_json: AsJson = False
+    files: Files,
+    keywords: dict[str, Any],
+    engine: Engine = "auto",
+    checkpoint: Checkpoint = None,
+    out: Out = None,
+    as_json: AsJson = False,
 ) -> None:
     """Fit a model. Under mpiexec, each rank reads only its own files."""
     from thinwire.cli.progress import live_progress
     from thinwire.cli.report import conclude
     from thinwire.data import check_outputs
+    from thinwire.engines import process
     from thinwire.job import open_job
     from thinwire.network import mpi
     from thinwire.settings import Settings
 
-    speaks = mpi.is_first_rank()
-    with mpi.abort_if_launched():
+    with process(engine) as under_mpi:
+        speaks = mpi.place(under_mpi).rank == 0
         settings = Settings(**keywords)
         if speaks:
             check_outputs(files, out)
-    with live_progress(speaks) as callback, open_job(files, settings, checkpoint=checkpoint, interruptible=True) as job:
-        result = job.fit(callback)
+        with (
+            live_progress(speaks) as callback,
+            open_job(files, settings, engine, checkpoint, interruptible=True) as job,
+        ):
+            result = job.fit(callback)
     if speaks:
         conclude(result, out, as_json)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from thinwire.cli.options import AsJson, Checkpoint, Files, Out, path_options, with_settings
+from thinwire.cli.options import AsJson, Checkpoint, Engine, Files, Out, path_options, with_settings
 
 LEFT_OUT = ("l1", "l2", "group_l1", "l1_ball", "l2_ball", "simplex", "inference", "robust", "confidence", "weight_kind")
 Plot = Annotated[Path | None, Option(metavar="FILE.png", help="Draw the coefficient path and the validation curve.")]
@@ -16,6 +16,7 @@ def path(
     files: Files,
     keywords: dict[str, Any],
     plot: Plot = None,
+    engine: Engine = "auto",
     checkpoint: Checkpoint = None,
     out: Out = None,
     as_json: AsJson = False,
@@ -26,18 +27,22 @@ def path(
     from thinwire.cli.progress import live_progress
     from thinwire.cli.report import conclude
     from thinwire.data import check_outputs
+    from thinwire.engines import process
     from thinwire.job import open_job
     from thinwire.network import mpi
 
-    speaks = mpi.is_first_rank()
-    with mpi.abort_if_launched():
+    with process(engine) as under_mpi:
+        speaks = mpi.place(under_mpi).rank == 0
         settings, plan = PathSettings.split(keywords)
         if speaks:
             check_outputs(files, out, plot)
         if speaks and plot:
             image_format(plot)
-    with live_progress(speaks) as callback, open_job(files, settings, checkpoint=checkpoint, interruptible=True) as job:
-        result = fit_path(job, plan, callback)
+        with (
+            live_progress(speaks) as callback,
+            open_job(files, settings, engine, checkpoint, interruptible=True) as job,
+        ):
+            result = fit_path(job, plan, callback)
     if speaks:
         try:
             conclude(result, out, as_json)

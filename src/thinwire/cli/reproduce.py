@@ -16,10 +16,10 @@ def reproduce(
     """Run a paper's experiments again, and set each of its claims beside the measurement."""
     from thinwire.cli.report import table
     from thinwire.experiments import reproductions
-    from thinwire.network import mpi
+    from thinwire.network.launcher import launch
     from thinwire.text import printable
 
-    if not mpi.is_first_rank():
+    if launch().rank:  # the experiments run in one process
         return
     study = reproductions.reproduce(paper, out, data, quick, lambda line: print(printable(line), file=sys.stderr))
     for name, rows in study.tables.items():

@@ -11,6 +11,17 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
+def shown(value: Any) -> str:
+    """A user's text as it may stand in a message: short, quoted and without control characters."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def listed(values: Iterable[Any], most: int = 12) -> str:
+    items = list(values)
+    return ", ".join(map(shown, items[:most])) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     """CSV in which no text cell can start a spreadsheet formula."""
     out = io.StringIO()

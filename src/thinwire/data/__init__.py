@@ -5,6 +5,7 @@ from thinwire.data.alone import OwnRows, encode_alone
 from thinwire.data.arrays import from_arrays
 from thinwire.data.cleaning import clean
 from thinwire.data.counts import Counts, NodeCounts
+from thinwire.data.disagreement import warn_of_other_units
 from thinwire.data.files import check_outputs, list_files, read_file
 from thinwire.data.labels import RareValueError, pool_labels
 from thinwire.data.options import DataOptions
@@ -32,4 +33,5 @@ __all__ = [
     "prepare",
     "read_file",
     "split_rows",
+    "warn_of_other_units",
 ]

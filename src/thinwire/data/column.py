@@ -12,6 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from thinwire.text import listed as listed
+from thinwire.text import shown as shown
+
 Label = int | float | str
 
 MISSING_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "+nan", "-nan", "null", "\\n"})
@@ -85,17 +88,6 @@ def as_label(number: float) -> Label:
 def sorted_labels(labels: Iterable[Label]) -> list[Label]:
     """Distinct labels: numbers by value, then words."""
     return sorted(set(labels), key=lambda label: (isinstance(label, str), label))
-
-
-def shown(value: Any) -> str:
-    """A user's text as it may stand in a message: short, quoted and without control characters."""
-    text = repr(value)
-    return text if len(text) <= 60 else text[:57] + "..."
-
-
-def listed(values: Iterable[Any], most: int = 12) -> str:
-    items = list(values)
-    return ", ".join(map(shown, items[:most])) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def name_key(name: str) -> str:

@@ -1,0 +1,55 @@
+"""Warn on the coordinator where what the nodes have sent shows that they measure a column in different ways."""
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from thinwire.errors import DataWarning
+from thinwire.text import listed, shown
+
+if TYPE_CHECKING:
+    from thinwire.data.schema import Schema
+
+ENOUGH_ROWS = 5  # for a node's moments to mean anything, and for each level to have had its chance
+OTHER_UNIT = 15  # a ratio of sizes that populations seldom reach; mg/dL against mmol/L is 18 or more
+APART = 2  # means this many times the sum of the deviations apart, and in this ratio, as with pounds and kilograms
+
+
+def warn_of_other_units(schema: "Schema", names: Sequence[str], means: np.ndarray, variances: np.ndarray) -> None:
+    """`means` and `variances` have a row for each of the nodes `names`: its features, and then its target."""
+    enough = {node.name for node in schema.counts.by_node if node.used >= ENOUGH_ROWS}
+    nodes = [at for at, name in enumerate(names) if name in enough]
+    starts = np.cumsum([0, *(column.width for column in schema.columns)])
+    numeric = {column.name: start for column, start in zip(schema.columns, starts, strict=False) if not column.levels}
+    if schema.options.target and schema.options.target_kind == "number":
+        numeric[schema.options.target] = schema.width
+    for column, at in numeric.items() if len(nodes) > 1 else ():
+        sizes = {node: np.sqrt(means[node, at] ** 2 + variances[node, at]) for node in nodes if variances[node, at] > 0}
+        if len(sizes) > 1:
+            low, *_, high = sorted(sizes, key=sizes.__getitem__)
+            apart = abs(means[high, at] - means[low, at]) > APART * np.sqrt(variances[[low, high], at]).sum()
+            if sizes[high] > (APART if apart else OTHER_UNIT) * sizes[low]:
+                warnings.warn(
+                    f"column {shown(column)} has values of about {sizes[high]:.2g} at {names[high]} but "
+                    f"{sizes[low]:.2g} at {names[low]}; is it in the same unit at both?",
+                    DataWarning,
+                    stacklevel=2,
+                )
+
+
+def warn_of_other_levels(column: str, names: Sequence[str], levels: Sequence[Any], rows: Sequence[int]) -> None:
+    """For each node with the column: its name, its levels and its number of rows."""
+    fullest = max(range(len(names)), key=lambda node: len(levels[node]))
+    for name, own, count in zip(names, levels, rows, strict=True):
+        alone = set(own) - set(levels[fullest])
+        had_the_chance = min(count, rows[fullest]) >= ENOUGH_ROWS * len(levels[fullest])
+        if len(alone) > max(1, len(own) / 2) and (had_the_chance or len(alone) == len(own)):
+            warnings.warn(
+                f"column {shown(column)} has the levels {listed(levels[fullest], 5)} at {names[fullest]} but "
+                f"{listed(own, 5)} at {name}; code them alike or, if they really differ, list them all in --levels",
+                DataWarning,
+                stacklevel=2,
+            )
+            return

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from thinwire.errors import StorageError, ThinwireError
+from thinwire.text import printable
 
 AnyPath = str | os.PathLike[str]
 OUT_OF_MEMORY = "out of memory; a fit needs room for its rows and tens of numbers for each coefficient"
@@ -31,6 +32,11 @@ def explained(error: BaseException) -> BaseException:
             return ThinwireError(OUT_OF_MEMORY)
         cause = cause.__cause__ or cause.__context__
     return error
+
+
+def error_text(error: BaseException) -> str:
+    """For a terminal. Further lines are indented, so that none can pass for a message of its own."""
+    return "\n  ".join(map(printable, str(error).split("\n")))
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:

@@ -17,7 +17,7 @@ from thinwire.settings import Settings
 
 # A run may go on under a higher limit. The graph, and the method with all its options, are compared as built.
 UNCOMPARED = ("max_rounds", "topology", "method", "compressor", "method_options")
-READING = ("delimiter", "decimal", "na_values", "encoding")  # these show in the rows
+READING = ("delimiter", "decimal", "na_values", "encoding", "sheet")  # these show in the rows
 
 
 class Subject(Protocol):

@@ -8,8 +8,7 @@ import typer
 
 from thinwire.cli import compare, demo, evaluate, fit, path, predict, reproduce, sites, streams
 from thinwire.errors import ThinwireError
-from thinwire.storage import explained
-from thinwire.text import printable
+from thinwire.storage import error_text, explained
 
 COMMANDS = (
     demo.demo,
@@ -48,5 +47,5 @@ def main() -> None:
     except Exception as raised:
         if not isinstance(error := explained(raised), ThinwireError):
             raise
-        print(f"thinwire: {printable(str(error))}", file=sys.stderr)
+        print(f"thinwire: {error_text(error)}", file=sys.stderr)
         sys.exit(error.status)

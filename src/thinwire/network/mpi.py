@@ -18,8 +18,7 @@ from thinwire import jit
 from thinwire.errors import InputError, ThinwireError, require
 from thinwire.network.engine import NOT_YET, STOP, Engine
 from thinwire.network.launcher import FIT_ALONE, PMI, PMIX, Launch, launch
-from thinwire.storage import explained
-from thinwire.text import printable
+from thinwire.storage import error_text, explained
 
 CONFERENCE_SECONDS, CONFERENCE_STEPS = 0.02, 32  # ranks confer after about this long, or at most this many steps
 PIECE_BYTES = 2**30  # the most in one call: before MPI 4, which Open MPI 5 lacks, counts and offsets have 31 bits
@@ -139,7 +138,7 @@ def abort_on_error() -> Iterator[None]:
         if world.rank:
             time.sleep(1 + world.rank / world.size)  # when all ranks fail alike, only the first reports it
         with suppress(OSError, MemoryError):
-            report = f": {printable(str(error))}" if isinstance(error, ThinwireError) else ""
+            report = f": {error_text(error)}" if isinstance(error, ThinwireError) else ""
             report = report or f" failed:\n{traceback.format_exc()}"
             print(f"thinwire: rank {world.rank}{report}", file=sys.stderr, flush=True)
         time.sleep(0.1)  # lets the launcher forward the message

@@ -1,7 +1,7 @@
 """Everything that defines a fit, apart from its rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from thinwire.compression import Compressor
-from thinwire.data import DataOptions
+from thinwire.data import READING, DataOptions, check_reading
 from thinwire.errors import InputError
 from thinwire.methods import Method, make_method
 from thinwire.problem.losses import Loss, make_loss
@@ -98,10 +98,19 @@ class Settings(RunSettings):
     weights: str | None = None
     offset: str | None = None
     drop: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()  # the features; by default, all columns without another role
     categorical: tuple[str, ...] = ()
+    levels: Mapping[str, Any] = field(default_factory=dict)  # by column; the first is the reference
     positive: tuple[Any, ...] = ()
     missing: str = "error"
     site_intercepts: bool = False
+
+    # How this process reads its own files. They are never sent to a site.
+    delimiter: str | None = None
+    decimal: str | None = None
+    na_values: tuple[str, ...] | None = None  # the marks of a missing cell, in place of the usual ones
+    encoding: str | None = None
+    sheet: str | None = None
 
     nodes: int | None = None  # split the pooled rows over this many nodes
     split: str = "shuffled"
@@ -129,6 +138,11 @@ class Settings(RunSettings):
         if self.inference:
             self._check_inference()
         self.data_options  # noqa: B018 (checks the loss and the data options)
+
+    def with_reading(self, reading: Mapping[str, Any]) -> "Settings":
+        """These settings with a process's own options for reading files."""
+        check_reading(reading)
+        return replace(self, **reading)
 
     def check_for_one_fit(self) -> None:
         """A path sets the strengths itself, but a single fit would ignore these."""
@@ -175,5 +189,5 @@ class Settings(RunSettings):
             reference_levels=not self.is_penalised,
             intercept=bool(self.intercept),
             many_classes=self.loss_function.name == "multinomial",
-            **{name: getattr(self, name) for name in names},
+            **{name: getattr(self, name) for name in (*names, "columns", "levels", *READING)},
         )

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -48,8 +49,10 @@ def byte_size(count: float) -> str:
 
 
 def comma_separated(*texts: str) -> list[str]:
+    r"""The items of lists such as `a,b`. A comma within an item is put in double quotes, or after a backslash.
+
+    >>> comma_separated("a, b,", 'c,"dose, mg"', r"1\,5")
+    ['a', 'b', 'c', 'dose, mg', '1,5']
     """
-    >>> comma_separated("a, b,", "c")
-    ['a', 'b', 'c']
-    """
-    return [word.strip() for text in texts for word in text.split(",") if word.strip()]
+    items = (item.strip() for text in texts for item in re.findall(r'(?:"[^"]*"|\\,|[^,])+', text))
+    return [re.sub(r'"([^"]*)"|\\(,)', r"\1\2", item) for item in items if item]

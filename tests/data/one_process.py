@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 
-from thinwire.data import DataOptions, Schema, prepare, read_file
+from thinwire.data import DataOptions, prepare, read_file
+from thinwire.model.record import from_record, to_record
 
 
 def through_json(value):
@@ -17,7 +18,7 @@ def agree(reports, decide):
 
 def prepared(parts, **options):
     shards, schema = prepare(parts, DataOptions(**options), agree)
-    return shards, Schema.from_json(through_json(schema.to_json()))
+    return shards, from_record(through_json(to_record(schema)))
 
 
 def loaded(*paths, **options):

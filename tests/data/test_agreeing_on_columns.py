@@ -10,8 +10,9 @@ from numpy.testing import assert_array_equal
 from one_process import agree, dense, prepared, through_json
 from scipy.sparse import csr_array
 
-from thinwire.data import DataOptions, RareValueError, Schema, from_arrays, no_rows, prepare
+from thinwire.data import DataOptions, RareValueError, from_arrays, no_rows, prepare
 from thinwire.errors import InputError
+from thinwire.model.record import from_record, to_record
 
 FRAME = pd.DataFrame({"x": [1.25, 2.5, np.nan, 7.75], "t": list("aabb")})
 OPTIONS = DataOptions(target_kind="class", missing="mean")
@@ -101,6 +102,7 @@ def damaged(data, value):
     return copy
 
 
+@pytest.mark.filterwarnings("ignore::thinwire.errors.DataWarning")
 @settings(max_examples=300)
 @given(st.data(), st.sampled_from(["report", "reply", "model"]))
 def test_damaged_messages_and_models_give_an_error_or_valid_shards(data, part):
@@ -114,7 +116,7 @@ def test_damaged_messages_and_models_give_an_error_or_valid_shards(data, part):
         shards, schema = prepare([rows, rows], OPTIONS, unreliable)
         assert np.isfinite(shards[0].y).all()
         if part == "model":
-            schema = Schema.from_json(damaged(data, schema.to_json()))
+            schema = from_record(damaged(data, to_record(schema)))
             shards = [schema.transform(rows)]
         assert np.isfinite(dense(shards[0].X)).all() and shards[0].X.shape == (4, len(schema.features))
 
@@ -122,4 +124,4 @@ def test_damaged_messages_and_models_give_an_error_or_valid_shards(data, part):
 def test_a_model_of_another_format_is_refused():
     _, schema = prepared([from_arrays(np.eye(2), [1, 2])])
     with pytest.raises(InputError, match="another version"):
-        Schema.from_json(schema.to_json() | {"format": 3})
+        from_record(to_record(schema) | {"format": 3})

@@ -5,8 +5,8 @@ import gzip
 import pytest
 from one_process import loaded, write
 
-from thinwire.data import limits
-from thinwire.data.header import find_header
+from thinwire.data import DataOptions, limits
+from thinwire.data.readers.files import read_raw
 from thinwire.errors import InputError
 
 ROWS = "".join(f"{30 + at},{at}.5,{'sick' if at % 3 else 'well'}\n" for at in range(8))
@@ -28,7 +28,7 @@ WORDS = "a,sick\nb,well\nb,sick\na,well\n"
     ],
 )
 def test_headers(tmp_path, text, names):
-    assert " ".join(find_header(write(tmp_path / "a.csv", text)).names) == names
+    assert " ".join(read_raw(write(tmp_path / "a.csv", text), DataOptions()).header) == names
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from one_process import agree, prepared
 import thinwire
 from thinwire.data import DataOptions, RareValueError, from_arrays, prepare
 from thinwire.errors import DataWarning, InputError
+from thinwire.model.record import to_record
 
 
 def nodes(*labels):
@@ -126,7 +127,7 @@ def test_small_counts_are_withheld_and_only_the_coordinator_has_counts_by_node()
     site = prepare([rows(2)], options, lambda *_: replies[0], 3)[1]
     assert [node.dropped for node in coordinator.counts.by_node] == [None, None, 3]
     assert (site.counts.dropped, site.counts.withheld, site.counts.by_node) == (3, ["dropped"], [])
-    assert site.to_json() == coordinator.to_json() == site.to_json(by_node=True) != coordinator.to_json(by_node=True)
+    assert to_record(site) == to_record(coordinator) | {"nodes": []}
 
 
 TRIAL = pd.DataFrame({"arm": list("abcabcabcabc"), "sex": ["Male", "Female"] * 6, "y": np.arange(12.0) ** 2})

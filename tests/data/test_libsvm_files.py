@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from one_process import dense, loaded, pooled, write
 
-from thinwire.data import DataOptions, libsvm, list_files, read_file
+from thinwire.data import DataOptions, list_files, read_file
+from thinwire.data.readers import libsvm
 from thinwire.errors import InputError
 
 CLEAN = "1 1:0.5 3:-2\n-1\n1 2:1e3\n"
@@ -72,7 +73,7 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
             (f"1 {pair}", f"'{pair}' is not index:value")
             for pair in ("1:", ":1", "1", "-1:1", "1:nan", "1:1e", "1:1,5")
         ),
-        ("1 1:1e999", "too large"),
+        ("1 1:1e999", "finite value"),
         ("1 2:1 2:1", "repeated or out of order"),
         ("1 2:1 1:1", "repeated or out of order"),
         ("1 2000000000:1", "limit"),
@@ -108,8 +109,8 @@ def test_predicting_on_narrower_wider_and_zero_based_files(tmp_path):
     [
         ("cut.gz", gzip.compress(CLEAN.encode() * 99, mtime=0)[:-12], "cannot be read"),
         ("cut.xz", lzma.compress(CLEAN.encode())[:20] + b"x" * 40, "cannot be read"),
-        ("empty.svm", b"", "empty"),
-        ("book.xlsx", b"PK\x03\x04", "save it as CSV"),
+        ("empty.csv", b"", "empty"),
+        ("rows.zip", b"PK\x03\x04", "unpack it"),
         ("wide.svm", CLEAN.encode("utf-16"), "UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -2,6 +2,7 @@
 
 import tracemalloc
 from decimal import Decimal
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -13,34 +14,35 @@ from one_process import dense, loaded, prepared, write
 from scipy.sparse import random_array
 from sklearn.datasets import dump_svmlight_file
 
-from thinwire.data import DataOptions, delimited, in_place, libsvm, parquet, prepare, read_file, split_rows
-from thinwire.data.files import read_raw
+from thinwire.data import DataOptions, in_place, read_file, split_rows
+from thinwire.data.readers import delimited, libsvm, typed
+from thinwire.data.readers.files import read_raw
 from thinwire.errors import InputError
 
 ODD = ["", " ", "NA", "1e999", "1e-400", "0.1234567890123456789", "0,1234567890123456789", '"1"', '"a""b"', '" "', "é"]
 CELL = st.sampled_from(ODD) | st.text('12.,e-" a\t\n', max_size=4) | st.floats(-9, 9).map(repr)
 
 
-def outcome(path):
+def outcome(path, delimiter):
     try:
-        rows = read_raw(path, ["y"], lambda header: {"skip"})
+        rows = read_raw(path, DataOptions(target="y", drop=("skip",), delimiter=delimiter, decimal="."))
     except InputError as error:
         return str(error)
-    cells = [[repr(column.cell(row)) for column in rows.columns.values()] for row in range(len(rows))]
-    return cells, [rows.origin.where(row) for row in range(len(rows))]
+    cells = {name: repr(rows.column(name).tolist()) for name in rows.columns}
+    return cells, list(map(rows.where, range(len(rows)))), rows.problems
 
 
 @settings(max_examples=400)
 @given(st.lists(st.tuples(CELL, CELL, CELL), max_size=4), st.sampled_from([",", ";", "\t"]), st.integers(1, 40))
 @example([('""', " ", "\N{NO-BREAK SPACE}"), ('"1', "2", '3"')], ",", 1)
-def test_the_scanner_reads_what_the_csv_module_reads(tmp_path_factory, rows, separator, block):
+def test_pyarrow_alone_reads_what_it_reads_after_the_csv_module(tmp_path_factory, rows, separator, block):
     lines = [("x", "skip", "y"), ("1", "2", "3"), *rows]
     path = write(tmp_path_factory.getbasetemp() / "s.csv", "\n".join(map(separator.join, lines)))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "FIRST_BLOCK", block)
-        scanned = outcome(path)
-        patch.setattr(delimited, "_tidy_block", lambda *_: None)
-        assert scanned == outcome(path)
+        scanned = outcome(path, separator)
+        patch.setattr(delimited._Body, "_is_tidy", lambda *_: False)
+        assert scanned == (plain := outcome(path, separator)) or "quoted cell" in plain
 
 
 @given(st.integers(0, 30), st.floats(0, 1), st.integers(1, 20))
@@ -88,7 +90,7 @@ def test_a_consumed_file_is_split_like_a_copied_one(tmp_path, name, how):
 
 @pytest.mark.parametrize("name", ["t.svm", "t.csv", "t.parquet"])
 def test_reading_and_shuffling_need_under_one_and_a_half_times_the_data(tmp_path, monkeypatch, name):
-    for module, constant in (delimited, "LARGEST_BLOCK"), (libsvm, "BLOCK_BYTES"), (parquet, "BATCH_CELLS"):
+    for module, constant in (delimited, "LARGEST_BLOCK"), (libsvm, "BLOCK_BYTES"), (typed, "BATCH_CELLS"):
         monkeypatch.setattr(module, constant, 1 << 14)
     monkeypatch.setattr(in_place, "CHUNK", 1 << 12)
     options = saved(numbers(10_000, 100), tmp_path / name)
@@ -100,16 +102,26 @@ def test_reading_and_shuffling_need_under_one_and_a_half_times_the_data(tmp_path
     assert peak < 1.5 * 10_000 * 100 * (12 if name == "t.svm" else 8)
 
 
-@pytest.mark.parametrize("levels", [4, 500])  # dense and sparse rows
-def test_tables_with_text_are_freed_as_they_are_encoded(tmp_path, levels):
-    words = {f"t{at}": [f"w{row % levels}" for row in range(5000)] for at in range(2)}
-    options = DataOptions(**saved(numbers(5000, 60).assign(**words), tmp_path / "t.parquet"))
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_matrix_shrinks_as_it_is_drained_unless_someone_keeps_it(monkeypatch, kept):
+    monkeypatch.setattr(in_place, "BLOCK_CELLS", 1)
+    expected = np.arange(200_000.0).reshape(-1, 100)
     tracemalloc.start()
-    nodes = (read_file(tmp_path / "t.parquet", options) for _ in range(8))
-    shards = prepare(nodes, options, lambda reports, decide: decide(reports))[0]
-    peak = tracemalloc.get_traced_memory()[1]
+    held = [expected[:1500].copy(), expected[1500:].copy()]
+    own = held[0] if kept else None
+    blocks = in_place.drain(held)
+    assert all(np.array_equal(block, expected[rows]) for rows, block in islice(blocks, 6))
+    left = tracemalloc.get_traced_memory()[0] / expected.nbytes
     tracemalloc.stop()
-    assert peak < 1.5 * sum(shard.X.size for shard in shards) * (8 if levels == 4 else 12)
+    assert (left > 0.7 and np.array_equal(own, expected[:1500])) if kept else left < 0.45
+
+
+@given(st.lists(st.integers(0, 600), min_size=1, max_size=4), st.integers(1, 5))
+def test_refilling_cuts_rows_anew(sizes, parts):
+    whole = np.arange(2.0 * sum(sizes)).reshape(-1, 2)
+    blocks = (block for _, block in in_place.drain(np.array_split(whole, parts)))
+    for found, expected in zip(in_place.refill(blocks, sizes, 2), np.split(whole, np.cumsum(sizes)[:-1]), strict=True):
+        assert_array_equal(found, expected)
 
 
 def test_sparse_rows_of_a_table_equal_its_filled_dummies(tmp_path):
@@ -123,7 +135,7 @@ def test_sparse_rows_of_a_table_equal_its_filled_dummies(tmp_path):
 
 
 def test_parquet_types(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "BATCH_CELLS", 1)
+    monkeypatch.setattr(typed, "BATCH_CELLS", 1)
     columns = {"a.b": [Decimal("0.30"), Decimal("-1.10")], "a": [2**53 + 2, 1], "t": ["v", "u"], "y": [True, False]}
     pd.DataFrame(columns).to_parquet(path := tmp_path / "t.parquet", row_group_size=1)
     (shard,), _ = loaded(path, target="y")

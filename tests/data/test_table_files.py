@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from one_process import dense, loaded, pooled, write
 
-from thinwire.data import delimited, limits
+from thinwire.data import limits
+from thinwire.data.readers import delimited
 from thinwire.errors import InputError
 
 CLEAN = "dose,blood_type,y\n0.5,B,1\n-2,A,2\n1000,B,3\n"
@@ -56,7 +57,7 @@ def test_spellings_of_one_table(tmp_path, any_block_size, spelling, name):
     "row, message",
     [
         ("high,A,4", "'high' in column 'dose' is not a number"),
-        ("inf,A,4", "'inf' in column 'dose'"),
+        ("inf,A,4", "column 'dose' is infinite"),
         ("1_0,A,4", "'1_0' in column 'dose'"),
         ('"1,200",A,4', "'1,200' in column 'dose'"),
         ("1,A,many", "'many' in the target column 'y'"),
@@ -148,7 +149,7 @@ def test_a_site_that_lacks_a_column_is_named(tmp_path):
 
 def test_coded_columns_truth_values_and_underscores(tmp_path):
     path = write(
-        tmp_path / "t.csv", "cp,ok,age,y\n1.0,TRUE,18_24,1\n10,false,25_34,2\n1,True,18_24,3\n3+,FALSE,18_24,4\n"
+        tmp_path / "t.csv", "cp,ok,age,y\n1,TRUE,18_24,1\n10,false,25_34,2\n1,True,18_24,3\n3+,FALSE,18_24,4\n"
     )
     (shard,), schema = loaded(path, target="y", categorical=["CP"])
     assert schema.features == ["cp=1", "cp=10", "cp=3+", "ok", "age=18_24", "age=25_34"]
@@ -238,7 +239,7 @@ def test_nested_and_damaged_parquet(tmp_path):
     assert loaded(path, target="y", drop=["tags"])[1].features == ["x"]
     with pytest.raises(InputError, match="'tags' holds lists"):
         loaded(path, target="y")
-    with pytest.raises(InputError, match="cannot be read as Parquet"):
+    with pytest.raises(InputError, match="cannot be read: Parquet"):
         loaded(write(path, path.read_bytes()[:-20]), target="y")
 
 

@@ -1,7 +1,7 @@
 """The functions that users call."""
 
 import os
-from dataclasses import replace
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from thinwire.analysis.plan import PathSettings
 from thinwire.api import warn_unless_converged
 from thinwire.assessment.metrics import Scorer, offered
 from thinwire.assessment.records import Metrics
-from thinwire.data import Rows, Shard, list_files
+from thinwire.data import Rows, Shard, check_reading, list_files
 from thinwire.engines import make_engine, process
-from thinwire.errors import InputError
-from thinwire.inputs import own_rows
+from thinwire.errors import DataWarning, InputError
+from thinwire.inputs import node_list, node_rows
 from thinwire.model import Model
 from thinwire.network import mpi
 from thinwire.result import Result
@@ -47,23 +47,41 @@ def path(
 
 
 def evaluate(
-    model: Model | Result | str | os.PathLike[str], data: Any, *, site: str | None = None, engine: str = "auto"
+    model: Model | Result | str | os.PathLike[str],
+    data: Any,
+    *,
+    site: str | None = None,
+    engine: str = "auto",
+    **reading: Any,
 ) -> Metrics:
     """The metrics of a model, or of a model file, on each node's rows and on all. `data` is as for `fit`.
 
-    With site intercepts, rows belong to the site that they are named after, or else all to `site`.
+    Missing cells are treated as in the fit, and a `DataWarning` counts any rows left out. With site intercepts, rows
+    belong to the site that their file is named after, or else all to `site`; arrays and DataFrames may also be given
+    one for each site, as in the fit. Further keywords say how to read files, as in `fit`.
     """
+    check_reading(reading)
     with process(engine) as under_mpi:
         if not isinstance(model, Model):
             model = model.model if isinstance(model, Result) else Model.load(model)
-        _, ranks = place = mpi.place(under_mpi)
-        parts = [data] if isinstance(data, str | os.PathLike) else data
-        if isinstance(parts, list | tuple) and parts and all(isinstance(part, str | os.PathLike) for part in parts):
+        (rank, ranks), parts = (place := mpi.place(under_mpi)), node_list(data)
+        if all(isinstance(part, str | os.PathLike) for part in parts):
             files = list_files(parts)
             if ranks > len(files):
                 raise InputError(f"{ranks} ranks need at least {ranks} files, not {len(files)}")
-            parts = (model.schema.read(files[at]) for at in place.share(len(files)))
-        shards = [_labelled(model, rows, site) for rows in own_rows(parts, Settings(), place)]
+            parts = [files[at] for at in place.share(len(files))]
+        prefix, schema, shards = f"rank {rank}, " if ranks > 1 else "", model.schema, []
+        own_sites = [name for name in schema.sites if name.startswith(prefix)]
+        for node, part in enumerate(parts):
+            if isinstance(part, str | os.PathLike):
+                rows = schema.read(part, labelled=True, reading=reading)
+            elif site is None and len(schema.sites) > 1 and len(parts) != len(own_sites):
+                raise InputError(
+                    "the model has an intercept for each site; give rows for each, or say which site these are"
+                )
+            else:
+                rows = node_rows(part, f"{prefix}node {node}", schema.options_for_new_rows(True, reading))
+            shards.append(_labelled(model, rows, site))
         network = job.connect(make_engine([shard.name for shard in shards], under_mpi), Settings())
         metrics = Scorer(network, shards, model, offered(model.loss)).by_node(model)
         if not metrics.pooled["weight"]:
@@ -72,13 +90,10 @@ def evaluate(
 
 
 def _labelled(model: Model, rows: Rows, site: str | None) -> Shard:
-    """Rows without a target, or a weight, are left out if the fit left them out."""
-    shard, missing = model.schema.transform(rows, site), model.schema.options.missing
-    weights, unknown = shard.row_weights, np.isnan(shard.y)
-    if missing == "drop":
-        weights = np.where(np.isnan(weights), 0.0, weights)
-    if not (usable := (weights >= 0) & (weights < np.inf)).all():
-        raise rows.error("a weight is negative, missing or infinite", ~usable)
-    if unknown.any() and (unknown.all() or missing == "error"):
+    shard = model.schema.transform(rows, site, labelled=True)
+    if (unknown := np.isnan(shard.y)).any():
         raise rows.error(f"the target is missing, or a label that the model lacks, in {unknown.sum():,} rows")
-    return replace(shard, y=np.nan_to_num(shard.y), weights=weights * ~unknown)
+    if left_out := len(rows) - len(shard.y):
+        problem = f"{left_out:,} of {len(rows):,} rows have missing cells, and are left out as in the fit"
+        warnings.warn(str(rows.error(problem)), DataWarning, stacklevel=3)
+    return shard

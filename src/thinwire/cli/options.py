@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +14,9 @@ from thinwire.text import comma_separated
 
 Files = Annotated[
     list[Path],
-    Argument(metavar="FILE...", help="One node each: CSV, TSV, Parquet or LIBSVM files, or folders of them."),
+    Argument(
+        metavar="FILE...", help="One node each: CSV, Parquet, LIBSVM, Excel, Stata, SPSS or SAS files, or folders."
+    ),
 ]
 Out = Annotated[Path | None, Option(metavar="MODEL.json", help="Save the model here.")]
 SavedModel = Annotated[Path, Argument(metavar="MODEL.json", help="A model saved by --out.")]
@@ -52,12 +55,20 @@ def _settings(
     weights: Annotated[str | None, Option(metavar="COLUMN", help="The column of row weights.")] = None,
     offset: Annotated[str | None, Option(metavar="COLUMN", help="A column added to each prediction.")] = None,
     drop: Annotated[list[str] | None, Option(metavar="COLUMN,...", help="Columns to leave out.")] = None,
+    columns: Annotated[
+        list[str] | None, Option(metavar="COLUMN,...", help="The features; by default, all other columns.")
+    ] = None,
+    levels: Annotated[
+        list[str] | None, Option(metavar="COLUMN=LEVEL,...", help="A column's levels, the reference first. Repeatable.")
+    ] = None,
     categorical: Annotated[
         list[str] | None, Option(metavar="COLUMN,...", help="Coded columns to one-hot encode.")
     ] = None,
     positive: Annotated[list[str] | None, Option(metavar="LABEL,...", help="The labels of the positive class.")] = None,
     class_weight: Annotated[str | None, Option(metavar="balanced|LABEL=VALUE,...", help="Weights of classes.")] = None,
-    missing: Annotated[str, Option(metavar="error|drop|mean", help="What to do with missing cells.")] = "error",
+    missing: Annotated[
+        str, Option(metavar="error|drop|mean|level|indicator", help="What to do with missing cells.")
+    ] = "error",
     site_intercepts: Annotated[bool, Option("--site-intercepts", help="Give each node its own intercept.")] = False,
     nodes: Annotated[int | None, Option(help="Split the pooled rows over this many nodes.")] = None,
     split: Annotated[str, Option(metavar="shuffled|contiguous|sorted", help="How --nodes splits them.")] = "shuffled",
@@ -80,13 +91,35 @@ def _settings(
 ) -> dict[str, Any]:
     """The options as keywords for `Settings`."""
     keywords = dict(locals())
-    for name in ("drop", "categorical", "positive"):
+    for name in ("drop", "columns", "categorical", "positive"):
         keywords[name] = tuple(comma_separated(*keywords[name] or ()))
+    keywords["levels"] = {}
+    for text in levels or ():
+        if not (found := re.fullmatch(r'\s*(?:"([^"]*)"|([^=]+))=(.+)', text)):
+            raise InputError(f"--levels takes COLUMN=LEVEL,..., not {text!r}")
+        keywords["levels"].setdefault(found[1] or found[2].strip().replace("\\,", ","), []).extend(
+            comma_separated(found[3])
+        )
     for name in ("l1_weights", "lower", "upper", "groups", "class_weight"):
         text = keywords[name]
         keywords[name] = text and (_assignments(text) if "=" in text else _value(text))
     keywords["inference"] = "robust" if keywords.pop("robust") else inference
     return keywords | {"method_options": _assignments(*method_options or ())}
+
+
+def _reading(
+    delimiter: Annotated[str | None, Option(metavar="CHARACTER|tab", help="Between a CSV file's cells.")] = None,
+    decimal: Annotated[str | None, Option(metavar=".|,", help="A CSV file's decimal mark.")] = None,
+    na_values: Annotated[
+        list[str] | None, Option(metavar="MARK,...", help="Marks of a missing cell, in place of NA and the like.")
+    ] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="Of text that is not UTF-8, such as cp1252.")] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, if it has several.")] = None,
+) -> dict[str, Any]:
+    """The options for reading this process's own files, as keywords: those that were given."""
+    keywords = dict(locals()) | {"na_values": na_values and tuple(comma_separated(*na_values))}
+    keywords["delimiter"] = "\t" if delimiter in ("tab", "\\t") else delimiter
+    return {name: value for name, value in keywords.items() if value is not None}
 
 
 def path_options(
@@ -107,23 +140,34 @@ def path_options(
     return keywords | {"cv": int(cv) if cv and len(cv) < 100 and cv.isdecimal() else cv}
 
 
-def with_settings(
-    *left_out: str, more: Callable[..., dict[str, Any]] = lambda: {}
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the options of a fit, but for some, and `more`'s. It receives them as its `keywords` argument."""
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
+
+def with_settings(*left_out: str, more: Callable[..., dict[str, Any]] = lambda: {}) -> Decorator:
+    """Give a command the options of a fit, but for some, and `more`'s. It receives them as its `keywords` argument."""
+    return _with_options("keywords", [more, _settings, _reading], left_out)
+
+
+def with_reading(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options for reading files. It receives them as its `reading` argument."""
+    return _with_options("reading", [_reading], ())(command)
+
+
+def _with_options(argument: str, groups: list[Callable[..., dict[str, Any]]], left_out: tuple[str, ...]) -> Decorator:
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != "keywords"]
-        shared = [p for p in inspect.signature(_settings).parameters.values() if p.name not in left_out]
-        further = list(inspect.signature(more).parameters.values())
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != argument]
+        added = [
+            [p for p in inspect.signature(group).parameters.values() if p.name not in left_out] for group in groups
+        ]
 
         @functools.wraps(command)
         def wrapper(**given: Any) -> None:
-            keywords = _settings(**{parameter.name: given.pop(parameter.name) for parameter in shared})
-            keywords |= more(**{parameter.name: given.pop(parameter.name) for parameter in further})
-            command(keywords=keywords, **given)
+            keywords: dict[str, Any] = {}
+            for group, options in zip(groups, added, strict=True):
+                keywords |= group(**{option.name: given.pop(option.name) for option in options})
+            command(**{argument: keywords}, **given)
 
-        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own + further + shared]
+        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in sum(added, own)]
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return wrapper

@@ -5,12 +5,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from thinwire.cli.options import SavedModel, Site
+from thinwire.cli.options import SavedModel, Site, with_reading
 
 
+@with_reading
 def predict(
     model: SavedModel,
     file: Annotated[Path, Argument(metavar="FILE", help="Rows with the model's columns.")],
+    reading: dict[str, Any],
     probabilities: Annotated[bool, Option("--probabilities", help="Print CSV with each class's probability.")] = False,
     site: Site = None,
 ) -> None:
@@ -23,8 +25,8 @@ def predict(
         fitted = Model.load(model)
         rows: list[Any]
         if probabilities:
-            rows = fitted.predict_proba(file, site=site).tolist()
+            rows = fitted.predict_proba(file, site=site, **reading).tolist()
             rows.insert(0, fitted.schema.classes)
         else:
-            rows = [[outcome] for outcome in fitted.predict(file, site=site).tolist()]
+            rows = [[outcome] for outcome in fitted.predict(file, site=site, **reading).tolist()]
     print(csv_text(rows), end="")

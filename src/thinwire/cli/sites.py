@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from thinwire.cli.options import AsJson, Checkpoint, Out, path_options, with_settings
+from thinwire.cli.options import AsJson, Checkpoint, Out, path_options, with_reading, with_settings
 
 Certs = Annotated[Path, Option(metavar="DIR", help="This process's folder of ca.pem, cert.pem and key.pem.")]
 Timeout = Annotated[
@@ -53,7 +53,9 @@ def serve(
     _take_part(serve, as_json, file, path=path, **own, **asked)
 
 
+@with_reading
 def join(
+    reading: dict[str, Any],
     address: Annotated[str, Argument(metavar="HOST:PORT", help="The coordinator.")],
     file: Annotated[Path, Argument(metavar="FILE", help="This site's rows, which stay here.")],
     certs: Certs,
@@ -71,9 +73,9 @@ def join(
     """Take part in a coordinator's fit as a site."""
     from thinwire.sites import join
 
-    policy = {"min_rows": min_rows, "min_batch": min_batch, "min_level_rows": min_level_rows}
+    own = reading | {"min_rows": min_rows, "min_batch": min_batch, "min_level_rows": min_level_rows}
     _take_part(
-        join, as_json, address, file, certs=certs, checkpoint=checkpoint, timeout=timeout, out=out, log=log, **policy
+        join, as_json, address, file, certs=certs, checkpoint=checkpoint, timeout=timeout, out=out, log=log, **own
     )
 
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from thinwire.data import limits
 from thinwire.data.alignment import common_layout
-from thinwire.data.cleaning import clean
-from thinwire.data.column import listed
+from thinwire.data.cells import locate, match_names
+from thinwire.data.cleaning import FILLING, clean
+from thinwire.data.columns import COLUMNS, agree_columns, encodings, report_columns
 from thinwire.data.counts import TALLIES, Counts, NodeCounts
-from thinwire.data.encoding import COLUMNS, agree_columns, encodings, report_columns
 from thinwire.data.labels import agree_classes, report_labels
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Rows
@@ -24,13 +24,14 @@ from thinwire.data.schema import Schema
 from thinwire.data.shard import Shard
 from thinwire.data.structure import LABEL, expect, matches
 from thinwire.errors import InputError
+from thinwire.text import listed
 
 Agree = Callable[[list[Any], Callable[[list[Any]], Any]], Any]
 
 HEAD = (range(len(Layout)), range(limits.COLUMNS + 1), [int], [LABEL])
 ROLES = ("weights", "offset")
-SHARED = {"columns": COLUMNS, "withheld": [range(len(TALLIES))], **dict.fromkeys(TALLIES + ROLES, int)}
-REPORT = (*HEAD, SHARED | {"absent": [int], "site": (str, str)})
+SHARED = {"columns": COLUMNS, "gaps": [int], "withheld": [range(len(TALLIES))], **dict.fromkeys(TALLIES + ROLES, int)}
+REPORT = (*HEAD, SHARED | {"absent": [int], "ranks": [(int, [int])], "order": [int], "site": (str, str)})
 REPLY = (*HEAD, SHARED | {"members": [[LABEL]], "sites": [(str, str)]})
 
 
@@ -66,8 +67,9 @@ def prepare(
 
     def decide(reports: list[Any]) -> list[Any]:
         known = names or ([rows.name for rows in local] if len(local) == len(reports) else [""] * len(reports))
-        reply, counts = _decide(reports, known, options)
-        by_node[:] = counts if all(rows.pooled_labels is None for rows in local) else ()
+        apart = all(rows.pooled_labels is None for rows in local)  # not split from pooled rows
+        reply, counts = _decide(reports, known, options, apart)
+        by_node[:] = counts if apart else ()
         return reply
 
     what = "the coordinator's description of the columns"
@@ -86,7 +88,7 @@ def prepare(
         layout=Layout(layout),
         inputs=width,
         labels=classes,
-        columns=encodings(extra.get("columns", []), options),
+        columns=encodings(extra, options),
         sites=list(sites.values()),
         skipped_sites=int(options.intercept),
         has_weights="weights" in extra,
@@ -94,11 +96,14 @@ def prepare(
         counts=counts,
     )
     schema.check(what)
-    site_of, labels = {tag: number for number, tag in enumerate(sites)}, set(classes).union(*members)
+    site_of, labels = (
+        {tag: number for number, tag in enumerate(sites)},
+        [label for side in members or [classes] for label in side],
+    )
     for at, (tag, report) in enumerate(zip(tags, reports, strict=True)):
         if len(local[at]):
             expect(local[at].layout.family == schema.layout.family and local[at].width <= width, what)
-            expect(set(report[3]) <= labels and (not options.site_intercepts or tag in site_of), what)
+            expect(-1 not in locate(report[3], labels) and (not options.site_intercepts or tag in site_of), what)
     return [schema.shard(local.pop(0), site_of.get(tag, 0)) for tag in tags], schema
 
 
@@ -117,13 +122,15 @@ def _unpack(message: Any, pattern: tuple[Any, ...], what: str) -> list[Any]:
 def _report(rows: Rows, options: DataOptions, min_rows: int, tag: str) -> list[Any]:
     labels, counts = report_labels(rows, options, min_rows)
     used = len(rows) if rows.weights is None else int(np.count_nonzero(rows.weights))
+    dropped = match_names(options.drop, rows.header)
     return _pack(
         int(rows.layout),
         rows.width,
         counts or [used],
         labels,
-        columns=report_columns(rows, options, min_rows) if rows.columns else None,
-        absent=list(rows.absent_drops),
+        **report_columns(rows, options, min_rows) if rows.columns else {},
+        absent=[at for at, name in enumerate(options.drop) if name not in dropped],
+        order=locate(labels, rows.class_order).clip(0).tolist() if rows.class_order else None,
         site=[tag, rows.name] if tag and len(rows) else None,
         weights=int(rows.weights is not None),
         offset=int(rows.offset is not None),
@@ -136,8 +143,8 @@ def _tallies(rows: Rows, used: int, options: DataOptions, min_rows: int) -> dict
     tallies = {} if options.missing == "error" else {"dropped": (rows.dropped, rows.dropped)}
     if rows.weights is not None:
         tallies["zero_weight"] = (len(rows) - used, len(rows) - used)
-    if options.missing == "mean":
-        cells = sum((column.is_missing() for column in rows.columns.values()), np.zeros(len(rows), int))[rows.weighted]
+    if options.missing in FILLING:
+        cells = sum((mask for _, mask in rows.gaps()), np.zeros(len(rows), int))[rows.weighted]
         filled = int(np.count_nonzero(cells))
         tallies |= {"filled_rows": (filled, filled), "filled_cells": (filled, int(cells.sum()))}
     hides = min_rows > 1 and rows.layout is not Layout.NONE
@@ -145,7 +152,9 @@ def _tallies(rows: Rows, used: int, options: DataOptions, min_rows: int) -> dict
     return sent | {"withheld": [TALLIES.index(name) for name in tallies if name not in sent]}
 
 
-def _decide(reports: list[Any], given: Sequence[str], options: DataOptions) -> tuple[list[Any], list[NodeCounts]]:
+def _decide(
+    reports: list[Any], given: Sequence[str], options: DataOptions, compare: bool
+) -> tuple[list[Any], list[NodeCounts]]:
     names = [name or f"node {number}" for number, name in enumerate(given)]
     nodes = [_unpack(report, REPORT, f"the report of {name}") for name, report in zip(names, reports, strict=True)]
     layouts, widths, counts, labels, extras = zip(*nodes, strict=True)
@@ -159,26 +168,28 @@ def _decide(reports: list[Any], given: Sequence[str], options: DataOptions) -> t
             why = f": all {totals['dropped']:,} have missing cells; try --missing mean or --drop"
         raise InputError("there are no rows to fit" + (": every weight is zero" if totals["zero_weight"] else why))
     holders = [number for number in range(len(nodes)) if layouts[number] != Layout.NONE]
-    columns = []
+    columns: dict[str, Any] = {}
     if layout is Layout.TABLE:
         absent = [extras[number].get("absent", []) for number in holders]
         if unknown := [name for at, name in enumerate(options.drop) if all(at in own for own in absent)]:
             raise InputError(f"--drop names {listed(unknown)}, but no node has such a column")
-        described = [extras[number].get("columns", []) for number in holders]
-        columns = agree_columns([names[number] for number in holders], described, used, options)
-        width = len(columns)
+        own = ([values[number] for number in holders] for values in (names, extras, list(map(sum, counts))))
+        columns = agree_columns(*own, options, compare)  # type: ignore[call-arg, arg-type]
+        width = len(columns["columns"])
     if width == 0:
         raise InputError("there are no feature columns to fit")
-    if max(width, sum(len(levels) for _, levels, _ in columns)) > limits.COLUMNS:
+    if max(width, sum(len(levels) for _, levels, _ in columns.get("columns", []))) > limits.COLUMNS:
         raise InputError(f"there are more than {limits.COLUMNS:,} features, the limit")
-    classes, members = agree_classes(names, labels, used, options)
-    by_node = [_node_counts(names[at], counts[at], labels[at], members, extras[at]) for at in holders]
+    classes, members, spelled = agree_classes(
+        names, labels, [extra.get("order", []) for extra in extras], used, options
+    )
+    by_node = [_node_counts(names[at], counts[at], spelled[at], members, extras[at]) for at in holders]
     reply = _pack(
         int(layout),
         width,
         [sum(sizes) for sizes in zip(*(node.classes for node in by_node), strict=True)] or [used],
         classes,
-        columns=columns,
+        **columns,
         members=members if sum(map(len, members)) > len(classes) else None,
         sites=[
             [extra["site"][0], known or extra["site"][1] or name]
@@ -193,6 +204,8 @@ def _decide(reports: list[Any], given: Sequence[str], options: DataOptions) -> t
 
 
 def _node_counts(name: str, sizes: list[int], labels: list[Any], members: list[Any], extra: Any) -> NodeCounts:
-    own = dict(zip(labels, sizes, strict=False))
+    own = list(zip(labels, sizes, strict=False))
     tallies = [None if at in extra.get("withheld", []) else extra.get(key, 0) for at, key in enumerate(TALLIES)]
-    return NodeCounts(name, sum(sizes), [sum(own.get(label, 0) for label in side) for side in members], *tallies)
+    return NodeCounts(
+        name, sum(sizes), [sum(size for label, size in own if label in side) for side in members], *tallies
+    )

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thinwire.data import limits
+from thinwire.data.cells import by_value, factorize, is_text, locate
 from thinwire.data.cleaning import clean
-from thinwire.data.encoding import Encoding, encode
-from thinwire.data.labels import _own_labels, class_positions
+from thinwire.data.encoding import Encoder, Encoding
+from thinwire.data.labels import class_positions, report_labels
 from thinwire.data.options import DataOptions
-from thinwire.data.rows import Layout, Rows, too_many_levels
+from thinwire.data.rows import Layout, Rows
 from thinwire.data.shard import Shard
 
 
@@ -26,17 +26,16 @@ class OwnRows(NamedTuple):
 def encode_alone(rows: Rows, options: DataOptions) -> OwnRows:
     """Encode rows by their own levels and labels. A single class or an empty column is no error."""
     rows, encodings = clean(rows, options), []
-    for name, column in rows.columns.items():
-        levels = column.labels(limits.LEVELS) if column.categorical or column.has_words() else []
-        if levels is None:
-            raise too_many_levels(rows.name, name)
+    for name in rows.columns:
+        levels = sorted(factorize(cells)[0], key=by_value) if is_text(cells := rows.column(name)) else []
         encodings.append(Encoding(name, levels, [0.0] * len(levels) or [np.nan], 0))
     assert rows.target is not None
-    y, labels = rows.target.numbers, None
+    y, labels = rows.target, None
     if options.target_kind == "class":
-        own = _own_labels(rows, rows.target)
-        y, labels = class_positions(rows, rows.target, own, options), rows.target.positions(own)
-    X = encode(rows, encodings) if rows.layout is Layout.TABLE else rows.matrix
+        own, (values, codes) = report_labels(rows, options, 0)[0], factorize(y)
+        y, labels = class_positions(y, own, options), locate(values, own)[codes]
+    X = Encoder(rows, encodings).matrix() if rows.layout is Layout.TABLE else rows.matrix
     columns = [encoding.name for encoding in encodings for _ in range(encoding.width)]
-    shard = Shard(X, y, rows.weights, rows.offset, rows.name)
-    return OwnRows(shard, columns, labels, int(rows.layout is Layout.LIBSVM_FROM_1))
+    return OwnRows(
+        Shard(X, y, rows.weights, rows.offset, rows.name), columns, labels, int(rows.layout is Layout.LIBSVM_FROM_1)
+    )

@@ -1,203 +1,244 @@
 """Apply the options to one node's rows, and refuse cells that cannot be used, by file and line."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from thinwire.data.column import Column, from_distinct, listed, match_names, shown
+from thinwire.data import limits
+from thinwire.data.cells import (
+    MISSING_WORDS,
+    TRUTH,
+    WHOLE,
+    Cells,
+    Label,
+    as_label,
+    as_text,
+    factorize,
+    is_missing,
+    is_text,
+    match_names,
+    number,
+    plain,
+    whole,
+)
+from thinwire.data.in_place import drain, refill
+from thinwire.data.levels import refuse_false_levels, too_many_levels
 from thinwire.data.options import DataOptions
-from thinwire.data.rows import Layout, Rows
+from thinwire.data.rows import NO_MATRIX, Layout, Problems, Rows
 from thinwire.jit import in_parts, in_threads
+from thinwire.text import listed, shown
 
-COLUMN_ADVICE = "; correct it, or name the column in --categorical or --drop"
-TRUTH = {"false": 0.0, "true": 1.0}
+COLUMN_ADVICE = "; correct it, or name it in --na-values, or the column in --categorical or --drop"
+LOSS_ADVICE = "; to predict labels, use a loss such as logistic"
+FILLING = ("mean", "level", "indicator")
 # 1,234.50, $12, 12%, (12), 1 200: numbers to a person, so never to be taken for levels unasked.
 DRESSED_NUMBER = re.compile(r"['=\"(+\-$€£¥ ]*[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+)?[%$€£¥)\" -]*")
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T]\d\d?:.*)?")
 
 
 def clean(rows: Rows, options: DataOptions) -> Rows:
-    """Rows with a usable target, weights and features. Only `missing="mean"` leaves missing cells. Safe to repeat."""
+    """Rows with a usable target, weights and features. Only cells that are to be filled in stay missing.
+
+    One error names all the problems. Cleaning again changes nothing.
+    """
     if rows.layout is Layout.NONE or rows.cleaned_for == options:
         return rows
-    if rows.layout is Layout.DENSE and (options.drop or options.categorical or options.missing == "mean"):
-        rows = as_table(rows, [f"x{at}" for at in range(rows.width)])
+    by_name = options.drop or options.text_columns or options.columns
+    if rows.layout is Layout.DENSE and (by_name or options.missing in FILLING):
+        rows = rows.as_table([f"x{at}" for at in range(rows.width)])
+    problems = Problems(rows.problems)
     if rows.layout is Layout.TABLE:
-        rows = _assign_roles(rows, options)
-    elif options.drop or options.categorical or options.weights or options.offset:
-        raise rows.error(
-            f"--drop, --categorical, --weights and --offset name columns, but this is {rows.layout.family}"
-        )
-    if rows.target is None:
-        if rows.layout is Layout.TABLE:
-            raise rows.error(f"say which column to predict with --target; the columns are {listed(rows.columns, 30)}")
-        raise rows.error("y is needed for fitting")
-    rows = replace(rows, columns={name: _feature(rows, name, column) for name, column in rows.columns.items()})
-    rows = _without_missing(rows, options)
-    if rows.layout is not Layout.TABLE:
-        check_matrix(rows)
-    if rows.weights is not None and (rows.weights < 0).any():
-        raise rows.error("a weight is negative", rows.weights < 0)
-    check_finite(rows, rows.weights, "the weight")
-    check_finite(rows, rows.offset, "the offset")
-    return replace(rows, target=_target(rows, options), cleaned_for=options)
+        rows = assign_roles(rows, options, problems)
+        rows = replace(rows, columns={name: _feature(rows, name, problems, options) for name in rows.columns})
+    elif by_name or options.weights or options.offset:
+        raise rows.error(f"options such as --drop and --weights name columns, but this is {rows.layout.family}")
+    if rows.target is None and not problems:
+        advice = f"say which column to predict with --target; the columns are {listed(rows.header, 30)}"
+        raise rows.error(advice if rows.layout is Layout.TABLE else "y is needed for fitting")
+    rows, keep = checked(rows, options, problems)
+    if problems:  # what the nodes would otherwise find together, in a second run
+        for name, cells in rows.columns.items():
+            if (
+                not isinstance(cells, int)
+                and is_text(cells)
+                and not any(f"column {shown(name)}" in p and "missing (NaN)" not in p for p in problems)
+            ):
+                with problems.noted():
+                    refuse_false_levels(name, factorize(cells)[0], len(rows), options)
+    problems.refuse()
+    if not keep.all():
+        dropped, kept = rows.dropped + len(rows) - int(keep.sum()), np.flatnonzero(keep)
+        if isinstance(rows.matrix, np.ndarray):
+            held, width, rows = [rows.matrix], rows.matrix.shape[1], replace(rows, matrix=NO_MATRIX)
+            rows = rows.take(kept, *refill((block[keep[at]] for at, block in drain(held)), [len(kept)], width))
+        else:
+            rows = rows.take(kept)
+        rows = replace(rows, dropped=dropped)
+    check_matrix(rows)
+    return replace(rows, cleaned_for=options)
 
 
-def as_table(rows: Rows, names: Sequence[str]) -> Rows:
-    matrix = rows.matrix if isinstance(rows.matrix, np.ndarray) else rows.matrix.toarray()
-    return replace(rows, layout=Layout.TABLE, columns=dict(zip(names, map(Column, matrix.T), strict=True)))
+def assign_roles(rows: Rows, options: DataOptions, problems: Problems) -> Rows:
+    """Take the target, weights and offset out of the features. A column to drop need not be at every node."""
+    found: dict[str, str] = {}
+    for names in list(options.roles.values()), options.columns, options.categorical, list(options.levels):
+        found |= match_names(names, rows.columns)
+        with problems.noted():
+            rows.find(names)
+    coded = [found[name] for name in options.text_columns if name in found and not is_text(rows.column(found[name]))]
+    columns = rows.columns | {name: as_text(rows.column(name)) for name in coded}
+    rows = replace(rows, columns=columns, untyped={**rows.untyped, **dict.fromkeys(coded, ".")})
+    roles = {role: found[name] for role, name in options.roles.items() if name in found}
+    if len(set(roles.values())) < len(roles):
+        raise rows.error("the target, the weights and the offset must be different columns")
+    for role, name in roles.items():
+        with problems.noted():
+            if role == "target" and options.target_kind == "class":
+                rows = _with_labels(rows, name, options)
+            else:
+                what = target_name(options) if role == "target" else f"column {shown(name)}"
+                advice, decimal = LOSS_ADVICE * (role == "target"), rows.untyped.get(name, ".")
+                values: Any = np.array(numbers_of(rows, rows.column(name), what, advice, decimal))
+                rows = replace(rows, **{role: values})
+    unused = {*roles.values(), *match_names(options.drop, columns).values()}
+    features = [found[name] for name in options.columns if name in found] if options.columns else columns
+    return replace(rows, columns={name: columns[name] for name in features if name not in unused})
 
 
-def numbers_of(rows: Rows, what: str, column: Column, advice: str = "") -> np.ndarray:
+def checked(rows: Rows, options: DataOptions, problems: Problems) -> tuple[Rows, np.ndarray]:
+    """The rows with a target of the loss's kind, and a mask of those that missing cells do not cost.
+
+    Only a feature can be filled in. A row without a target says nothing, so it goes.
+    """
+    what, target = target_name(options), rows.target
+    with problems.noted():
+        if target is not None and (options.target_kind != "class" or target.dtype != object):
+            rows = replace(rows, target=(y := numbers_of(rows, target, what, LOSS_ADVICE)))
+            if options.target_kind == "count" and (y < 0).any():
+                raise rows.error(f"{what} is negative, but this loss is for counts", y < 0)
+    gaps, lost = {}, np.zeros(len(rows), bool) if rows.target is None else is_missing(rows.target)
+    if options.missing == "error":
+        gaps[what] = lost
+    for values, least, fault in (rows.weights, 0, "a weight is negative,"), (rows.offset, -np.inf, "the offset is"):
+        if values is not None:
+            lost = lost | np.isnan(values) if options.missing == "drop" else lost
+            if (bad := ~lost & ~(np.isfinite(values) & (values >= least))).any():
+                problems.append(str(rows.error(f"{fault} missing (NaN) or infinite", bad)))
+    for name, mask in rows.gaps() if options.missing not in ("mean", "indicator") else ():
+        if options.missing != "level" or not (is_text(rows.column(name)) or mask.all()):
+            gaps[f"column {shown(name)}"] = mask if options.missing == "error" else mask & ~lost
+    if options.missing != "drop":
+        with problems.noted():
+            refuse_missing(rows, gaps, "use --missing " + ("drop or mean" if what in gaps else "indicator for numbers"))
+        return rows, ~lost
+    if rows.layout is Layout.DENSE:
+        gaps["X"] = np.asarray(np.isnan(rows.matrix).any(axis=1))
+    for mask in gaps.values():
+        lost = lost | mask
+    return rows, ~lost
+
+
+def target_name(options: DataOptions) -> str:
+    return "the target" if options.target is None else f"the target column {shown(options.target)}"
+
+
+def numbers_of(rows: Rows, cells: Cells, what: str, advice: str = "", decimal: str = ".") -> np.ndarray:
     """The cells as numbers, NaN where missing. True and false are 1 and 0; any other word is an error."""
-    if column.finite:
-        return column.numbers
-    column = truth_as_numbers(column)
-    if column.has_words():
-        words = column.is_word()
-        raise rows.error(f"{shown(column.cell(int(words.argmax())))} in {what} is not a number{advice}", words)
-    if np.isinf(column.numbers).any():
-        raise rows.error(f"{what} is infinite", np.isinf(column.numbers))
-    return column.numbers
+    if is_text(cells) or cells.dtype == object:
+        labels, codes = factorize(cells)
+        values = _values(["" if str(w).strip().casefold() in MISSING_WORDS else str(w) for w in labels], decimal)
+        if (words := np.array([*(value is None for value in values), False])[codes]).any():
+            raise rows.error(f"{shown(labels[codes[words.argmax()]])} in {what} is not a number{advice}", words)
+        return np.array([*values, np.nan])[codes]
+    if np.isinf(cells).any():
+        raise rows.error(f"{what} is infinite", np.isinf(cells))
+    return cells
 
 
-def check_finite(rows: Rows, values: np.ndarray | None, what: str) -> None:
-    if values is not None and not np.isfinite(values).all():
-        raise rows.error(f"{what} is missing (NaN) or infinite", ~np.isfinite(values))
+def _values(words: list[str], decimal: str) -> list[float | None]:
+    """None for a word, but for true and false with no numbers beside them other than 0 and 1."""
+    values = [number(word, decimal) if word else np.nan for word in words]
+    if all(
+        value in (0, 1) or not word or word.strip().casefold() in TRUTH
+        for word, value in zip(words, values, strict=True)
+    ):
+        return [
+            float(TRUTH[word.strip().casefold()]) if value is None else value
+            for word, value in zip(words, values, strict=True)
+        ]
+    return values
 
 
 def check_matrix(rows: Rows) -> None:
     matrix = rows.matrix
     values = matrix if isinstance(matrix, np.ndarray) else matrix.data
-    if np.isfinite(in_threads(lambda part: np.vdot(part, part), in_parts(values))).all():  # with no array of flags
-        return
+    if rows.layout is Layout.TABLE or np.isfinite(in_threads(lambda part: np.vdot(part, part), in_parts(values))).all():
+        return  # with no array of flags
     if (bad := np.flatnonzero(~np.isfinite(values))).size:
-        dense = isinstance(matrix, np.ndarray)
         row = (
             bad[0] // rows.width if isinstance(matrix, np.ndarray) else matrix.indptr.searchsorted(bad[0], "right") - 1
         )
-        advice = "; for NaN, missing='drop' or 'mean' says what to do" if dense else ""
+        advice = "; for NaN, missing='drop' or 'mean' says what to do" if values is matrix else ""
         raise rows.error(f"X has NaN or infinity ({len(bad):,} in all){advice}", np.arange(len(rows)) == row)
 
 
 def refuse_missing(rows: Rows, masks: dict[str, np.ndarray], advice: str) -> None:
-    counts = [f"{np.count_nonzero(mask):,} in {what}" for what, mask in masks.items() if mask.any()]
-    if counts:
+    if counts := [f"{np.count_nonzero(mask):,} in {what}" for what, mask in masks.items() if mask.any()]:
         more = f" and some in {len(counts) - 12} more columns" if len(counts) > 12 else ""
         first = np.logical_or.reduce(list(masks.values()))
         raise rows.error(f"first of the missing (NaN) cells: {', '.join(counts[:12])}{more}; {advice}", first)
 
 
-def _assign_roles(rows: Rows, options: DataOptions) -> Rows:
-    """Take the target, weights and offset out of the features. A column to drop need not be at every node."""
-    columns = dict(rows.columns)
-    for name in rows.find(options.categorical):
-        columns[name] = replace(columns[name], categorical=True)
-    named = {role: name for role in ("target", "weights", "offset") if (name := getattr(options, role)) is not None}
-    spelled = dict(zip(named, rows.find(list(named.values())), strict=True))
-    if len(set(spelled.values())) < len(spelled):
-        raise rows.error("the target, the weights and the offset must be different columns")
-    roles = {role: columns.pop(name) for role, name in spelled.items()}
-    numbers = {
-        role: numbers_of(rows, f"column {shown(spelled[role])}", roles[role]) if role in roles else getattr(rows, role)
-        for role in ("weights", "offset")
-    }
-    dropped = match_names(options.drop, rows.columns)
-    return replace(
-        rows,
-        columns={name: column for name, column in columns.items() if name not in dropped.values()},
-        target=roles.get("target", rows.target),
-        weights=numbers["weights"],
-        offset=numbers["offset"],
-        absent_drops=tuple(at for at, name in enumerate(options.drop) if name not in dropped),
-    )
+def _feature(rows: Rows, name: str, problems: Problems, options: DataOptions) -> int | Cells:
+    """Untyped text holds numbers or words. A mixture is refused, which gives one outcome however rows are split."""
+    if rows.is_finite(name):
+        return rows.columns[name]
+    cells, what, decimal = rows.column(name), f"column {shown(name)}", rows.untyped.get(name)
+    with problems.noted():
+        if not is_text(cells):
+            numbers_of(rows, cells, what)
+        elif decimal and not options.is_categorical(name):
+            words, codes = factorize(cells)
+            if None not in _values(words, decimal):
+                return numbers_of(rows, cells, what, decimal=decimal)
+            _refuse_mixture(rows, what, words, codes, decimal, COLUMN_ADVICE)
+            dressed = "is not a plain number such as 1234.5, or with --decimal 1234,5"
+            for pattern, fault in (DATE, "is a date, not a number"), (DRESSED_NUMBER, dressed):
+                if suspects := [at for at, word in enumerate(words) if pattern.fullmatch(word)]:
+                    raise rows.error(
+                        f"{shown(words[suspects[0]])} in {what} {fault}{COLUMN_ADVICE}", codes == suspects[0]
+                    )
+        if is_text(cells) and len(cells.dictionary) > limits.LEVELS and len(factorize(cells)[0]) > limits.LEVELS:
+            raise rows.error(too_many_levels(name))
+    return rows.columns[name]
 
 
-def _target_name(options: DataOptions) -> str:
-    return "the target" if options.target is None else f"the target column {shown(options.target)}"
+def _refuse_mixture(rows: Rows, what: str, words: list[str], codes: np.ndarray, decimal: str, advice: str) -> None:
+    values = [number(word, decimal) for word in words]
+    numbers = np.array([*(value is not None for value in values), False])[codes]
+    if numbers.any() and (others := ~numbers & (codes >= 0)).any():
+        lone = len(set(values)) == 2 and 4 * numbers.sum() < others.sum()
+        marked, fault = (numbers, "is a number among words") if lone else (others, "is not a number")
+        raise rows.error(f"{shown(words[codes[marked.argmax()]])} in {what} {fault}{advice}", marked)
 
 
-def _without_missing(rows: Rows, options: DataOptions) -> Rows:
-    """A mean can stand in for a feature only; a row without a target says nothing, so it goes."""
-    assert rows.target is not None
-    masks = {_target_name(options): rows.target.is_missing()}
-    if options.missing != "mean":
-        masks |= {f"column {name!r}": mask for name, c in rows.columns.items() if (mask := c.is_missing()).any()}
-        for what, values in (options.weights or "weights", rows.weights), (options.offset or "offset", rows.offset):
-            if values is not None:
-                masks[f"the {what!r} values"] = np.isnan(values)
-    if options.missing == "error":
-        refuse_missing(rows, masks, "use --missing drop or --missing mean")
-        return rows
-    if rows.layout is Layout.DENSE:
-        masks["X"] = np.asarray(np.isnan(rows.matrix).any(axis=1))
-    keep = np.flatnonzero(~np.logical_or.reduce(list(masks.values())))
-    return rows if len(keep) == len(rows) else replace(rows.take(keep), dropped=rows.dropped + len(rows) - len(keep))
+def _with_labels(rows: Rows, name: str, options: DataOptions) -> Rows:
+    """Untyped labels such as +1 and 1.0 are numbers. Codes such as 038, and all in a categorical target, are kept."""
+    cells, decimal, declared = rows.column(name), rows.untyped.get(name), options.is_categorical(name)
+    if not is_text(cells):
+        return replace(rows, target=cells.copy())
+    words, codes = factorize(cells)
 
+    def label(word: str) -> Label:
+        if not decimal:
+            return word
+        if declared or re.match(r"0\d", word) or (value := number(word, decimal)) is None:
+            return plain(word)
+        return int(whole(word)) if WHOLE.fullmatch(word) else as_label(value)
 
-def truth_as_numbers(column: Column) -> Column:
-    if column.codes is None or not all(word.casefold() in TRUTH for word in column.words):
-        return column
-    if not np.isin(column.numbers[column.is_number()], (0, 1)).all():
-        return column
-    truth = np.array([*(TRUTH[word.casefold()] for word in column.words), np.nan])
-    return Column(np.where(column.codes < 0, column.numbers, truth[column.codes]))
-
-
-def _feature(rows: Rows, name: str, column: Column) -> Column:
-    """A column holds numbers or words. A mixture is refused, which gives one outcome however the rows are split."""
-    what = f"column {shown(name)}"
-    if column.finite:
-        return column
-    if column.categorical:
-        numbers_of(rows, what, Column(column.numbers))
-        return column
-    column = truth_as_numbers(column)
-    if not column.has_words():
-        return Column(numbers_of(rows, what, column))
-    _refuse_mixture(rows, what, column, COLUMN_ADVICE)
-    for pattern, fault in (DATE, "is a date, not a number"), (DRESSED_NUMBER, "is not a plain number such as 1234.5"):
-        suspects = list(filter(pattern.fullmatch, column.words))
-        if suspects and (marked := column.positions(suspects) >= 0).any():
-            raise rows.error(f"{shown(column.cell(int(marked.argmax())))} in {what} {fault}{COLUMN_ADVICE}", marked)
-    return column
-
-
-def _refuse_mixture(rows: Rows, what: str, column: Column, advice: str) -> None:
-    numbers, words = column.is_number(), column.is_word()
-    if numbers.any() and words.any():
-        if len(column.distinct()[0]) == 1 and 4 * numbers.sum() < words.sum():
-            raise rows.error(f"{column.cell(int(numbers.argmax()))} in {what} is a number among words{advice}", numbers)
-        raise rows.error(f"{shown(column.cell(int(words.argmax())))} in {what} is not a number{advice}", words)
-
-
-def refuse_words_beside_numbers(tables: Sequence[Rows]) -> None:
-    """Before clean tables with the same columns are pooled: a column may not be numeric in one and text in another."""
-    for name in tables[0].columns if len(tables) > 1 else ():
-        plain = [(rows, rows.columns[name]) for rows in tables if not rows.columns[name].categorical]
-        if any(column.is_number().any() for _, column in plain):
-            for rows, column in plain:
-                numbers_of(rows, f"column {shown(name)}", column, COLUMN_ADVICE)
-
-
-def target_numbers(rows: Rows, target: Column, options: DataOptions) -> np.ndarray:
-    if target.codes is not None and target.is_word().all():  # an array's text is still as given
-        target = from_distinct(target.words).take(target.codes)
-    return numbers_of(rows, _target_name(options), target, "; to predict labels, use a loss such as logistic")
-
-
-def _target(rows: Rows, options: DataOptions) -> Column:
-    target, what = rows.target, _target_name(options)
-    assert target is not None
-    if options.target_kind == "class":
-        numbers_of(rows, what, Column(target.numbers))
-        if not target.categorical and target.codes is not None:
-            _refuse_mixture(rows, what, target, "; correct it, or name the column in --categorical")
-        return target
-    y = target_numbers(rows, target, options)
-    check_finite(rows, y, what)
-    if options.target_kind == "count" and (y < 0).any():
-        raise rows.error(f"{what} is negative, but this loss is for counts", y < 0)
-    return Column(y)
+    if decimal and not declared:
+        _refuse_mixture(rows, target_name(options), words, codes, decimal, COLUMN_ADVICE.removesuffix(" or --drop"))
+    order = cells.dictionary.to_pylist() if cells.type.ordered else ()
+    return replace(rows, target=np.array([*map(label, words), None], object)[codes], class_order=order)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from thinwire.data.column import Label
+from thinwire.data.cells import Label
 
 TALLIES = ("dropped", "zero_weight", "filled_rows", "filled_cells")
 

@@ -1,12 +1,13 @@
 """Grow, join and reorder arrays without holding a second copy of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array
 
 BANDS = 8  # a dense matrix is reordered in this many bands of columns
+BLOCK_CELLS, BLOCK_ROWS = 1 << 17, 256  # dense cells moved at a time, which stay in cache, and the fewest rows
 CHUNK = 1 << 16  # sparse entries moved at a time
 
 
@@ -16,22 +17,42 @@ def extend(array: np.ndarray, more: np.ndarray) -> None:
     array[len(array) - len(more) :] = more
 
 
-def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray | None:
-    """These float64 columns as one row-major matrix, if that is how they lie in memory."""
-    if not columns or columns[0].base is None or not columns[0].flags.writeable:
-        return None
-    first, strides = columns[0], (8 * len(columns), 8)
-    for at, column in enumerate(columns):
-        alike = column.dtype == np.float64 and column.base is first.base and column.strides == strides[:1]
-        if not alike or column.ctypes.data != first.ctypes.data + 8 * at:
-            return None
-    return np.lib.stride_tricks.as_strided(first, (len(first), len(columns)), strides)
+def drain(held: list[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of the rows of matrices laid end to end, from the last to the first, each with its place.
+
+    A matrix to which only `held` refers shrinks as it is read. NumPy refuses to resize any other.
+    """
+    end = sum(map(len, held))
+    while held:
+        rest = max(0, len(held[-1]) - max(BLOCK_ROWS, BLOCK_CELLS // (held[-1].shape[1] + 1)))
+        block = held[-1][rest:].copy()
+        try:
+            held[-1].resize((rest, block.shape[1]))
+        except ValueError:
+            held[-1] = held[-1][:rest]
+        if not rest:
+            held.pop()
+        yield slice(end - len(block), end), block
+        end -= len(block)
+
+
+def refill(blocks: Iterable[np.ndarray], sizes: Sequence[int], width: int) -> list[np.ndarray]:
+    """Matrices of these sizes, filled from the end. Their pages take no memory until they are written."""
+    matrices = [np.empty((size, width)) for size in sizes]
+    unfilled = list(matrices)
+    for block in blocks:
+        while len(block):
+            space = unfilled.pop()
+            count = min(len(space), len(block))
+            space[len(space) - count :], block = block[len(block) - count :], block[: len(block) - count]
+            unfilled += [space[: len(space) - count]] * (count < len(space))
+    return matrices
 
 
 def reorder(matrix: np.ndarray | csr_array, order: np.ndarray) -> None:
     """`matrix[:] = matrix[order]` for a permutation, with at most a third of the matrix's memory besides."""
     if isinstance(matrix, np.ndarray):
-        for band in np.array_split(matrix, BANDS, axis=1) if matrix.ndim > 1 else [matrix]:
+        for band in np.array_split(matrix, BANDS, axis=1):
             band[:] = band[order]
         return
     lengths = np.diff(matrix.indptr)[order]

@@ -1,12 +1,13 @@
 """The largest input that is accepted. Anything past a limit is refused before memory is spent on it."""
 
 COLUMNS = 50_000_000  # of a matrix or a LIBSVM file, and of a table once its text columns are encoded
-TABLE_COLUMNS = 50_000  # named columns of a CSV file, a Parquet file or a DataFrame
+TABLE_COLUMNS = 50_000  # named columns of a file or a DataFrame
 ROW_LENGTH = 2**24  # characters in one row of a CSV file
 LINE_LENGTH = 2**26  # and in one line of a LIBSVM file
 CLASSES = 1_000
 LEVELS = 100_000  # of one text column
 IDENTIFIER_LEVELS = 100  # this many levels or classes, nearly one for each row, are taken for an ID
+MEASUREMENT_LEVELS = 10  # this many levels like '12 kg' or '1.5' are taken for numbers saved as text
 ENTRIES = 2**31 - 1  # stored values of one node's sparse rows
 FILLED_CELLS = 50_000_000  # missing cells times levels in one text column, if that is over 32 for each row
 

@@ -1,23 +1,24 @@
-"""One node's rows before the nodes have agreed on columns, and where each row came from."""
+"""One node's rows before the nodes have agreed on columns."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from thinwire.data import limits
-from thinwire.data.column import Column, Label, listed, match_names, shown
+from thinwire.data.cells import Cells, Label, is_missing, is_text, match_names
 from thinwire.data.options import DataOptions
 from thinwire.errors import InputError
+from thinwire.text import listed
 
 Matrix: TypeAlias = np.ndarray | csr_array
-Unused = Callable[[Sequence[str]], Collection[str]]  # picks the names in a header that need not be read
-PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")  # row numbers, saved as a column
+NO_MATRIX = np.empty((0, 0))
+SHOWN_PROBLEMS = 20
 
 
 class Layout(IntEnum):
@@ -41,50 +42,23 @@ class Layout(IntEnum):
 
 
 @dataclass(frozen=True)
-class Source:
-    """A file or an array. `line_of` finds a row's line in a text file."""
-
-    name: str
-    rows: int
-    line_of: Callable[[int], int] | None = None
-    first_row: int = 0  # the number by which users know the first row, where there are no lines
-
-
-@dataclass(frozen=True)
-class Origin:
-    """`positions` are the rows' places in `sources` laid end to end; None means all of them, in order."""
-
-    sources: tuple[Source, ...]
-    positions: np.ndarray | None = None
-
-    def places(self) -> np.ndarray:
-        return np.arange(sum(source.rows for source in self.sources)) if self.positions is None else self.positions
-
-    def where(self, row: int) -> str:
-        place = int(self.places()[row])
-        for source in self.sources:
-            if place < source.rows:
-                break
-            place -= source.rows
-        position = f"line {source.line_of(place)}" if source.line_of else f"row {place + source.first_row}"
-        return f"{source.name}, {position}" if source.name else position
-
-
-@dataclass(frozen=True)
 class Rows:
-    """Features are in `columns` for a table and in `matrix` otherwise. The arrays may be the user's own."""
+    """The arrays may be the user's own. A table keeps its numbers in `matrix`, which can often be fitted as it lies."""
 
     name: str
     layout: Layout
     count: int
-    origin: Origin
-    matrix: Matrix = field(default_factory=lambda: np.empty((0, 0)))
-    columns: dict[str, Column] = field(default_factory=dict)
-    target: Column | None = None
+    matrix: Matrix = field(default_factory=lambda: NO_MATRIX)
+    target: np.ndarray | None = None
     weights: np.ndarray | None = None
     offset: np.ndarray | None = None
+    where: Callable[[int], str] = "row {}".format  # a row's place, as the user knows it
+    columns: dict[str, int | Cells] = field(default_factory=dict)  # of a table: a position in `matrix`, or the cells
+    header: Sequence[str] = ()  # all its names, read or not
+    untyped: Mapping[str, str] = field(default_factory=dict)  # the decimal mark of text that no type declares as such
+    problems: Sequence[str] = ()  # found in reading, and reported with those of the cells
+    class_order: Sequence[str] = ()  # as the target's type declares it
     dropped: int = 0  # rows left out for missing cells
-    absent_drops: tuple[int, ...] = ()  # positions in the option `drop` of names that these rows never had
     pooled_labels: Sequence[Label] | None = None  # of all the rows from which these were split
     cleaned_for: DataOptions | None = None
 
@@ -100,31 +74,54 @@ class Rows:
         """An index for the rows whose weight is above zero."""
         return slice(None) if self.weights is None else self.weights > 0
 
-    def error(self, problem: str, at: np.ndarray | None = None) -> InputError:
-        """An error that names these rows or, given a mask, the file and line of the first marked row."""
-        place = self.name if at is None else self.origin.where(int(np.argmax(at)))
-        return InputError(f"{place}: {problem}" if place else problem)
+    def column(self, name: str) -> Cells:
+        return self.matrix[:, cells] if isinstance(cells := self.columns[name], int) else cells
+
+    def is_finite(self, name: str) -> bool:
+        """Whether the column is known to hold finite numbers alone, which spares the passes that look for others."""
+        return isinstance(at := self.columns[name], int) and self._finite[at]
+
+    @cached_property
+    def _finite(self) -> list[bool]:
+        with np.errstate(all="ignore"):
+            return np.isfinite(np.ones(len(self)) @ self.matrix).tolist()
+
+    def gaps(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each column that has missing cells, with a mask of them."""
+        masks = ((name, is_missing(self.column(name))) for name in self.columns if not self.is_finite(name))
+        return ((name, mask) for name, mask in masks if mask.any())
+
+    def error(self, problem: str, at: np.ndarray | None = None, kind: type[InputError] = InputError) -> InputError:
+        """An error that names these rows and, given a mask, the line of the first marked row."""
+        place = ", ".join(filter(None, [self.name, "" if at is None else self.where(int(np.argmax(at)))]))
+        return kind(f"{place}: {problem}" if place else problem)
 
     def find(self, names: Sequence[str]) -> list[str]:
         """The spellings of these column names here."""
-        found = match_names(names, self.columns)
+        found = match_names(names, self.header)
         if absent := [name for name in names if name not in found]:
-            raise self.error(f"there is no column {listed(absent)}; the columns are {listed(self.columns, 30)}")
+            hint = "; if that is several, give the --delimiter" * (len(self.header) == 1)
+            raise self.error(f"there is no column {listed(absent)}; the columns are {listed(self.header, 30)}{hint}")
         return [found[name] for name in names]
 
-    def take(self, rows: np.ndarray) -> "Rows":
-        """A run of neighbouring rows is a view, not a copy."""
+    def take(self, rows: np.ndarray, matrix: Matrix | None = None) -> "Rows":
+        """A run of neighbouring rows is a view, not a copy. `matrix`, if given, has been taken already."""
         run = slice(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
+        where, vectors = self.where, {role: getattr(self, role) for role in ("target", "weights", "offset")}
+        apart = {name: cells for name, cells in self.columns.items() if not isinstance(cells, int)}
         return replace(
             self,
             count=len(rows),
-            origin=Origin(self.origin.sources, self.origin.places()[rows]),
-            matrix=self.matrix if self.layout is Layout.TABLE else _take_rows(self.matrix, run),
-            columns={name: column.take(run) for name, column in self.columns.items()},
-            target=self.target and self.target.take(rows),
-            weights=None if self.weights is None else self.weights[rows],
-            offset=None if self.offset is None else self.offset[rows],
+            where=lambda row: where(int(rows[row])),
+            matrix=_take_rows(self.matrix, run) if matrix is None else matrix,
+            columns=self.columns | {name: c.take(rows) if is_text(c) else c[run] for name, c in apart.items()},
+            **{role: values[rows] for role, values in vectors.items() if values is not None},
         )
+
+    def as_table(self, names: Sequence[str]) -> "Rows":
+        matrix = self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.toarray()
+        columns = {name: at for at, name in enumerate(names)}
+        return replace(self, layout=Layout.TABLE, matrix=matrix, columns=columns, header=names)
 
 
 def _take_rows(matrix: Matrix, rows: np.ndarray | slice) -> Matrix:
@@ -137,27 +134,7 @@ def _take_rows(matrix: Matrix, rows: np.ndarray | slice) -> Matrix:
 
 def no_rows(name: str = "") -> Rows:
     """A node without data. It takes whatever columns the others agree on."""
-    return Rows(name, Layout.NONE, 0, Origin(()), target=Column(np.empty(0)))
-
-
-def table_rows(source: Source, names: dict[int, str], columns: dict[int, Column]) -> Rows:
-    """Both are keyed by position. A column that was not read is kept with every cell missing, for its name."""
-    unread = Column(np.broadcast_to(np.nan, source.rows))
-    named = {name: columns.get(at, unread) for at, name in names.items()}
-    rows = Rows(source.name, Layout.TABLE, source.rows, Origin((source,)), columns=named)
-    if repeated := [name for name, times in Counter(names.values()).items() if times > 1]:
-        raise rows.error(f"more than one column is named {listed(repeated)}")
-    return rows
-
-
-def check_table_width(name: str, width: int) -> None:
-    if width > limits.TABLE_COLUMNS:
-        raise InputError(f"{name or 'X'} has {width:,} columns; the limit for a table is {limits.TABLE_COLUMNS:,}")
-
-
-def too_many_levels(name: str, column: str) -> InputError:
-    problem = f"column {shown(column)} has more than {limits.LEVELS:,} levels, the limit; an ID belongs in --drop"
-    return InputError(f"{name}: {problem}" if name else problem)
+    return Rows(name, Layout.NONE, 0, target=np.empty(0))
 
 
 def sparse_rows(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, width: int) -> csr_array:
@@ -169,3 +146,19 @@ def sparse_rows(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, width
     matrix.indices = np.ascontiguousarray(indices, np.int32)
     matrix.indptr = np.ascontiguousarray(indptr, np.int32)
     return matrix
+
+
+class Problems(list[str]):
+    """Errors gathered so that one run reports them all."""
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self += [] if str(error) in self else [str(error)]
+
+    def refuse(self) -> None:
+        if self:
+            more = [f"and {len(self) - SHOWN_PROBLEMS:,} more problems"] * (len(self) > SHOWN_PROBLEMS)
+            raise InputError("\n".join(self[:SHOWN_PROBLEMS] + more))

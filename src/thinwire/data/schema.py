@@ -1,10 +1,10 @@
 """The columns and classes that the nodes agreed on, and all that is needed to treat new rows alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,28 @@ from scipy.sparse import csr_array, hstack
 
 from thinwire.data import limits
 from thinwire.data.alignment import aligned_matrix
-from thinwire.data.cleaning import as_table, check_finite, check_matrix, numbers_of, target_numbers, truth_as_numbers
-from thinwire.data.column import Label, listed, match_names, shown
+from thinwire.data.cells import (
+    MISSING_WORDS,
+    TRUTH,
+    Label,
+    as_label,
+    as_text,
+    factorize,
+    match_names,
+    number,
+    text,
+    tidy,
+)
+from thinwire.data.cleaning import assign_roles, check_matrix, checked, numbers_of, target_name
 from thinwire.data.counts import Counts
-from thinwire.data.encoding import Encoding, encode
-from thinwire.data.files import read_raw
+from thinwire.data.encoding import Encoder, Encoding
 from thinwire.data.labels import class_positions
 from thinwire.data.options import DataOptions
-from thinwire.data.rows import Layout, Matrix, Rows, sparse_rows
+from thinwire.data.readers.files import read_raw
+from thinwire.data.rows import NO_MATRIX, Layout, Matrix, Problems, Rows, sparse_rows
 from thinwire.data.shard import Shard
 from thinwire.data.structure import expect
+from thinwire.text import listed, shown
 
 
 @dataclass(frozen=True)
@@ -76,19 +88,6 @@ class Schema:
         sizes = [column.width for column in self.columns if column.width] + [1] * len(self.free_columns)
         return np.repeat(np.arange(len(sizes)), sizes)
 
-    def to_json(self, by_node: bool = False) -> dict[str, Any]:
-        """The record of a model file. Without the counts `by_node`, it is the same in every process."""
-        from thinwire.data.stored import to_record
-
-        return to_record(self, by_node)
-
-    @classmethod
-    def from_json(cls, stored: Any) -> "Schema":
-        """The schema of a record of any format."""
-        from thinwire.data.stored import from_record
-
-        return from_record(stored)
-
     def check(self, what: str) -> None:
         """Refuse a schema from a file or another node whose parts do not fit together."""
         labels, names = self.labels, {column.name for column in self.columns}
@@ -99,86 +98,112 @@ class Schema:
         expect(self.layout is not Layout.NONE and (len(labels) == 2 or not self.options.positive), what)
         for column in self.columns:
             expect(len(column.means) in (0, len(column.levels) or 1), what)
-            expect(len(set(column.levels)) == len(column.levels) <= limits.LEVELS, what)
+            expect(len(set(map(str, column.levels))) == len(column.levels) <= limits.LEVELS, what)
 
-    def read(self, path: str | PathLike[str]) -> Rows:
-        """Read a new file as the training files were read. It need not have the target; other columns are ignored."""
-        names = [column.name for column in self.columns] + self.options.role_columns
-        if self.layout is not Layout.TABLE:
-            return read_raw(path, names, lambda header: ())
-        return read_raw(path, names, lambda header: set(header) - set(match_names(names, header).values()))
+    def options_for_new_rows(self, labelled: bool = False, reading: Mapping[str, Any] | None = None) -> DataOptions:
+        """The model's columns are read, and with `labelled` its target and weights. The fit's `na_values` hold."""
+        own, dot = self.options, (".",) * self.levels_by_value  # format 1 knew no such mark of a missing cell
+        options = DataOptions(
+            target_kind=own.target_kind,
+            offset=own.offset,
+            missing=own.missing,
+            fitted=True,
+            columns=tuple(column.name for column in self.columns),
+            levels={c.name: tuple(dict.fromkeys((*map(str, c.levels), *dot))) for c in self.columns if c.levels},
+            **{"na_values": own.na_values, **(reading or {})},
+        )
+        declared = (own.target,) if own.target and own.is_categorical(own.target) else ()
+        return replace(options, target=own.target, weights=own.weights, categorical=declared) if labelled else options
 
-    def transform(self, rows: Rows, site: str | None = None) -> Shard:
-        """New rows in the model's columns, one for each row given; `y` is NaN where the target is absent or unknown.
+    def read(self, path: str | PathLike[str], labelled: bool = False, reading: Mapping[str, Any] | None = None) -> Rows:
+        """A new file's rows. Unless they are `labelled`, a row of empty cells counts, so that predictions line up."""
+        return read_raw(Path(path), self.options_for_new_rows(labelled, reading), keep_blank=not labelled)
 
-        A missing cell takes the training mean if the fit had `missing="mean"` or `"drop"`, and is an error otherwise.
-        A model with site intercepts needs `site`, unless the rows bear the name of one of its sites.
+    def transform(self, rows: Rows, site: str | None = None, labelled: bool = False) -> Shard:
+        """New rows in the model's columns. `y` is NaN where the target is absent or unknown.
+
+        Each row is kept, and a missing cell is filled in if the model holds means. `labelled` rows are instead left
+        out or refused as in the fit. A model with site intercepts needs `site`, unless the rows bear a site's name.
         """
-        rows = self._with_roles(rows)
+        if rows.layout is Layout.NONE:
+            return self.shard(rows, 0)
+        options, problems = self.options_for_new_rows(labelled), Problems(rows.problems)
         if self.layout is Layout.TABLE and rows.layout is not Layout.TABLE:
             rows = self._named(rows)
-        elif self.layout is not Layout.TABLE and rows.layout is Layout.TABLE:
-            rows = self._unnamed(rows)
-        if rows.layout is not Layout.TABLE:
-            check_matrix(rows)
+        if rows.layout is Layout.TABLE:
+            # Arrays that came with the rows take the place of columns, and new rows need no weights.
+            given = replace(
+                options,
+                target=options.target if rows.target is None else None,
+                offset=options.offset if rows.offset is None else None,
+                weights=options.weights if match_names([options.weights or ""], rows.header) else None,
+                categorical=options.categorical if rows.target is None else (),
+            )
+            rows = assign_roles(rows, given, problems)
+            problems.refuse()
+            rows = self._unnamed(rows) if self.layout is not Layout.TABLE else self._by_value(rows)
         if self.has_offset and rows.offset is None:
             raise rows.error("the model was fitted with an offset, so these rows need one too; zeros ask for a rate")
-        check_finite(rows, rows.offset, "the offset")
+        if labelled:
+            rows, keep = checked(rows, options, problems)
+            problems.refuse()
+            rows = rows if keep.all() else rows.take(np.flatnonzero(keep))
+        if rows.offset is not None and not np.isfinite(rows.offset).all():
+            raise rows.error("the offset is missing (NaN) or infinite", ~np.isfinite(rows.offset))
+        check_matrix(rows)
         return self.shard(rows, self._site_number(rows, site) if len(self.sites) > 1 else 0)
 
     def shard(self, rows: Rows, site: int) -> Shard:
         """Encode rows that have been checked, as those of `sites[site]`."""
-        X = (
-            encode(rows, self.columns, not self.levels_by_value)
-            if self.layout is Layout.TABLE
-            else aligned_matrix(rows, self.layout, self.inputs)
-        )
+        indicators = [at == site for at in range(self.skipped_sites, len(self.sites))]
+        if self.layout is Layout.TABLE:
+            if rows.layout is Layout.NONE:
+                rows = replace(rows, matrix=np.empty((0, self.inputs))).as_table([c.name for c in self.columns])
+            found = rows.find([column.name for column in self.columns])
+            rows = replace(rows, columns={name: rows.columns[name] for name in found})
+            encoder, rows = (
+                Encoder(rows, self.columns, indicators, not self.levels_by_value),
+                replace(rows, matrix=NO_MATRIX),
+            )
+            X = encoder.matrix()
+        else:
+            X = _with_indicators(aligned_matrix(rows, self.layout, self.inputs), np.array(indicators))
         if rows.target is None:
             y = np.full(len(rows), np.nan)
         elif self.options.target_kind == "class":
-            y = class_positions(rows, rows.target, self.labels, self.options)
+            y = class_positions(rows.target, self.labels, self.options)
         else:
-            y = target_numbers(rows, rows.target, self.options)
-        return Shard(
-            _with_indicators(X, site - self.skipped_sites, len(self.free_columns)),
-            y,
-            rows.weights,
-            rows.offset,
-            rows.name,
-        )
+            y = numbers_of(rows, rows.target, target_name(self.options))
+        return Shard(X, y, rows.weights, rows.offset, rows.name)
 
-    def _with_roles(self, rows: Rows) -> Rows:
-        if rows.layout is not Layout.TABLE:
+    def _by_value(self, rows: Rows) -> Rows:
+        """To a model of format 1, a cell that looks like a number or a missing cell is one, whatever its type."""
+        if not self.levels_by_value:
             return rows
-        options = self.options
-        if options.offset is not None and rows.offset is None:
-            column = rows.columns[rows.find([options.offset])[0]]
-            rows = replace(rows, offset=numbers_of(rows, f"column {shown(options.offset)}", column))
-        found = match_names([name for name in (options.target, options.weights) if name is not None], rows.columns)
-        if options.target in found:
-            target = rows.columns[found[options.target]]
-            rows = replace(rows, target=target if self.classes else replace(truth_as_numbers(target), codes=None))
-        if options.weights in found:
-            rows = replace(rows, weights=truth_as_numbers(rows.columns[found[options.weights]]).numbers)
-        return rows
+        columns = dict(rows.columns)
+        for encoding, name in zip(self.columns, rows.columns, strict=True):
+            if encoding.levels:
+                words, codes = factorize(as_text(rows.column(name)))
+                known = {TRUTH.get(str(level), level): level for level in encoding.levels}
+                columns[name] = text([_old_level(word, rows.untyped.get(name, "."), known) for word in words], codes)
+        return replace(rows, columns=columns)
 
     def _named(self, rows: Rows) -> Rows:
         """An array's columns are the table's, in order, or those of the array that the table was made from."""
         if rows.layout.is_libsvm:
             raise rows.error("this is a LIBSVM file, but the model was fitted to a table")
-        names = [column.name for column in self.columns]
-        numbered = [f"x{at}" for at in range(rows.width)]
-        if set(numbered) == {*names, *self.options.drop}:
-            return as_table(rows, numbered)
+        names, numbered = [column.name for column in self.columns], [f"x{at}" for at in range(rows.width)]
+        if set(numbered) == {*names, *self.options.drop} or (self.options.columns and set(names) <= set(numbered)):
+            return rows.as_table(numbered)
         if rows.width != len(names):
             raise rows.error(f"X has {rows.width} features, but the model expects {len(names)}")
-        return as_table(rows, names)
+        return rows.as_table(names)
 
     def _unnamed(self, rows: Rows) -> Rows:
         if self.layout.is_libsvm:
             raise rows.error("this is a table, but the model was fitted to LIBSVM files")
-        matrix = encode(rows, [Encoding(name, (), (), 0) for name in rows.columns])
-        return replace(rows, layout=Layout.DENSE, matrix=matrix)
+        matrix = Encoder(rows, [Encoding(name, (), (np.nan,), 0) for name in rows.columns]).matrix()
+        return replace(rows, layout=Layout.DENSE, matrix=matrix, columns={})
 
     def _site_number(self, rows: Rows, site: str | None) -> int:
         """A site that was a file also answers to the file's name, with or without its suffixes."""
@@ -194,11 +219,17 @@ class Schema:
         raise rows.error(f"the model has an intercept for each site; {advice}, of {listed(self.sites)}")
 
 
-def _with_indicators(X: Matrix, site: int, sites: int) -> Matrix:
-    if not sites:
+def _old_level(word: str, decimal: str, known: Mapping[Any, Label]) -> str | None:
+    """`known` has the levels true and false under 1 and 0, which is how a column of booleans now spells them."""
+    if (word := tidy(word)) != "." and word.casefold() in MISSING_WORDS:
+        return None
+    return word if (value := number(word, decimal)) is None else str(known.get(word, as_label(value)))
+
+
+def _with_indicators(X: Matrix, indicators: np.ndarray) -> Matrix:
+    if not len(indicators):
         return X
-    indicator = np.arange(sites) == site
     if isinstance(X, np.ndarray):
-        return np.hstack([X, np.broadcast_to(indicator, (len(X), sites))])
-    wide = hstack([X, csr_array(indicator[None, :])[np.zeros(X.shape[0], np.int32)]], format="csr")
+        return np.hstack([X, np.broadcast_to(indicators, (len(X), len(indicators)))])
+    wide = hstack([X, csr_array(indicators[None, :])[np.zeros(X.shape[0], np.int32)]], format="csr")
     return sparse_rows(wide.data, wide.indices, wide.indptr, wide.shape[1])

@@ -2,139 +2,153 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from thinwire.data.alignment import aligned_matrix, common_columns, common_layout
-from thinwire.data.cleaning import refuse_words_beside_numbers
-from thinwire.data.column import concatenate, sorted_labels
-from thinwire.data.in_place import reorder, side_by_side
-from thinwire.data.rows import Layout, Matrix, Origin, Rows, no_rows, sparse_rows
+from thinwire.data.cells import (
+    Cells,
+    as_label,
+    as_text,
+    by_value,
+    factorize,
+    is_missing,
+    is_text,
+    locate,
+    mapped,
+    spelled_alike,
+    text,
+)
+from thinwire.data.cleaning import COLUMN_ADVICE
+from thinwire.data.in_place import drain, refill, reorder
+from thinwire.data.rows import NO_MATRIX, Layout, Rows, no_rows, sparse_rows
 from thinwire.errors import InputError
+from thinwire.text import shown
 
 
 def split_rows(
-    parts: Sequence[Rows],
+    parts: list[Rows],
     nodes: int,
-    how: Literal["shuffled", "contiguous", "sorted"],
+    how: str,
     seed: int,
     keep: range,
     consume: bool = False,
 ) -> list[Rows]:
     """Split the pooled rows near-equally, larger nodes first, and return the nodes in `keep`.
 
-    The pooled features are never built: each node takes its rows straight from the parts. `consume` says that the
-    parts were read from files for this split alone: a single one is then reordered where it lies.
+    `consume` says that the parts were read for this split alone: the list is emptied, and their memory reused.
     """
     if nodes < 1:
         raise InputError(f"the number of nodes must be at least 1, not {nodes}")
-    parts = _aligned([part for part in parts if part.layout is not Layout.NONE])
-    if not parts:
+    held = [part for part in parts if part.layout is not Layout.NONE]
+    if not held:
         return [no_rows(f"node {node}") for node in keep]
-    starts = np.cumsum([0, *map(len, parts)])
-    order = _order(parts, int(starts[-1]), how, seed)
-    if consume and len(parts) == 1 and len(keep) == nodes and how != "contiguous":
-        parts, order = [_reordered(parts[0], order)], np.arange(len(order))
-    size, larger = divmod(len(order), nodes)
-    result = []
-    for node in keep:
-        first, last = (at * size + min(at, larger) for at in (node, node + 1))
-        rows = _gather(parts, starts, order[first:last])
-        dropped = sum(part.dropped for part in parts) if node == 0 else 0
-        result.append(replace(rows, name=f"node {node}", dropped=dropped))
-    return result
+    owned = (consume or len(held) > 1) and len(keep) == nodes
+    if consume:
+        parts.clear()
+    whole = held.pop() if len(held) == 1 else _joined(held)
+    order, (size, larger) = _order(whole, how, seed), divmod(len(whole), nodes)
+    bounds = [at * size + min(at, larger) for at in range(keep.start, keep.stop + 1)]
+    matrices: list[Any] = [None] * len(keep)
+    if owned and how != "contiguous":
+        reorder(whole.matrix, order)
+        whole, order = whole.take(order, whole.matrix), np.arange(len(order))
+    if owned and not all(map(whole.is_finite, whole.columns)):  # a matrix of its own shrinks as its node is encoded
+        matrices, width, whole = [whole.matrix], whole.matrix.shape[1], replace(whole, matrix=NO_MATRIX)
+        matrices = refill((block for _, block in drain(matrices)), np.diff(bounds).tolist(), width)
+    return [
+        replace(whole.take(order[first:last], matrix), name=f"node {node}", dropped=whole.dropped * (node == 0))
+        for node, (first, last), matrix in zip(keep, pairwise(bounds), matrices, strict=True)
+    ]
 
 
-def _order(parts: Sequence[Rows], count: int, how: str, seed: int) -> np.ndarray:
+def _order(rows: Rows, how: str, seed: int) -> np.ndarray:
     if how == "contiguous":
-        return np.arange(count)
+        return np.arange(len(rows))
     if how == "shuffled":
-        return np.random.default_rng(seed).permutation(count)
+        return np.random.default_rng(seed).permutation(len(rows))
     if how != "sorted":
         raise InputError(f"split must be shuffled, contiguous or sorted, not {how!r}")
-    targets = [part.target for part in parts if part.target is not None]
-    if len(targets) < len(parts):
+    if (target := rows.target) is None:
         raise InputError("a sorted split needs the target")
-    target = concatenate(targets)
-    if target.codes is None:
-        return np.argsort(target.numbers, kind="stable")
-    return np.lexsort((target.numbers, target.positions(sorted_labels(target.words))))
+    if target.dtype == object:
+        labels, codes = factorize(target)
+        target = locate(labels, sorted(labels, key=by_value))[codes]
+    return np.argsort(target, kind="stable")
 
 
-def _reordered(rows: Rows, order: np.ndarray) -> Rows:
-    """`rows.take(order)`, in the memory of the features of `rows`."""
-    numbers = [column.numbers for column in rows.columns.values()]
-    whole = side_by_side(numbers) if rows.layout is Layout.TABLE else rows.matrix
-    codes = [column.codes for column in rows.columns.values() if column.codes is not None]
-    for array in (numbers if whole is None else [whole]) + codes:
-        reorder(array, order)
-    others = replace(rows, layout=Layout.TABLE, columns={}).take(order)
-    return replace(others, layout=rows.layout, columns=rows.columns)
-
-
-def _aligned(parts: Sequence[Rows]) -> list[Rows]:
-    """The same parts, all with the first one's columns."""
+def _joined(parts: list[Rows]) -> Rows:
+    """The parts end to end, in the first one's columns. The list is emptied."""
     names = [part.name or f"part {number}" for number, part in enumerate(parts)]
     layout, width = common_layout(names, [part.layout for part in parts], [part.width for part in parts])
-    if layout is not Layout.TABLE:
-        return [replace(part, layout=layout, matrix=aligned_matrix(part, layout, width)) for part in parts]
-    spellings = common_columns(names, [list(part.columns) for part in parts])
-    absent = tuple(at for at in parts[0].absent_drops if all(at in part.absent_drops for part in parts))
-    tables = [
-        replace(
-            part,
-            columns={name: part.columns[own] for name, own in zip(spellings[0], spelled, strict=True)},
-            absent_drops=absent,
+    columns: dict[str, Any] = {}
+    if layout is Layout.TABLE:
+        inside: list[list[Any]] = []
+        for spelled in zip(*common_columns(names, [list(part.columns) for part in parts]), strict=True):
+            places = [part.columns[name] for part, name in zip(parts, spelled, strict=True)]
+            if all(isinstance(at, int) for at in places):
+                columns[spelled[0]] = len(inside)
+                inside.append(places)
+            else:
+                columns[spelled[0]] = _joined_cells(parts, spelled)
+        width, places = len(inside), np.array(inside, int).reshape(-1, len(parts)).T.tolist()
+    vectors: dict[str, Any] = {
+        role: np.concatenate(
+            [np.full(len(p), default) if getattr(p, role) is None else getattr(p, role) for p in parts]
         )
-        for part, spelled in zip(parts, spellings, strict=True)
-    ]
-    refuse_words_beside_numbers([table for table in tables if table.cleaned_for])
-    return tables
-
-
-def _gather(parts: Sequence[Rows], starts: np.ndarray, wanted: np.ndarray) -> Rows:
-    """The pooled rows at the positions `wanted`, in that order."""
-    if len(parts) == 1:
-        return parts[0].take(wanted)
-    owners = np.searchsorted(starts, wanted, "right") - 1
-    pieces = [parts[at].take(wanted[owners == at] - starts[at]) for at in np.unique(owners) if len(wanted)]
-    if len(pieces) < 2:
-        return pieces[0] if pieces else parts[0].take(wanted)
-    joined = _join(pieces)
-    del pieces
-    return joined.take(np.argsort(np.argsort(owners, kind="stable")))
-
-
-def _join(pieces: Sequence[Rows]) -> Rows:
-    def numbers(role: str, default: float) -> np.ndarray | None:
-        if all(getattr(piece, role) is None for piece in pieces):
-            return None
-        return np.concatenate(
-            [np.full(len(p), default) if getattr(p, role) is None else getattr(p, role) for p in pieces]
-        )
-
-    first = pieces[0]
-    offsets = np.cumsum([0, *(sum(source.rows for source in piece.origin.sources) for piece in pieces[:-1])])
-    targets = [piece.target for piece in pieces if piece.target is not None]
-    return replace(
-        first,
-        count=sum(map(len, pieces)),
-        origin=Origin(
-            tuple(source for piece in pieces for source in piece.origin.sources),
-            np.concatenate([piece.origin.places() + offset for piece, offset in zip(pieces, offsets, strict=True)]),
-        ),
-        matrix=first.matrix if first.layout is Layout.TABLE else _stack([piece.matrix for piece in pieces]),
-        columns={name: concatenate([piece.columns[name] for piece in pieces]) for name in first.columns},
-        target=concatenate(targets) if len(targets) == len(pieces) else None,
-        weights=numbers("weights", 1.0),
-        offset=numbers("offset", 0.0),
+        for role, default in (("target", np.nan), ("weights", 1.0), ("offset", 0.0))
+        if any(getattr(part, role) is not None for part in parts)
+    }
+    if "target" in vectors and vectors["target"].dtype == object:  # numbers among them are labels such as 1, not 1.0
+        labels, codes = factorize(vectors["target"])
+        vectors["target"] = np.array([*(as_label(v) if isinstance(v, float) else v for v in labels), None], object)[
+            codes
+        ]
+    whole = replace(
+        parts[0],
+        name="",
+        layout=layout,
+        count=sum(map(len, parts)),
+        matrix=NO_MATRIX,
+        where="row {} of the pooled rows".format,
+        columns=columns,
+        header=list(dict.fromkeys([*columns, *(name for part in parts for name in part.header)])),
+        dropped=sum(part.dropped for part in parts),
+        **vectors,
     )
-
-
-def _stack(matrices: Sequence[Matrix]) -> Matrix:
+    matrices: list[Any] = []
+    while parts:
+        if layout is not Layout.TABLE:
+            matrices.insert(0, aligned_matrix(parts.pop(), layout, width))
+        elif (own := places.pop()) == list(range(parts[-1].matrix.shape[1])):
+            matrices.insert(0, parts.pop().matrix)
+        else:
+            matrices.insert(0, np.take(parts.pop().matrix, own, axis=1))
     if all(isinstance(matrix, np.ndarray) for matrix in matrices):
-        return np.concatenate(matrices)
-    stacked = vstack([csr_array(matrix) for matrix in matrices], format="csr")
-    return sparse_rows(stacked.data, stacked.indices, stacked.indptr, stacked.shape[1])
+        return replace(whole, matrix=refill((block for _, block in drain(matrices)), [len(whole)], width)[0])
+    stacked = vstack(list(map(csr_array, matrices)), format="csr")
+    return replace(whole, matrix=sparse_rows(stacked.data, stacked.indices, stacked.indptr, width))
+
+
+def _joined_cells(parts: Sequence[Rows], names: Sequence[str]) -> Cells:
+    pieces = [part.column(name) for part, name in zip(parts, names, strict=True)]
+    if not any(map(is_text, pieces)):
+        return np.concatenate(pieces)
+    if not all(is_text(piece) or is_missing(piece).all() for piece in pieces):
+        part, name, piece = next(found for found in zip(parts, names, pieces, strict=True) if is_text(found[2]))
+        known = ~is_missing(piece)
+        word = shown(piece[int(known.argmax())].as_py())
+        raise part.error(f"{word} in column {shown(name)} is not a number, as it is elsewhere{COLUMN_ADVICE}", known)
+    pieces = list(map(as_text, pieces))
+    words = spelled_alike([piece.dictionary.to_pylist() for piece in pieces])
+    starts = np.cumsum([0, *map(len, words)])
+    codes = [
+        mapped(piece.indices.fill_null(-1).to_numpy(), np.arange(*ends))
+        for piece, ends in zip(pieces, pairwise(starts), strict=True)
+    ]
+    return text(
+        [str(word) for own in words for word in own], np.concatenate(codes), any(piece.type.ordered for piece in pieces)
+    )

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
+from thinwire.data import has_named_columns, is_frame
 from thinwire.engines import make_engine, process
 from thinwire.errors import InputError
 from thinwire.estimators.sample import Sample, node_labels
@@ -57,14 +58,13 @@ class Estimator(BaseEstimator):
             if isinstance(sample_weight, Real):
                 sample_weight = np.full(len(y), sample_weight)
             sample = Sample.divide(y, node, self.nodes, under_mpi)
-            engine = make_engine(list(sample.places), under_mpi)
-            job = Job.agree(engine, sample.rows(X, sample_weight, offset), self._settings())
+            engine, settings = make_engine(list(sample.places), under_mpi), self._settings()
+            job = Job.agree(engine, iter(sample.rows(X, sample_weight, offset, settings.data_options)), settings)
             self._stopped_by: str | None = None
             agreed, tasks = job.network.ledger.rounds, self._tasks(job, sample)
             penalised = zip(tasks, self._penalties(tasks, sample), strict=True)
             results = [self._penalised(_own_limit(task, agreed), *penalty).fit() for task, penalty in penalised]
         self._keep(results)
-        self._needs_offset = offset is not None
         if not self.converged_:
             short = [result.shortfall for result in results if not result.converged]
             message = short[0] if short else f"not converged: a fold's fit was stopped by {self._stopped_by}"
@@ -131,9 +131,8 @@ class Estimator(BaseEstimator):
             y = column_or_1d(y, warn=not self._several_targets)
         if is_classifier(self) and len(y):
             check_classification_targets(y)
-        has_text = any(getattr(dtype, "kind", "f") == "O" for dtype in getattr(X, "dtypes", ()))
-        self._encodes = has_text or bool(self.settings)  # then the job's schema reads X, by column names
-        as_table = self._encodes and hasattr(X, "columns")
+        self._encodes = _is_table(X := _collected(X)) or bool(self.settings)  # then the job's schema reads X
+        as_table = _is_table(X)
         rules = {"accept_sparse": True, "ensure_all_finite": False, "ensure_min_samples": int(not under_mpi)}
         return validate_data(self, X, skip_check_array=as_table, **rules), y
 
@@ -157,10 +156,11 @@ class Estimator(BaseEstimator):
     def _scores(self, X: Any, node: Any, offset: Any) -> np.ndarray:
         """A column for each line of `coef_`, if it has several."""
         check_is_fitted(self)
-        as_table, model = self._encodes and hasattr(X, "columns"), self.results_[0].model
+        X, model = _collected(X), self.results_[0].model
+        as_table = self._encodes and _is_table(X)
         rules = {"accept_sparse": ["csr", "csc", "coo"], "ensure_all_finite": not self._encodes}
         X, sites = validate_data(self, X, reset=False, skip_check_array=as_table, **rules), list(model.schema.sites)
-        if offset is None and self._needs_offset:
+        if offset is None and model.schema.has_offset and not model.schema.options.offset:
             raise InputError(f"the model was fitted with an offset, so new rows need offset= too; {ROUTING_ADVICE}")
         if node is None and len(sites) > 1:
             raise InputError(f"the model has an intercept for each node, so new rows need node=; {ROUTING_ADVICE}")
@@ -173,7 +173,9 @@ class Estimator(BaseEstimator):
             labels, owners = np.unique(node_labels(node, len(scores)), return_inverse=True)
             for label in set(map(str, labels)) - set(sites):
                 raise InputError(f"the model has an intercept for each node, but none for {label!r}")
-            shifts = np.vstack([np.zeros(len(coef)), coef[:, model.schema.free_columns].T])
+            shifts = np.vstack(
+                [np.zeros((model.schema.skipped_sites, len(coef))), coef[:, model.schema.free_columns].T]
+            )
             scores += shifts[[sites.index(str(label)) for label in labels]][owners]
         if offset is not None:
             scores += column_or_1d(check_array(offset, ensure_2d=False, input_name="offset"))[:, None]
@@ -187,6 +189,16 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         tags.target_tags.multi_output = self._several_targets
         return tags
+
+
+def _collected(X: Any) -> Any:
+    """scikit-learn's checks need a frame's rows."""
+    return X.collect() if is_frame(X) and hasattr(type(X), "collect") else X
+
+
+def _is_table(X: Any) -> bool:
+    """A frame of sparse columns is a sparse matrix to scikit-learn."""
+    return has_named_columns(X) and not (hasattr(X, "iloc") and hasattr(X, "sparse"))
 
 
 def _own_limit(job: Job, agreed: int) -> Job:

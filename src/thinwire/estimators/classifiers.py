@@ -44,8 +44,8 @@ class _Classifier(ClassifierMixin, Estimator):
 
     def _tasks(self, job: Job, sample: Sample) -> list[Job]:
         labels, kind = job.schema.labels, sample.y.dtype
-        if kind.kind in "iu" and np.abs(sample.y.astype(np.float64)).max(initial=0) >= 2**53:
-            raise InputError("labels that are whole numbers must be below 2^53; turn larger ones into text")
+        if self._one_against_rest and job.settings.loss == "multinomial":  # it only said that there are more classes
+            job = replace(job, settings=replace(job.settings, loss=self._loss_name()))
         self.classes_ = np.array(labels, kind if kind.kind in "biufO" and len(sample.y) else None)
         factors = self._class_factors(job)
         if len(labels) == 2 or not self._one_against_rest:

@@ -1,12 +1,12 @@
 """The rows given to an estimator's `fit`, and the nodes that they belong to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from thinwire.data import Rows, from_arrays
+from thinwire.data import DataOptions, Rows, from_arrays, has_named_columns, pool_labels, split_rows
 from thinwire.errors import InputError
 from thinwire.network import mpi
 from thinwire.settings import MAX_NODES
@@ -35,10 +35,14 @@ class Sample:
         names = [f"node {at}" for at in place.share(int(count))]
         return cls(y, node, dict(zip(names, np.array_split(np.arange(len(y)), len(names)), strict=True)), under_mpi)
 
-    def rows(self, X: Any, weights: Any, offset: Any) -> list[Rows]:
+    def rows(self, X: Any, weights: Any, offset: Any, options: DataOptions) -> list[Rows]:
         """With several targets, these hold the first."""
-        whole = from_arrays(X, self.y[:, 0] if self.y.ndim > 1 else self.y, weights, offset)
-        return [whole.take(places) for places in self.places.values()]
+        whole = from_arrays(X, self.y[:, 0] if self.y.ndim > 1 else self.y, weights, offset, options=options)
+        if self.node is not None:
+            return [whole.take(places) for places in self.places.values()]
+        parts, nodes, copied = pool_labels([whole], options), len(self.places), has_named_columns(X)
+        del whole  # the split can then reuse a table's memory
+        return [replace(rows, name="") for rows in split_rows(parts, nodes, "contiguous", 0, range(nodes), copied)]
 
     def by_node(self, values: np.ndarray) -> list[np.ndarray]:
         return [values[places] for places in self.places.values()]

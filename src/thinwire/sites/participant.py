@@ -1,6 +1,7 @@
 """What the coordinator and a site do alike."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 from thinwire.analysis import fit_path
@@ -38,9 +39,13 @@ def check_paths(data: Any, checkpoint: Folder | None, *outputs: AnyPath | None) 
 
 
 def one_node(data: Any, settings: Settings) -> Rows:
+    """A folder, such as a partitioned Parquet set, is one node here."""
+    if isinstance(data, str | os.PathLike) and os.path.isdir(data):
+        (pooled,) = own_rows(data, replace(settings, nodes=1, split="contiguous"))
+        return replace(pooled, name=str(data), pooled_labels=None)
     rows = own_rows(data, settings)
     if len(rows) != 1:
-        raise InputError(f"a site or coordinator holds one file, DataFrame or (X, y), not {len(rows)}")
+        raise InputError(f"a site or coordinator holds one file, folder, DataFrame or (X, y), not {len(rows)}")
     return rows[0]
 
 

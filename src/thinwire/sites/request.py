@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from thinwire.analysis import PathSettings
+from thinwire.data import READING
 from thinwire.errors import InputError, NodeError
 from thinwire.settings import Settings
 
@@ -15,13 +16,14 @@ from thinwire.settings import Settings
 SENT = frozenset(
     """method compressor method_options tol max_rounds seed loss intercept standardize class_weight l1 l2 l1_weights
     lower upper nonnegative group_l1 groups l1_ball l2_ball simplex target weights offset drop categorical positive
-    missing site_intercepts metrics inference confidence weight_kind""".split()  # noqa: SIM905
+    columns levels missing site_intercepts metrics inference confidence weight_kind""".split()  # noqa: SIM905
 )
 REFUSED = {
     "topology": "sites talk only to the coordinator, so a topology needs one process or MPI",
     "nodes": "each site is one node, so rows cannot be split into nodes",
     "split": "each site is one node, so rows cannot be split into nodes",
     "penalty": "sites run no code that they receive, so a penalty of your own needs one process or MPI",
+    **dict.fromkeys(READING, "each site says how its own file is read: a missing mark could test for one value"),
 }
 PLAN = frozenset(setting.name for setting in fields(PathSettings))
 DEPTH = 3  # of the lists and mappings in a setting
@@ -37,7 +39,9 @@ class Request:
 
     @classmethod
     def make(cls, keywords: Mapping[str, Any], path: bool) -> "Request":
-        """The coordinator, too, runs what it decodes, so that all run the same."""
+        """The coordinator, too, runs what it decodes, so that all run the same; but it reads its files its own way."""
+        reading = {name: value for name, value in keywords.items() if name in READING}
+        keywords = {name: value for name, value in keywords.items() if name not in READING}
         path = path or bool(PLAN & set(keywords))
         settings, plan = PathSettings.split(keywords) if path else (Settings.from_keywords(keywords), None)
         for name, reason in REFUSED.items():
@@ -47,14 +51,16 @@ class Request:
         given = {name: _plain(name, getattr(settings, name)) for name in sorted(SENT)}
         given = {name: value for name, value in given.items() if value != _plain(name, getattr(_DEFAULTS, name))}
         steps = plan and {name: _plain(name, value) for name, value in asdict(plan).items()}
-        return cls.decode(json.dumps([given, steps], separators=(",", ":")))
+        sent = cls.decode(json.dumps([given, steps], separators=(",", ":")))
+        return replace(sent, settings=sent.settings.with_reading(reading))
 
     @classmethod
     def decode(cls, text: str) -> "Request":
         try:
             given, steps = json.loads(text)
             if unknown := (set(given) - SENT) | (set(steps or ()) - PLAN):
-                raise InputError(f"a site takes no setting {min(unknown)!r}")
+                reason = f"; {REFUSED[min(unknown)]}" if min(unknown) in REFUSED else ""
+                raise InputError(f"a site takes no setting {min(unknown)!r}{reason}")
             settings = Settings(**{name: _restored(value) for name, value in given.items()})
             plan = None if steps is None else PathSettings(**{name: _restored(item) for name, item in steps.items()})
             _check_star(settings)

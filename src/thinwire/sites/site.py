@@ -5,7 +5,7 @@ from typing import Any
 
 from thinwire.analysis import PathResult
 from thinwire.checkpoint import CheckpointError, Folder
-from thinwire.data import RareValueError
+from thinwire.data import RareValueError, check_reading
 from thinwire.driver import Callback
 from thinwire.engines import process
 from thinwire.errors import InputError, NodeError, StorageError
@@ -51,6 +51,7 @@ def join(
     min_rows: int = Policy.min_rows,
     min_batch: int = Policy.min_batch,
     min_level_rows: int = Policy.min_level_rows,
+    **reading: Any,
 ) -> Result:
     """Take part in a coordinator's job as a site.
 
@@ -59,7 +60,7 @@ def join(
     address : str
         The coordinator's ``HOST:PORT``.
     data : path, DataFrame or tuple
-        The site's rows. A tuple is ``(X, y[, weights[, offset]])``.
+        The site's rows. A folder's files are pooled. A tuple is ``(X, y[, weights[, offset]])``.
     certs : path
         The site's certificate folder.
     checkpoint : path, optional
@@ -74,6 +75,9 @@ def join(
         Called after each step, as in `fit`.
     min_rows, min_batch, min_level_rows : int
         The site's thresholds, which `Policy` explains.
+    **reading
+        How to read the file, as in `fit`: `delimiter`, `decimal`, `na_values`, `encoding` and `sheet`. A site never
+        takes these from the coordinator.
 
     Returns
     -------
@@ -88,6 +92,7 @@ def join(
     """
     policy, patience = Policy(min_rows, min_batch, min_level_rows), Patience.of(timeout)
     coordinator, credentials = Address.parse(address), Credentials.load(certs, "site")
+    check_reading(reading)
     check_paths(data, checkpoint, out, log)
     gate = Gate(policy, log)
     with process("local"), Interrupts() as interrupts:
@@ -100,7 +105,7 @@ def join(
                 try:
                     asked = Request.decode(spoke.job())
                     if request is None:
-                        request, rows = asked, one_node(data, asked.settings)
+                        request, rows = asked, one_node(data, asked.settings.with_reading(reading))
                     elif changed := request.differences(asked):
                         raise ChangedRequest(f"the coordinator came back with other settings: {', '.join(changed)}")
                     job, start = gate.open(rows, request, spoke.start)

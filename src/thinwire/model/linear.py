@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.data import Schema, Shard, from_arrays
-from thinwire.data.arrays import numbers_by_row
+from thinwire.data import Schema, Shard, check_reading, from_arrays, list_files
+from thinwire.data.readers.arrays import numbers_by_row
 from thinwire.errors import InputError
+from thinwire.model.record import from_record, to_record
 from thinwire.problem.losses import LOSSES, Loss, make_loss
 from thinwire.storage import write_atomically
 
@@ -21,7 +22,9 @@ FORMAT = 2  # format 1 differs in its schema alone
 class Model:
     """With several classes, `coef` has a row for each class, as in scikit-learn.
 
-    The methods take an array, a DataFrame or the path of a file. A model with site intercepts also needs the `site`.
+    The methods take an array, a DataFrame, or the path of a file or a folder, and give one row for each row. A model
+    with an offset needs the `offset`, unless that is a column, and one with site intercepts needs the `site`. Further
+    keywords say how to read a file, as in `fit`: `delimiter`, `decimal`, `na_values`, `encoding` and `sheet`.
     """
 
     coef: np.ndarray
@@ -29,26 +32,31 @@ class Model:
     loss: Loss
     schema: Schema
 
-    def decision_function(self, X: Any, offset: Any = None, site: str | None = None) -> np.ndarray:
+    def decision_function(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> np.ndarray:
         """x.w + b, plus any offset."""
-        return self.scores(self.shard(X, offset, site))
+        parts = list_files([X]) if isinstance(X, str | os.PathLike) else [X]
+        return np.concatenate([self.scores(self.shard(part, offset, site, **reading)) for part in parts])
 
-    def predict(self, X: Any, offset: Any = None, site: str | None = None) -> np.ndarray:
+    def predict(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> np.ndarray:
         """The user's labels for a classifier; else the expected target."""
-        return self.outcomes(self.decision_function(X, offset, site))
+        return self.outcomes(self.decision_function(X, offset, site, **reading))
 
-    def predict_proba(self, X: Any, offset: Any = None, site: str | None = None) -> np.ndarray:
+    def predict_proba(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> np.ndarray:
         """One column for each of `schema.classes`."""
         if not self.has_probabilities:
             raise InputError(f"the {self.loss.name} loss gives no probabilities")
-        return self.probabilities(self.decision_function(X, offset, site))
+        return self.probabilities(self.decision_function(X, offset, site, **reading))
 
     @property
     def has_probabilities(self) -> bool:
         return self.loss.name in ("logistic", "multinomial")
 
-    def shard(self, X: Any, offset: Any = None, site: str | None = None) -> Shard:
-        rows = self.schema.read(X) if isinstance(X, str | os.PathLike) else from_arrays(X, None)
+    def shard(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> Shard:
+        check_reading(reading)
+        if isinstance(X, str | os.PathLike):
+            rows = self.schema.read(X, reading=reading)
+        else:
+            rows = from_arrays(X, None, options=self.schema.options_for_new_rows(reading=reading))
         if offset is not None:
             rows = replace(rows, offset=numbers_by_row(offset, len(rows), "offset"))
         return self.schema.transform(rows, site)
@@ -76,7 +84,7 @@ class Model:
             "coef": self.coef.tolist(),
             "intercept": np.asarray(self.intercept).tolist(),
             **(fit or {}),
-            "schema": self.schema.to_json(by_node=True),
+            "schema": to_record(self.schema),
         }
         write_atomically(Path(path), json.dumps(stored, allow_nan=False).encode())
 
@@ -87,7 +95,7 @@ class Model:
             if stored["format"] not in (1, FORMAT):
                 raise InputError(f"its format is {stored['format']!r}, and this release reads formats 1 to {FORMAT}")
             coef, intercept = np.array(stored["coef"], np.float64), np.array(stored["intercept"], np.float64)
-            model = cls(coef, intercept[()], make_loss(stored["loss"]), Schema.from_json(stored["schema"]))
+            model = cls(coef, intercept[()], make_loss(stored["loss"]), from_record(stored["schema"]))
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from error
         except InputError as error:

@@ -7,36 +7,53 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from thinwire.data import limits
-from thinwire.data.column import Column, dictionary_encode, from_text, from_values
-from thinwire.data.rows import Layout, Origin, Rows, Source, check_table_width, sparse_rows, table_rows
+from thinwire.data.cells import factorize, plain, whole
+from thinwire.data.options import DataOptions
+from thinwire.data.rows import Layout, Rows, sparse_rows
 from thinwire.errors import InputError
 
 
-def from_arrays(X: Any, y: Any, weights: Any = None, offset: Any = None, name: str = "") -> Rows:
-    """One node's rows. Inputs are never changed, and are not copied if they already have a shard's form."""
+def from_arrays(
+    X: Any, y: Any, weights: Any = None, offset: Any = None, name: str = "", options: DataOptions | None = None
+) -> Rows:
+    """One node's rows. Inputs are never changed, and are not copied if they already have a shard's form.
+
+    `options` say which columns of a DataFrame are used, and which are text.
+    """
     try:
-        rows = _frame(X) if _has_named_columns(X) else _matrix(X)
+        if has_named_columns(X):
+            from thinwire.data.readers.typed import read_frame
+
+            rows = read_frame(X, name, options or DataOptions())
+        else:
+            rows = _matrix(X)
         return replace(
             rows,
             name=name,
-            origin=Origin((Source(name, len(rows)),)),
             target=None if y is None else _target(y, len(rows)),
             weights=None if weights is None else numbers_by_row(weights, len(rows), "weights"),
             offset=None if offset is None else numbers_by_row(offset, len(rows), "offset"),
         )
     except (ValueError, TypeError, OverflowError) as error:
-        raise InputError(f"{name}: {error}" if name else str(error)) from error
+        raise InputError(f"{name}: {error}" if not str(error).startswith(name) else str(error)) from error
+
+
+def is_frame(X: Any) -> bool:
+    """Asks the class, since asking a lazy frame for its columns would run its query."""
+    return hasattr(type(X), "columns")
+
+
+def has_named_columns(X: Any) -> bool:
+    """A pandas DataFrame of numbers under the default column numbers is just a matrix."""
+    if not (is_frame(X) and hasattr(X, "iloc")):
+        return is_frame(X)
+    return any(isinstance(name, str) for name in X.columns) or not all(
+        isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes
+    )
 
 
 def numbers_by_row(values: Any, rows: int, what: str) -> np.ndarray:
     return _floats(_vector(values, rows, what), what)
-
-
-def _has_named_columns(X: Any) -> bool:
-    """A DataFrame of numbers under the default column numbers is just a matrix."""
-    return hasattr(X, "columns") and (
-        any(isinstance(name, str) for name in X.columns) or np.asarray(X).dtype.kind not in "biuf"
-    )
 
 
 def _floats(values: np.ndarray, what: str) -> np.ndarray:
@@ -61,7 +78,7 @@ def _matrix(X: Any) -> Rows:
     if X.shape[1] > limits.COLUMNS:
         raise ValueError(f"X has {X.shape[1]:,} columns; the limit is {limits.COLUMNS:,}")
     layout, matrix = (Layout.SPARSE, _csr(X)) if issparse(X) else (Layout.DENSE, _floats(X, "X"))
-    return Rows("", layout, X.shape[0], Origin(()), matrix)
+    return Rows("", layout, X.shape[0], matrix)
 
 
 def _csr(X: Any) -> csr_array:
@@ -106,25 +123,13 @@ def _cells(values: Any) -> np.ndarray:
     )
 
 
-def _target(y: Any, rows: int) -> Column:
-    """Text labels stay exactly as given, so that predictions come back in them."""
+def _target(y: Any, rows: int) -> np.ndarray:
+    """Text labels stay exactly as given, so that predictions come back in them, and so do very large integers."""
     cells = _vector(y, rows, "y")
+    if cells.dtype.kind in "iu" and np.abs(cells, dtype=np.float64).max(initial=0) >= 2**53:
+        return cells.astype(object)
     if cells.dtype.kind not in "OUST":
-        return Column(_floats(cells, "y"))
-    positions, distinct = dictionary_encode((cells.astype(str) if cells.dtype.kind == "S" else cells).tolist())
-    values = [str(cell) if isinstance(cell, str) else np.nan if cell is None else float(cell) for cell in distinct]
-    return from_values(positions, values)
-
-
-def _frame(frame: Any) -> Rows:
-    check_table_width("X", len(frame.columns))
-    columns = [_frame_column(frame[label], str(label)) for label in frame.columns]
-    return table_rows(Source("", len(frame)), dict(enumerate(map(str, frame.columns))), dict(enumerate(columns)))
-
-
-def _frame_column(series: Any, name: str) -> Column:
-    cells = _cells(series)
-    if cells.ndim != 1:
-        raise ValueError(f"more than one column is named {name!r}")
-    column = from_text(cells) if cells.dtype.kind in "OUT" else Column(_floats(cells, f"column {name!r}"))
-    return replace(column, categorical=str(series.dtype) == "category")
+        return _floats(cells, "y")
+    values, codes = factorize((cells.astype(str) if cells.dtype.kind == "S" else cells).astype(object))
+    labels = [str(v) if isinstance(v, str) else None if v != v else plain(whole(str(v + 0))) for v in values]
+    return np.array([*labels, None], object)[codes]

@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from thinwire.data import limits
-from thinwire.data.column import Column, shown
+from thinwire.data.cells import number
 from thinwire.data.in_place import extend
-from thinwire.data.numerals import convert_spilled, read_number, spill
-from thinwire.data.openers import opener, rest_of_line
-from thinwire.data.rows import Layout, Origin, Rows, Source, sparse_rows
+from thinwire.data.readers.openers import opener, rest_of_line
+from thinwire.data.rows import Layout, Rows, sparse_rows
 from thinwire.errors import InputError
 from thinwire.jit import exact_kernel
+from thinwire.text import shown
 
 BLOCK_BYTES = 1 << 20
-NEWLINE, RETURN, SPACE, HASH, COLON, POINT, ZERO, NINE, Q, I, D = b"\n\r #:.09qid"  # noqa: E741
+NEWLINE, RETURN, SPACE, HASH, COLON, PLUS, MINUS, ZERO, NINE, Q, I, D = b"\n\r #:+-09qid"  # noqa: E741
 TAB = ord("\t")
 
 OK, BAD_LABEL, BAD_PAIR, BAD_ORDER, BAD_INDEX = range(5)
@@ -38,12 +38,14 @@ def _parse(
     rows: np.ndarray,
     indices: np.ndarray,
     values: np.ndarray,
-    hard: np.ndarray,
+    numerals: np.ndarray,
+    ends: np.ndarray,
 ) -> tuple[int, np.int64, int, int, int, int]:
     """Parse lines that end in a newline. `rows` gets each row's line and its label's place in `values`.
 
-    Labels are stored as entries with index -1, and the text of numbers left as NaN goes to `hard`.
-    Returns the status, the position and line reached, and the numbers of rows, entries and bytes of `hard`.
+    Labels are stored as entries with index -1. A value that is not a short whole number is left as NaN, and its text
+    goes to the buffers of an Arrow string array, `numerals` and `ends`.
+    Returns the status, the position and line reached, and the numbers of rows, entries and numerals.
     """
     one, at, start = np.uint64(1), np.uint64(0), np.uint64(0)
     row, entry, spilled, previous, status = 0, 0, 0, -2, OK
@@ -77,12 +79,21 @@ def _parse(
             if status != OK:
                 break
             at += one
-        value, end = read_number(text, at, POINT)
-        if end == at or not (text[end] == SPACE or TAB <= text[end] <= RETURN or text[end] == HASH):
+        first = at + np.uint64(text[at] == MINUS or text[at] == PLUS)
+        value, end = 0.0, first
+        while ZERO <= text[end] <= NINE:
+            value, end = 10 * value + (text[end] - ZERO), end + one
+        value = -value if text[at] == MINUS else value
+        if end == first or abs(value) > 1e15 or (text[end] > SPACE and text[end] != HASH):
+            value, end, size = np.nan, at, ends[spilled]
+            while text[end] > SPACE and text[end] != HASH:
+                numerals[size] = text[end]
+                size, end = size + 1, end + one
+            spilled += 1
+            ends[spilled] = size
+        if end == at:
             status = BAD_LABEL if index < 0 else BAD_PAIR
             break
-        if value != value:
-            spilled = spill(text, at, end, hard, spilled)
         if index < 0:
             rows[row, 0], rows[row, 1] = line, entry
             row += 1
@@ -91,20 +102,39 @@ def _parse(
     return status, np.int64(start), line, row, entry, spilled
 
 
+def _convert(numerals: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Correctly rounded numbers, with NaN for text that is none."""
+    import pyarrow as pa
+
+    words = pa.StringArray.from_buffers(len(ends) - 1, pa.py_buffer(ends), pa.py_buffer(numerals))
+    try:
+        return np.from_dlpack(words.cast(pa.float64()))
+    except (pa.ArrowInvalid, UnicodeError):
+        return np.array([number(word.decode("latin-1")) for word in words.view(pa.binary()).to_pylist()], np.float64)
+
+
 def _parse_block(path: Path, block: bytes, line: int) -> tuple[int, tuple[np.ndarray, ...]]:
     """The next line's number, and the block's lines, labels, row lengths, indices and values."""
     most = len(block) // 2 + 1  # a token and its separator; pages that are never written cost nothing
     rows, indices, values = np.empty((most, 2), np.int64), np.empty(most, np.int32), np.empty(most)
-    text, hard = np.frombuffer(block, np.uint8), np.empty(len(block), np.uint8)
-    status, at, line, count, entries, spilled = _parse(text, line, limits.COLUMNS, rows, indices, values, hard)
-    if status != OK:
-        token = block[at : at + 200].split(maxsplit=1)[0].decode()
-        raise InputError(f"{path}, line {line}: {PROBLEMS[status].format(shown(token))} (read as a LIBSVM file)")
+    text, numerals, ends = np.frombuffer(block, np.uint8), np.empty(len(block), np.uint8), np.zeros(most + 1, np.int32)
+    status, at, line, count, entries, spilled = _parse(
+        text, line, limits.COLUMNS, rows, indices, values, numerals, ends
+    )
+    token = block[at : at + 200].split(maxsplit=1)[:1]
     (lines, starts), indices, values = rows[:count].T, indices[:entries], values[:entries]
     if spilled:
-        values[np.isnan(values)] = convert_spilled(hard[:spilled])
-        if (infinite := np.isinf(values)).any():
-            raise InputError(f"{path}, line {lines[starts <= infinite.argmax()][-1]}: a number is too large")
+        places = np.flatnonzero(np.isnan(values))
+        values[places] = _convert(numerals, ends[: len(places) + 1])
+        if (bad := np.flatnonzero(~np.isfinite(values[places]))).size:
+            entry, numeral = places[bad[0]], numerals[ends[bad[0]] : ends[bad[0] + 1]].tobytes()
+            status, token = (
+                (BAD_LABEL, [numeral]) if indices[entry] < 0 else (BAD_PAIR, [b"%d:" % indices[entry] + numeral])
+            )
+            line = lines[starts <= entry][-1]
+    if status != OK:
+        problem = PROBLEMS[status].format(shown(token[0].decode()))
+        raise InputError(f"{path}, line {line}: {problem} (read as a LIBSVM file)")
     features = indices >= 0
     return line, (lines, values[starts], np.diff(starts, append=entries) - 1, indices[features], values[features])
 
@@ -125,5 +155,4 @@ def read_libsvm(path: Path) -> Rows:
     if layout is Layout.LIBSVM_FROM_1:
         indices -= 1
     matrix = sparse_rows(values, indices, np.concatenate([[0], np.cumsum(lengths)]), int(indices.max(initial=-1)) + 1)
-    source = Source(str(path), len(labels), lines.item)
-    return Rows(str(path), layout, len(labels), Origin((source,)), matrix, target=Column(labels))
+    return Rows(str(path), layout, len(labels), matrix, labels, where=lambda row: f"line {lines[row]}")

@@ -1,4 +1,4 @@
-"""A schema as a JSON record, and the migration of older records.
+"""A model's schema as a JSON record, and the migration of older records.
 
 The keys are the format, whatever the classes call their fields. A change to them needs a new `FORMAT` and a migration.
 """
@@ -29,9 +29,11 @@ RECORD = {
     "target": {"column": NAME, "kind": str, "classes": [LABEL], "positive": [str]},
     "weights": {"column": NAME, "used": bool},
     "offset": {"column": NAME, "used": bool},
-    "columns": [{"name": str, "levels": [LABEL], "reference": bool, "means": [float]}],
+    "columns": [{"name": str, "levels": [LABEL], "reference": bool, "indicator": bool, "means": [float]}],
     "dropped_columns": [str],
+    "chosen_columns": [str],
     "categorical": [str],
+    "na_values": {"given": bool, "marks": [str]},
     "missing": str,
     "levels_by": str,
     "sites": {"names": [str], "reference": bool},
@@ -40,8 +42,10 @@ RECORD = {
 }
 
 
-def to_record(schema: Schema, by_node: bool = False) -> dict[str, Any]:
-    """Without `by_node`, the record is the same in every process."""
+def to_record(
+    schema: Schema,
+) -> dict[str, Any]:
+    """The record is the same in every process, but for `nodes` and `na_values`, which are the process's own."""
     options, counts = schema.options, schema.counts
     return {
         "format": FORMAT,
@@ -56,16 +60,24 @@ def to_record(schema: Schema, by_node: bool = False) -> dict[str, Any]:
         "weights": {"column": options.weights, "used": schema.has_weights},
         "offset": {"column": options.offset, "used": schema.has_offset},
         "columns": [
-            {"name": c.name, "levels": list(c.levels), "reference": bool(c.skipped), "means": list(c.means)}
+            {
+                "name": c.name,
+                "levels": list(c.levels),
+                "reference": bool(c.skipped),
+                "indicator": c.indicator,
+                "means": list(c.means),
+            }
             for c in schema.columns
         ],
         "dropped_columns": list(options.drop),
-        "categorical": list(options.categorical),
+        "chosen_columns": list(options.columns),
+        "categorical": options.text_columns,
+        "na_values": {"given": options.na_values is not None, "marks": list(options.na_values or ())},
         "missing": options.missing,
         "levels_by": "value" if schema.levels_by_value else "spelling",
         "sites": {"names": list(schema.sites), "reference": bool(schema.skipped_sites)},
         "rows": _tallies(counts) | {"withheld": list(counts.withheld), "members": list(map(list, counts.members))},
-        "nodes": [{"name": node.name} | _tallies(node) for node in counts.by_node if by_node],
+        "nodes": [{"name": node.name} | _tallies(node) for node in counts.by_node],
     }
 
 
@@ -104,7 +116,9 @@ def _schema(record: dict[str, Any]) -> Schema:
         weights=record["weights"]["column"],
         offset=record["offset"]["column"],
         drop=record["dropped_columns"],
+        columns=record["chosen_columns"],
         categorical=record["categorical"],
+        na_values=record["na_values"]["marks"] if record["na_values"]["given"] else None,
         positive=target["positive"],
         missing=record["missing"],
         site_intercepts=bool(sites["names"]),
@@ -116,7 +130,9 @@ def _schema(record: dict[str, Any]) -> Schema:
         layout=LAYOUTS[record["layout"]],
         inputs=record["inputs"],
         labels=target["classes"],
-        columns=[Encoding(c["name"], c["levels"], c["means"], int(c["reference"])) for c in record["columns"]],
+        columns=[
+            Encoding(c["name"], c["levels"], c["means"], int(c["reference"]), c["indicator"]) for c in record["columns"]
+        ],
         sites=sites["names"],
         skipped_sites=int(sites["reference"]),
         has_weights=record["weights"]["used"],
@@ -142,11 +158,19 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         },
         **{role: {"column": options[role], "used": options[role] is not None} for role in ("weights", "offset")},
         "columns": [
-            {"name": name, "levels": levels, "reference": options["reference_levels"], "means": means}
+            {
+                "name": name,
+                "levels": levels,
+                "reference": options["reference_levels"],
+                "indicator": False,
+                "means": means,
+            }
             for name, levels, means in old["columns"]
         ],
         "dropped_columns": options["drop"],
+        "chosen_columns": [],
         "categorical": options["categorical"],
+        "na_values": {"given": False, "marks": []},
         "missing": options["missing"],
         "levels_by": "value",
         "sites": {"names": old["sites"], "reference": True},

@@ -1,4 +1,4 @@
-"""Find the header, delimiter and decimal mark of a CSV or TSV file, from the file alone.
+"""Find the header of a CSV file or a spreadsheet, and a CSV file's delimiter, from the file alone.
 
 Nothing that a coordinator sends has a say, or it could have a row of data taken for the names, which sites send.
 """
@@ -9,88 +9,78 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice, pairwise, zip_longest
 from pathlib import Path
 from typing import IO
 
 from thinwire.data import limits
-from thinwire.data.column import MISSING_WORDS, NUMBER
-from thinwire.data.openers import opener, rest_of_line
-from thinwire.data.rows import check_table_width
+from thinwire.data.cells import MISSING_WORDS, NUMBER, tidy
+from thinwire.data.readers.openers import rest_of_line
 from thinwire.errors import InputError
+from thinwire.text import listed
 
-SEPARATORS = ",\t;|"
+DELIMITERS = ",\t;|"
 HEAD_LINES, HEAD_CHARACTERS = 200, 1 << 16  # what is looked at, but at least a few lines
 TITLE_ROWS = 30  # the most rows above a header
 SERIES = 5  # this many rising numbers in a row, such as wavelengths, are names
 FIGURE = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
-DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+SAMPLE_ROWS = 20  # enough to tell what a column holds
 
-Record = tuple[int, list[str]]  # the number of its last line, and its cells without those that are blank at its end
-
-
-@dataclass(frozen=True)
-class Header:
-    names: list[str]
-    separator: str
-    decimal_mark: str
-    lines: int  # up to the end of the header
+Record = tuple[int, list[str]]  # the number of its last line, and its cells
 
 
-def open_text(path: Path) -> IO[str]:
-    return opener(path)(path, "rt", encoding="utf-8-sig")
-
-
-def is_blank(cells: Sequence[str]) -> bool:
-    return not any(map(str.strip, cells))
-
-
-def find_header(path: Path) -> Header:
-    with open_text(path) as file:
-        text = file.read(HEAD_CHARACTERS) + "".join(rest_of_line(file, path, limits.ROW_LENGTH) for _ in range(4))
+def find_delimiter(file: IO[str], path: Path, given: str | None) -> tuple[str, list[Record]]:
+    """The delimiter that best cuts the first lines into a header and even rows, and those that are not blank."""
+    text = file.read(HEAD_CHARACTERS) + "".join(rest_of_line(file, path, limits.ROW_LENGTH) for _ in range(4))
+    if "\0" in text:
+        raise UnicodeError
     head = list(islice(io.StringIO(text), HEAD_LINES))
-    readings: list[tuple[tuple[float, ...], str, list[Record], int | None]] = []
-    for separator in SEPARATORS:
-        rows = _rows(head, separator) if separator in text or not readings else []
-        check_table_width(str(path), max((len(cells) for _, cells in rows), default=0))
-        if records := trimmed(rows):
-            ((width, times),) = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)
-            at, numeric = locate(records)
-            cuts = width > 1 or (at is not None and len(records[at][1]) > 1)
-            readings.append(((cuts, at is not None, 2 * times > len(rows), len(numeric) / width), separator, rows, at))
-    if not readings:
-        raise InputError(f"{path}: there is no header line")
-    _, separator, rows, at = max(readings, key=lambda reading: reading[0])
-    if at is None:
-        raise InputError(f"{path}: a header of column names is needed, but the first rows all look like data")
-    (lines, cells), body = rows[at], [cells for _, cells in rows[at + 1 :]]
-    names = [""] * _has_row_names(cells, body) + [" ".join(cell.split()) for cell in cells]
-    return Header(names, separator, _decimal_mark(separator, body), lines)
+    readings = {mark: _rows(head, mark) for mark in given or DELIMITERS if mark in text or mark == (given or ",")}
+
+    def merit(delimiter: str) -> tuple[float, ...]:
+        if not (records := readings[delimiter]):
+            return ()
+        ((width, times),) = Counter(len(cells) for _, cells in reversed(records)).most_common(1)
+        at, numeric = _locate(records)
+        cuts = width > 1 or (at is not None and len(records[at][1]) > 1)
+        return cuts, at is not None and len(records[at][1]) > 1, 2 * times > len(records), len(numeric) / width
+
+    delimiter = max(readings, key=merit) if len(readings) > 1 else next(iter(readings))
+    return delimiter, readings[delimiter]
 
 
-def _rows(lines: list[str], separator: str) -> list[Record]:
-    reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
-    with suppress(csv.Error):  # an endless cell: the wrong separator, or an open quote, which is reported later
+def find_header(path: Path, records: Sequence[Record]) -> Record:
+    """The header among a table's first rows, with a blank name for any row names."""
+    if not records or (at := _locate(records)[0]) is None:
+        raise InputError(f"{path}: a header of column names is needed, but no row near the top looks like one")
+    (line, cells), body = records[at], [cells for _, cells in records[at + 1 :]]
+    if len(body) > SAMPLE_ROWS and not any(map(_is_figure, body[0])):
+        # Survey tools write a second header. Its cells are the only ones that do not recur in their columns.
+        columns = [(first, Counter(rest)) for first, *rest in zip(*body, strict=False) if _is_known(first)]
+        strange = [first not in rest for first, rest in columns if min(rest.values()) > 1]
+        if len(strange) > 1 and all(strange):
+            problem = f"the row {listed(body[0], 4)} looks like a second header; remove it"
+            raise InputError(f"{path}, line {records[at + 1][0]}: {problem}")
+    return line, [""] * _has_row_names(cells, body) + list(map(tidy, cells))
+
+
+def _rows(lines: list[str], delimiter: str) -> list[Record]:
+    reader, rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), []
+    with suppress(csv.Error):  # an endless cell: the wrong delimiter, or an open quote, which is reported later
         for cells in reader:
-            if not is_blank(cells):
-                rows.append((reader.line_num, list(map(str.strip, cells))))
+            if any(cells := list(map(str.strip, cells[: 2 * limits.TABLE_COLUMNS]))):
+                rows.append((reader.line_num, cells))
     return rows
 
 
-def trimmed(rows: Sequence[Record]) -> list[Record]:
-    return [(line, cells[: max(at for at, cell in enumerate(cells) if cell) + 1]) for line, cells in rows]
-
-
-def locate(records: Sequence[Record]) -> tuple[int | None, list[int]]:
+def _locate(records: Sequence[Record]) -> tuple[int | None, list[int]]:
     """Which record is the header, if any is; and the columns that hold numbers.
 
     It is the record above the data with the most words over columns of numbers, and then the most names. A table
     with no such column has only its shape to go by.
     """
-    rows = [cells for _, cells in records]
-    body = rows[len(rows) // 2 :][:20] if len(rows) > 1 else []
+    rows = [cells[: len(cells) - next(at for at, cell in enumerate(cells[::-1]) if cell)] for _, cells in records]
+    body = rows[len(rows) // 2 :][:SAMPLE_ROWS] if len(rows) > 1 else []
     width = Counter(map(len, reversed(body or rows))).most_common(1)[0][0]
     columns = [[cell for cell in column if _is_known(cell)] for column in zip_longest(*body, fillvalue="")]
     numeric = [at for at, cells in enumerate(columns) if 2 * sum(map(_is_figure, cells)) > len(cells)]
@@ -116,7 +106,7 @@ def locate(records: Sequence[Record]) -> tuple[int | None, list[int]]:
 
 
 def _is_known(cell: str) -> bool:
-    return cell != "." and cell.casefold() not in MISSING_WORDS
+    return cell.casefold() not in MISSING_WORDS
 
 
 def _is_figure(cell: str) -> bool:
@@ -145,17 +135,4 @@ def _has_row_names(cells: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
         return False
     names = [row[0] for row in body]
     counted = all(map(str.isdecimal, names)) or not any(map(_is_figure, names))
-    return counted and len(set(names)) == len(names) and any(row[-1] for row in body) and not _is_header(body[0])
-
-
-def _is_header(cells: Sequence[str]) -> bool:
-    return not any(map(_is_figure, cells))
-
-
-def _decimal_mark(separator: str, body: list[list[str]]) -> str:
-    """A comma where the first rows show that it cannot be anything else. Cells that disagree are refused later."""
-    if separator == ",":
-        return "."
-    commas = [cell for row in body for cell in row if "," in cell and DECIMAL_COMMA.fullmatch(cell)]
-    points = [cell for row in body for cell in row if "." in cell and NUMBER.fullmatch(cell)]
-    return "," if len(commas) > len(points) and not all(map(THOUSANDS.fullmatch, commas)) else "."
+    return counted and len(set(names)) == len(names) and any(row[-1] for row in body) and any(map(_is_figure, body[0]))

@@ -1,0 +1,143 @@
+"""A column's cells, and when two cells or names are the same.
+
+Numbers are a float64 array with NaN for a missing cell. Text is an Arrow dictionary array, which is `ordered` if its
+source declared an order. A target's labels, unless all are numbers, are an array of objects, None where missing.
+"""
+
+import math
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Label = int | float | str
+Cells: TypeAlias = Any
+
+MISSING_WORDS = frozenset({"", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "+nan", "-nan", "null", "\\n"})
+TRUTH = {"false": "0", "true": "1"}
+TYPESET_SIGNS = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH FULL STOP}", "--.")
+NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+WHOLE = re.compile(r"(-?(?:0|[1-9]\d{0,99}))(\.0)?")
+
+
+def is_text(cells: Cells) -> bool:
+    return not isinstance(cells, np.ndarray)
+
+
+def is_missing(cells: Cells) -> np.ndarray:
+    if is_text(cells):
+        return cells.is_null().to_numpy(zero_copy_only=False)
+    return cells == np.array(None) if cells.dtype == object else np.isnan(cells)
+
+
+def factorize(cells: Cells) -> tuple[list[Any], np.ndarray]:
+    """The values that occur, and each cell's position among them, or -1 where it is missing."""
+    if is_text(cells):
+        codes = cells.indices.fill_null(-1).to_numpy()
+        occurs = np.bincount(codes + 1, minlength=len(cells.dictionary) + 1)[1:] > 0
+        words = cells.dictionary.filter(occurs).to_pylist()
+        return words, codes if occurs.all() else mapped(codes, np.cumsum(occurs) - 1)
+    if cells.dtype == object:
+        places = {None: -1} | {value: at for at, value in enumerate(dict.fromkeys(cells[~is_missing(cells)]))}
+        return list(places)[1:], np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
+    values = np.unique(cells[~np.isnan(cells)])
+    return list(map(as_label, values.tolist())), np.where(np.isnan(cells), -1, values.searchsorted(cells))
+
+
+def mapped(codes: np.ndarray, places: Sequence[int] | np.ndarray) -> np.ndarray:
+    """`places[codes]` in the narrowest type, with -1 staying -1."""
+    return np.append(places, -1).astype(np.min_scalar_type(-int(np.max(places, initial=0)) - 2))[codes]
+
+
+def text(words: Sequence[str | None], codes: np.ndarray, ordered: bool = False) -> Cells:
+    """The cells `words[codes]`, missing for None and for -1. Words may repeat."""
+    import pyarrow as pa
+
+    distinct = pa.array(words, pa.string()).dictionary_encode()
+    indices = mapped(codes, distinct.indices.fill_null(-1).to_numpy())
+    return pa.DictionaryArray.from_arrays(indices, distinct.dictionary, mask=indices < 0, ordered=ordered)
+
+
+def as_text(cells: Cells) -> Cells:
+    if is_text(cells):
+        return cells
+    values, codes = factorize(cells)
+    return text(list(map(str, values)), codes)
+
+
+def number(word: str, decimal: str = ".") -> float | None:
+    """Beside decimal commas a point may mark thousands, so it spoils the number."""
+    digits = word.strip() if word.isascii() else word.strip().translate(TYPESET_SIGNS)
+    digits = digits if decimal == "." else digits.replace(".", "?").replace(decimal, ".")
+    return value if NUMBER.fullmatch(digits) and math.isfinite(value := float(digits)) else None
+
+
+def tidy(word: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", word).split())
+
+
+def as_label(value: float) -> Label:
+    return int(value) if value.is_integer() and abs(value) <= 2**53 else value
+
+
+def plain(word: str) -> Label:
+    """A number if this is just how that number is written, so that 038 and 250.10 stay the codes that they are."""
+    value = int(whole(word)) if WHOLE.fullmatch(word) else number(word)
+    return value if value is not None and str(value) == word else word
+
+
+def whole(word: str) -> str:
+    """pandas writes the code 1 as 1.0 in a column that has a missing cell."""
+    return match[1] if (match := WHOLE.fullmatch(word)) else word
+
+
+def twin_key(word: str) -> str:
+    """What spellings share that are probably one level, such as 'Male' and 'male.', or 'TRUE' and 1."""
+    key = name_key(whole(word)).rstrip(".,")
+    return TRUTH.get(key, key)
+
+
+def by_value(label: Label) -> tuple[float, str]:
+    """A key that sorts numbers by value, and then words."""
+    value = number(str(label))
+    return math.inf if value is None else value, str(label)
+
+
+def locate(values: Sequence[Label], known: Sequence[Label], twins: bool = True) -> np.ndarray:
+    """Each value's position in `known`: of the same spelling, or else of its only twin; or -1."""
+    found = np.full(len(values), -1)
+    for key in (str, whole, twin_key) if twins else (str,):
+        if (absent := np.flatnonzero(found < 0)).size:
+            places: dict[str, int] = {}
+            for at, label in enumerate(map(key, map(str, known))):
+                places[label] = -1 if label in places else at
+            found[absent] = [places.get(key(str(values[at])), -1) for at in absent.tolist()]
+    return found
+
+
+def spelled_alike(nodes: Sequence[Sequence[Label]]) -> list[list[Label]]:
+    """Each node's labels, with 1.0 as 1 unless a node has both."""
+    both = {word for own in nodes for word, n in Counter(whole(str(label)) for label in own).items() if n > 1}
+    decimals = {
+        label for own in nodes for label in own if isinstance(label, str) and whole(label) not in {label, *both}
+    }
+    return [[int(whole(str(label))) if label in decimals else label for label in own] for own in nodes]
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one column name share: letter case, and spaces for underscores, make no difference."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
+    """For each wanted name that is present, its spelling there. An exact match goes before a loose one."""
+    wanted, present = set(wanted), set(present)
+    spellings = defaultdict(list)
+    for name in present - wanted if wanted - present else ():
+        spellings[name_key(name)].append(name)
+    claims = Counter(map(name_key, wanted - present))
+    loose = {name: spellings[name_key(name)] for name in wanted - present if claims[name_key(name)] == 1}
+    return {name: name for name in wanted & present} | {name: to[0] for name, to in loose.items() if len(to) == 1}

@@ -1,0 +1,123 @@
+"""A table's columns: what each node says of them, and the encodings that all nodes share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from thinwire.data import limits
+from thinwire.data.alignment import common_columns
+from thinwire.data.cells import by_value, factorize, is_missing, is_text, locate, mapped, plain
+from thinwire.data.cleaning import COLUMN_ADVICE
+from thinwire.data.disagreement import warn_of_other_levels
+from thinwire.data.encoding import Encoding
+from thinwire.data.levels import pool_levels, refuse_false_levels, refuse_rare, too_many_levels
+from thinwire.data.options import DataOptions
+from thinwire.data.rows import Problems, Rows
+from thinwire.data.structure import LABEL, expect
+from thinwire.errors import InputError
+from thinwire.text import shown
+
+# A name, levels (none for numbers) and figures: sums in a node's report, means in the agreed encoding.
+COLUMNS = [(str, [LABEL], [float])]
+EMPTY = [0, 0]  # the sums of a column with no known cell
+
+
+def report_columns(rows: Rows, options: DataOptions, min_rows: int) -> dict[str, Any]:
+    """Sums are sent only if cells may be missing: the weight of each level, or the total weight and weighted sum.
+
+    `ranks` give a declared order by the column's position, and `gaps` are the columns that need an indicator.
+    """
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    report: list[Any] = []
+    ranks, gaps, advice = [], [], "leave the column out with --drop"
+    for at, name in enumerate(rows.columns):
+        if options.missing == "error" and len(rows) and rows.is_finite(name):
+            report.append([name, [], []])
+            continue
+        known, levels = ~is_missing(cells := rows.column(name)), []
+        if is_text(cells):
+            words, codes = factorize(cells)
+            if not cells.type.ordered:  # the order of appearance would describe the first rows
+                order = sorted(words, key=by_value)
+                words, codes = order, mapped(codes, locate(words, order))
+            levels, sums = list(map(plain, words)), np.bincount(codes[known], weights[known], len(words)).tolist()
+            counts = np.bincount(codes[known & (weights > 0)], minlength=len(words))
+            refuse_rare(rows, counts, min_rows, f"one of the values of column {shown(name)}", advice)
+            if cells.type.ordered:
+                ranks.append([at, np.unique(cells.indices.drop_null()).tolist()])
+        else:
+            sums = [float(weights[known].sum()), float((weights[known] * cells[known]).sum())]
+            if options.missing != "error" and known.any():
+                refuse_rare(
+                    rows, [int(np.count_nonzero(weights[known]))], min_rows, f"a value in column {shown(name)}", advice
+                )
+        if options.missing in ("level", "indicator") and (count := int(np.count_nonzero(weights[~known]))):
+            refuse_rare(
+                rows, [count], min_rows, f"a missing cell in column {shown(name)}", "use --missing drop or mean"
+            )
+            gaps.append(at)
+        report.append([name, levels, ([] if options.missing == "error" else sums) if known.any() else EMPTY])
+    return {"columns": report, "ranks": ranks, "gaps": gaps}
+
+
+def agree_columns(
+    names: Sequence[str], reports: Sequence[Any], rows: Sequence[int], options: DataOptions, compare: bool
+) -> dict[str, Any]:
+    """The JSON form of the encodings, in the first node's order. With `compare`, nodes that disagree are warned of."""
+    nodes = []
+    for node, report in zip(names, reports, strict=True):
+        columns, ranks, gaps = report.get("columns", []), dict(report.get("ranks", [])), set(report.get("gaps", []))
+        sizes = (len(sums) == (len(own) or 2) or (not sums and options.missing == "error") for _, own, sums in columns)
+        expect(all(sizes), f"the description of {node}'s columns")
+        nodes.append({name: (own, sums, ranks.get(at, []), at in gaps) for at, (name, own, sums) in enumerate(columns)})
+    agreed, flagged, problems = list[Any](), [], Problems()
+    for spelled in zip(*common_columns(names, list(map(list, nodes))), strict=True):
+        parts = [(node, count, *own[name]) for node, count, own, name in zip(names, rows, nodes, spelled, strict=True)]
+        known = [part for part in parts if part[2] or part[3] != EMPTY]
+        if not any(part[2] or part[3] for part in parts):  # plain numbers
+            agreed.append([spelled[0], [], []])
+            continue
+        with problems.noted():
+            agreed.append(_agree_column(spelled[0], known, sum(rows), options, compare))
+            flagged += [len(agreed) - 1] * any(part[5] for part in parts)
+    problems.refuse()
+    return {"columns": agreed, "gaps": flagged}
+
+
+def _agree_column(name: str, parts: Sequence[Any], rows: int, options: DataOptions, compare: bool) -> list[Any]:
+    """`parts` has the name, rows, levels, sums and ranks of each node at which the column has any value."""
+    if not parts:
+        raise InputError(f"column {shown(name)} has no value at any node; leave it out with --drop")
+    nodes, counts, own, sums, ranks, _ = zip(*parts, strict=True)
+    levels: list[Any] = []
+    if any(own):
+        if not all(own):
+            node, words = next((node, words) for node, words in zip(nodes, own, strict=True) if words)
+            problem = f"{shown(words[-1])} in column {shown(name)} is not a number"
+            raise InputError(f"{node}: {problem}, but {nodes[own.index([])]} has numbers there{COLUMN_ADVICE}")
+        levels, own = pool_levels(name, nodes, own, ranks, options)  # type: ignore[assignment]
+        if len(levels) > limits.LEVELS:
+            raise InputError(too_many_levels(name))
+        refuse_false_levels(name, levels, rows, options)
+        if compare and not options.levels_of(name):
+            warn_of_other_levels(name, nodes, own, counts)
+    if options.missing == "error" or (options.missing == "level" and not levels):
+        return [name, levels, []]
+    totals = dict.fromkeys(levels or (0, 1), 0.0)
+    for keys, values in zip(own, sums, strict=True):
+        for key, value in zip(keys or (0, 1), values, strict=True):
+            totals[key] += value
+    if not (weight := sum(totals.values()) if levels else totals.pop(0)) > 0:
+        raise InputError(f"column {shown(name)} has no value in a row with weight; leave it out with --drop")
+    return [name, levels, [total / weight for total in totals.values()]]
+
+
+def encodings(agreed: dict[str, Any], options: DataOptions) -> list[Encoding]:
+    """From their JSON form. As in R, the first text column stands in for an intercept that the model lacks."""
+    columns, gaps = agreed.get("columns", []), set(agreed.get("gaps", []))
+    whole = None if options.intercept or options.site_intercepts else next((c[0] for c in columns if c[1]), None)
+    return [
+        Encoding(name, levels, means, int(options.reference_levels and name != whole), at in gaps)
+        for at, (name, levels, means) in enumerate(columns)
+    ]

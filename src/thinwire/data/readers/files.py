@@ -1,0 +1,174 @@
+"""Find data files, tell their formats apart and hand each to its reader."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+
+from thinwire.data.cells import match_names, name_key, text
+from thinwire.data.cleaning import clean
+from thinwire.data.options import DataOptions
+from thinwire.data.readers.openers import opener
+from thinwire.data.rows import Layout, Rows, no_rows
+from thinwire.errors import InputError
+from thinwire.storage import AnyPath, check_writable
+
+COMPRESSED = {".gz", ".gzip", ".bz2", ".xz", ".snappy"}
+DELIMITED = {".csv", ".tsv", ".tab"}
+LIBSVM = {".svm", ".libsvm", ".svmlight"}
+ARROW = {".parquet", ".pq", ".parq", ".feather", ".arrow"}
+STATISTICAL = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
+SPREADSHEETS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+DATA = {*DELIMITED, *LIBSVM, *ARROW, *STATISTICAL, *SPREADSHEETS, ".txt", ".dat", ".data", ""}
+HIDDEN = re.compile(r"\.|_(?!.*=)|~\$")  # such as Spark's _SUCCESS
+NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|(md5|sha\d+)sums?|checksums?)(\..*)?|thumbs\.db|(manifest|metadata|schema)\.json"
+    r"|.*\.(crc|md5|sha\d*|md|rst|pdf|docx?|html|png|svg|jpe?g|log|py|ipynb|r|sh|do|toml|ya?ml|ini|ckpt|pem|sas7bcat)",
+    re.IGNORECASE,
+)
+TABLE_FORMATS = {"_delta_log": "Delta", "metadata/*.metadata.json": "Iceberg", ".hoodie": "Hudi"}
+HEADER_LINE = re.compile(rb"[^#:\r\n,;\t|]*[,;\t|] *[^#:\s][^#:\r\n]*[\r\n]")
+WORD_LINE = re.compile(rb'^[ \t,;|]*["A-Za-z][^:\n]*$', re.MULTILINE)
+LIBSVM_LINE = re.compile(rb"^[ \t]*[-+.\deE]+([ \t]+qid:\d+)?[ \t]+\d+:[-+.\deE]+(\s|$)", re.MULTILINE)
+
+
+def _suffix(path: Path) -> str:
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+
+
+def list_files(paths: Iterable[AnyPath]) -> list[Path]:
+    """The paths in the order given, with each folder replaced by the data files in and below it, sorted."""
+    files = [file for path in map(Path, paths) for file in (_files_in(path) if path.is_dir() else [path])]
+    for folder in {folder for file in files if _suffix(file) in ARROW for folder in _folders(file)}:
+        _refuse_table_format(folder)
+    for file, count in Counter(map(Path.resolve, files)).items():
+        if count > 1:
+            raise InputError(f"{file}: this file is given {count} times, so its rows would count that often")
+    return files
+
+
+def _files_in(folder: Path) -> list[Path]:
+    def unreadable(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
+
+    files = []
+    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+        _refuse_table_format(Path(parent))
+        folders[:] = [name for name in folders if not HIDDEN.match(name)]
+        for file in (Path(parent, name) for name in names if not (HIDDEN.match(name) or NOT_DATA.fullmatch(name))):
+            if _suffix(file) in DATA or _suffix(file)[1:].isdigit():
+                files.append(file)
+            elif not _is_an_output(file):
+                raise InputError(f"{file}: this may be data of a kind that is not read; move it, or name the files")
+    if not files:
+        raise InputError(f"{folder}: this folder has no data file")
+    return sorted(files)
+
+
+def _is_an_output(file: Path) -> bool:
+    """A model or a result that an earlier run left beside its data."""
+    with open(file, "rb") if file.suffix == ".json" and file.is_file() else open(os.devnull, "rb") as opened:
+        return file.suffix == ".json" and opened.read(7) in (b"", b'{"forma', b'{"coef"', b'{"poole')
+
+
+def _refuse_table_format(folder: Path) -> None:
+    for pattern, kind in TABLE_FORMATS.items():
+        if any(folder.glob(pattern)):
+            problem = (
+                "whose files include rows that have been deleted; read it with its own library, and give the frame"
+            )
+            raise InputError(f"{folder}: this is a table of the {kind} format, {problem}")
+
+
+def _folders(file: Path) -> list[Path]:
+    """Its partitions' folders and the two above them, where a table format keeps its log."""
+    return list(file.absolute().parents)[: len(partitions(file)) + 2]
+
+
+def partitions(file: Path) -> dict[str, str]:
+    """The keys and values of Hive's `key=value` folders."""
+    names = list(takewhile(lambda name: "=" in name[1:], reversed(file.absolute().parent.parts)))
+    return {unquote(key): unquote(value) for key, _, value in (name.partition("=") for name in reversed(names))}
+
+
+def partition_keys(files: Iterable[Path]) -> set[str]:
+    """The keys that tell these files apart. Any other would be a constant column."""
+    return {
+        key
+        for key, count in Counter(key for key, _ in {p for f in files for p in partitions(f).items()}).items()
+        if count > 1
+    }
+
+
+def check_outputs(inputs: Iterable[AnyPath], *outputs: AnyPath | None) -> None:
+    """Fail before a fit, not after it, if an output cannot be written, or would replace an input or another output."""
+    taken = list_files(inputs) if any(outputs) else []
+    for output in map(Path, filter(None, outputs)):
+        if output.resolve() in map(Path.resolve, taken):
+            raise InputError(f"cannot write {output}: it is one of the input files, or another output")
+        check_writable(output)
+        taken.append(output)
+
+
+def read_file(path: AnyPath, options: DataOptions, keys: Collection[str] = ()) -> Rows:
+    """One node's rows, named after the path. The partition `keys`, and any that the options name, become columns."""
+    return clean(read_raw(Path(path), options, keys), options)
+
+
+def read_raw(path: Path, options: DataOptions, keys: Collection[str] = (), keep_blank: bool = False) -> Rows:
+    """A file's cells, unchecked."""
+    try:
+        rows = _read(path, options, keep_blank)
+    except UnicodeError as error:
+        problem = f"this is not {options.encoding or 'UTF-8'} text; give its --encoding, such as cp1252 or utf-16"
+        raise InputError(f"{path}: {problem}") from error
+    except (InputError, MemoryError, Warning):
+        raise
+    except Exception as error:  # each format's library has its own
+        reason = str(getattr(error, "strerror", None) or error).partition("\n")[0]
+        raise InputError(f"{path}: cannot be read: {reason[:200]}") from error
+    own = set(map(name_key, rows.header)) if (folders := partitions(path)) else set()
+    folders = {key: value for key, value in folders.items() if name_key(key) not in own and rows.layout is Layout.TABLE}
+    named = match_names([*options.roles.values(), *options.columns, *options.text_columns], folders).values()
+    words = {key: None if value in ("", "__HIVE_DEFAULT_PARTITION__") else value for key, value in folders.items()}
+    added = {key: text([word], np.zeros(len(rows), np.int8)) for key, word in words.items() if key in (*keys, *named)}
+    untyped = {**rows.untyped, **dict.fromkeys(added, ".")}
+    return replace(rows, columns=rows.columns | added, header=[*rows.header, *folders], untyped=untyped)
+
+
+def _read(path: Path, options: DataOptions, keep_blank: bool) -> Rows:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: this is a folder or a pipe, not a file")
+    suffix = _suffix(path)
+    with opener(path)(path, "rb") as file:
+        start = file.read(1 << 16)
+        file.seek(0)
+        if not start and (suffix in LIBSVM or path.name.startswith("part")):  # as Spark writes an empty partition
+            return no_rows(str(path))
+        if not start:
+            raise InputError(f"{path}: the file is empty")
+        is_arrow = suffix in ARROW or start.startswith((b"PAR1\x15", b"ARROW1\0"))
+        if is_arrow or suffix in STATISTICAL or suffix in SPREADSHEETS:
+            from thinwire.data.readers import typed
+
+            if is_arrow:
+                return typed.read_arrow(path, file, options, not start.startswith(b"ARROW1"))
+            if suffix in STATISTICAL:
+                return typed.read_statistical(path, file, options, STATISTICAL[suffix])
+            return typed.read_spreadsheet(path, file, options, keep_blank)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd")):
+        raise InputError(f"{path}: this is a zip, zstd or spreadsheet file; unpack it, or give it its own suffix")
+    looks_delimited = HEADER_LINE.match(start) or (WORD_LINE.search(start) and not LIBSVM_LINE.search(start))
+    if suffix in DELIMITED or (suffix not in LIBSVM and (looks_delimited or options.delimiter or b"\0" in start)):
+        from thinwire.data.readers.delimited import read_delimited
+
+        return read_delimited(path, options, keep_blank)
+    from thinwire.data.readers.libsvm import read_libsvm
+
+    return read_libsvm(path)

@@ -1,0 +1,181 @@
+"""Choose a table's columns, and gather them from Arrow record batches of any source."""
+
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from thinwire.data import limits
+from thinwire.data.cells import MISSING_WORDS, Cells, as_text, by_value, is_missing, match_names, number, text, tidy
+from thinwire.data.in_place import extend
+from thinwire.data.options import DataOptions
+from thinwire.data.rows import Layout, Problems, Rows
+from thinwire.errors import DataWarning, InputError
+from thinwire.text import listed, shown
+
+FLOAT, TEXT = pa.float64(), pa.dictionary(pa.int32(), pa.string())
+SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+ROW_NUMBERS = re.compile(r"Unnamed: 0(\.\d+)?")  # what pandas calls them in a file that it has read and written again
+SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
+
+
+class Table:
+    """Give `add` batches of the columns `used`, in that order, and then ask for the `rows`.
+
+    Columns of the `index` are read only if the options name them. An unnamed first column holds row labels.
+    """
+
+    def __init__(self, name: str, header: Sequence[str], options: DataOptions, index: Collection[str] = ()) -> None:
+        if len(header) > limits.TABLE_COLUMNS:
+            raise InputError(f"{name or 'X'} has more than {limits.TABLE_COLUMNS:,} columns, the limit for a table")
+        self.name, self.header, self.options = name, header, options
+        roles, features, dropped, self.text = (
+            set(match_names(names, header).values())
+            for names in (options.roles.values(), options.columns, options.drop, options.categorical)
+        )
+        self.text |= set(match_names(options.levels, header).values())
+        hidden = {*index, *filter(SAVED_INDEX.fullmatch, header)} - self.text
+        wanted = ((features if options.columns else set(header) - hidden) - dropped) | roles
+        self.used = {at: own or f"\0{at + 1}" for at, own in enumerate(header) if own in wanted and (own or at)}
+        if repeated := [own for own, times in Counter(self.used.values()).items() if times > 1]:
+            raise InputError(f"{name}{': ' * bool(name)}more than one column is named {listed(repeated)}")
+        if options.target_kind == "class" and options.target is not None:
+            self.text |= set(match_names([options.target], header).values())
+        self.roles, self.problems = roles, Problems()
+        self.declared: set[str] = set()  # categories by their type
+        self.untyped: dict[str, str] = {}
+        self._marks = [value for value in map(number, options.na_values or ()) if value is not None]
+        self._inside: list[str] | None = None
+        self._matrix, self._refused = np.empty((0, 0)), set[str]()
+        self._apart: dict[str, list[pa.Array]] = defaultdict(list)
+
+    def add(self, arrays: Sequence[pa.Array], count: int) -> None:
+        """Numbers grow as one row-major matrix. A column leaves it at its first word."""
+        columns = {name: self._plain(name, array) for name, array in zip(self.used.values(), arrays, strict=True)}
+        words = {name for name, array in columns.items() if isinstance(array, pa.DictionaryArray)}
+        if self._inside is None:
+            self._inside = [name for name in columns if not (name in words or name in self.roles or name[0] == "\0")]
+            self._matrix = np.empty((0, len(self._inside)))
+        for name in words.intersection(self._inside) - self._apart.keys():
+            self._apart[name] = [pa.array(self._matrix[:, self._inside.index(name)].copy(), from_pandas=True)]
+        for name in (columns.keys() - self._inside) | self._apart.keys():
+            self._apart[name].append(columns[name])
+        numbers = [pa.nulls(count, FLOAT) if name in words else columns[name] for name in self._inside]
+        extend(self._matrix, self._floats(numbers, count))
+
+    def rows(self, where: Callable[[int], str], closing: str = "") -> Rows:
+        """`closing` is the first cell of the last row, where people write totals."""
+        if self._inside is None:
+            self.add([pa.nulls(0)] * len(self.used), 0)
+        places = {name: at for at, name in enumerate(self._inside or ())}
+        columns = {name: self._joined(name) if name in self._apart else places[name] for name in self.used.values()}
+        pa.default_memory_pool().release_unused()
+        unnamed = {name[1:]: columns.pop(name) for name in list(columns) if name[0] == "\0"}
+        named = [name for name in self.header if name]
+        rows = Rows(self.name, Layout.TABLE, len(self._matrix), self._matrix, where=where, columns=columns)
+        rows = replace(rows, header=named, untyped=self.untyped, problems=self.problems)
+        for at, cells in unnamed.items():
+            if (known := ~is_missing(cells)).any():
+                self.problems.append(str(rows.error(f"column {at} has values but no name in the header", known)))
+        if SUMMARY_ROW.fullmatch(closing := tidy(closing)):
+            first = columns.get(self.header[0])
+            if not isinstance(first, pa.Array) or first.to_pylist().count(closing) < 2:
+                last = np.arange(len(rows)) == len(rows) - 1
+                raise rows.error(f"the last row, {shown(closing)}, looks like a summary; remove it", last)
+        for name in self._refused:
+            del columns[name]
+        return rows
+
+    def _plain(self, name: str, array: pa.Array) -> pa.Array:
+        """The cells as float64, or as a dictionary of strings."""
+        kind = array.type
+        if kind == FLOAT and name not in self.text:
+            return array
+        if pa.types.is_dictionary(kind) and name not in self.untyped:
+            self.declared.add(name)
+        values = kind.value_type if pa.types.is_dictionary(kind) else kind
+        exact = pa.types.is_integer(values) or pa.types.is_decimal(values)
+        try:
+            if pa.types.is_temporal(values) and name not in self.text:
+                return self._refuse(name, "is a date or a time; name it in --categorical or --drop", len(array))
+            if exact or pa.types.is_floating(values) or pa.types.is_boolean(values) or pa.types.is_null(values):
+                if name not in self.text and name not in self.declared:
+                    return (array.cast(pa.string()) if pa.types.is_decimal(kind) else array).cast(FLOAT, safe=False)
+                if name in self.roles or self.options.is_categorical(name):
+                    self.untyped[name] = "."
+                if not exact:
+                    return self._spelled(array)
+            array = array.cast(TEXT) if pa.types.is_dictionary(kind) else array.cast(pa.string()).dictionary_encode()
+        except pa.ArrowException:
+            return self._refuse(name, "holds lists or the like, neither numbers nor text; use --drop", len(array))
+        if name in self.untyped and name not in self.text and name not in self.declared:
+            words = [self._word(name, word) for word in array.dictionary.to_pylist()]
+            if all(word is None or number(word, self.untyped[name]) is not None for word in words):
+                return pa.array([word and number(word, self.untyped[name]) for word in words], FLOAT).take(
+                    array.indices
+                )
+            self.text.add(name)
+        return array
+
+    def about(self, name: str, problem: str) -> str:
+        return f"{self.name}{': ' * bool(self.name)}column {shown(name)} {problem}"
+
+    def _refuse(self, name: str, problem: str, count: int = 0) -> pa.Array:
+        if name not in self._refused:
+            self._refused.add(name)
+            self.problems.append(self.about(name, problem))
+        return pa.nulls(count, FLOAT)
+
+    def _word(self, name: str, word: str | None) -> str | None:
+        """Typed text stays as it is. In other text the usual marks are missing cells, unless a model's levels."""
+        word = tidy(word) if word and name in self.untyped else word
+        if word and self.options.na_values is not None:
+            return None if word in self.options.na_values or number(word) in self._marks else word
+        usual = word and name in self.untyped and word.casefold() in MISSING_WORDS
+        return (
+            None if not word or (usual and not (self.options.fitted and word in self.options.levels_of(name))) else word
+        )
+
+    def _floats(self, arrays: Sequence[pa.Array], count: int) -> np.ndarray:
+        if not (arrays and count):
+            return np.empty((count, len(arrays)))
+        batch = pa.RecordBatch.from_arrays(arrays, [""] * len(arrays))
+        numbers = np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
+        return np.where(np.isin(numbers, self._marks), np.nan, numbers) if self._marks else numbers
+
+    def _spelled(self, array: pa.Array) -> pa.Array:
+        if isinstance(array, pa.DictionaryArray):
+            return pa.DictionaryArray.from_arrays(
+                array.indices, self._spelled(array.dictionary).cast(pa.string())
+            ).cast(TEXT)
+        return as_text(self._floats([array.cast(FLOAT)], len(array))[:, 0]).cast(TEXT)
+
+    def _joined(self, name: str) -> Cells:
+        pieces = self._apart.pop(name)
+        if all(piece.type == FLOAT for piece in pieces):
+            return np.concatenate([self._floats([piece], len(piece))[:, 0] for piece in pieces])
+        whole = pa.concat_arrays([self._spelled(piece) if piece.type == FLOAT else piece for piece in pieces])
+        words = [self._word(name, word) for word in whole.dictionary.to_pylist()]
+        known = list(filter(None, words))
+        if any(piece.type == FLOAT and piece.null_count < len(piece) for piece in pieces):
+            self.untyped.setdefault(name, ".")
+        if not (name in self.untyped or name in self.text or name in self.declared or name in self.roles):
+            self._doubt_numerals(name, known)
+        ordered = name in self.declared and known != sorted(known, key=by_value)
+        return text(words, whole.indices.fill_null(-1).to_numpy(), ordered)
+
+    def _doubt_numerals(self, name: str, words: list[str]) -> None:
+        """Typed text is levels. But many numerals with fractions or marks for missing cells were meant as numbers."""
+        numerals = [word for word in words if number(word.replace(",", "")) is not None]
+        if len(numerals) >= limits.MEASUREMENT_LEVELS and not self.options.fitted:
+            problem = (
+                f"is text that holds numbers such as {shown(numerals[0])}; convert it, or name it in --categorical"
+            )
+            if not all(map(str.isdecimal, numerals)) or MISSING_WORDS.intersection(map(str.casefold, words)):
+                self._refuse(name, problem)
+            else:
+                warnings.warn(self.about(name, f"{problem}; each is now a level"), DataWarning, stacklevel=2)

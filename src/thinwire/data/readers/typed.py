@@ -1,0 +1,155 @@
+"""Tables whose columns declare their types: DataFrames, Parquet, Arrow, Stata, SPSS, SAS and spreadsheets."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from thinwire.data.cells import as_label, by_value, number
+from thinwire.data.options import DataOptions
+from thinwire.data.readers.header import HEAD_LINES, find_header
+from thinwire.data.readers.tables import ROW_NUMBERS, Table
+from thinwire.data.rows import Rows
+from thinwire.errors import DataWarning, InputError, require
+from thinwire.text import listed
+
+BATCH_CELLS = 1 << 18
+
+
+def read_frame(frame: Any, name: str, options: DataOptions) -> Rows:
+    """A frame of pandas, Arrow, or any library that Narwhals knows. A lazy one computes only the columns used."""
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        table = _declared(name, frame.schema, options)
+        _add_arrow(table, frame.select(list(table.used)))
+    elif hasattr(frame, "iloc") and not hasattr(frame, "compute"):
+        table = Table(name, list(map(str, frame.columns)), options)
+        _add_columns(table, [frame.iloc[:, at].array for at in table.used], len(frame))
+    else:
+        import narwhals
+
+        frame = narwhals.from_native(frame)
+        table = Table(name, frame.collect_schema().names(), options)
+        used = frame.select([table.header[at] for at in table.used] or table.header[0])
+        _add_arrow(table, (used.collect() if isinstance(used, narwhals.LazyFrame) else used).to_arrow())
+    return table.rows("row {}".format)
+
+
+def read_arrow(path: Path, file: IO[bytes], options: DataOptions, is_parquet: bool) -> Rows:
+    from pyarrow.parquet import ParquetFile
+
+    reader = ParquetFile(file, buffer_size=1 << 16, pre_buffer=False) if is_parquet else pa.ipc.open_file(file)
+    table = _declared(str(path), reader.schema_arrow if is_parquet else reader.schema, options, saved=True)
+    names = [table.header[at] for at in table.used]
+    if is_parquet:
+        batches = reader.iter_batches(_batch_rows(table), columns=names, use_threads=False)
+    else:
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    for batch in batches:
+        _add_arrow(table, batch if batch.schema.names == names else batch.select(names))
+    return table.rows(lambda row: f"row {row + 1}")
+
+
+def read_statistical(path: Path, file: IO[bytes], options: DataOptions, kind: str) -> Rows:
+    """ReadStat turns missing codes into missing cells. SAS keeps value labels in a catalogue beside the file."""
+    read = getattr(require("pyreadstat", "formats"), f"read_{kind}")
+    given: dict[str, Any] = {"output_format": "dict"} | ({"encoding": options.encoding} if options.encoding else {})
+    about = read(file, metadataonly=True, **given)[1]
+    labels = about.variable_value_labels
+    catalogues = filter(Path.exists, [path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")])
+    if kind == "sas7bdat" and (catalogue := next(catalogues, None)):
+        formats = require("pyreadstat", "formats").read_sas7bcat(catalogue, **given)[1].value_labels
+        labels = {name: formats[own] for name, own in about.variable_to_label.items() if own in formats}
+    table = Table(str(path), about.column_names, options)
+    file.seek(0)
+    data = read(file, usecols=list(table.used.values()) or table.header[:1], **given)[0]
+    count = len(next(iter(data.values()), ()))
+    _add_columns(
+        table, [_labelled(table, name, data.pop(name), labels.get(name)) for name in table.used.values()], count
+    )
+    return table.rows(lambda row: f"row {row + 1}")
+
+
+def read_spreadsheet(path: Path, file: IO[bytes], options: DataOptions, keep_blank: bool) -> Rows:
+    book = require("python_calamine", "formats").CalamineWorkbook.from_filelike(file)
+    names = [name for name in book.sheet_names if options.sheet in (None, name) and book.get_sheet_by_name(name).height]
+    if len(names) != 1:
+        raise InputError(f"{path}: say with --sheet which sheet has the table; there are {listed(book.sheet_names)}")
+    sheet = book.get_sheet_by_name(names[0])
+    rows = [
+        (line, [None if cell == "" else cell for cell in row])
+        for line, row in enumerate(sheet.to_python(), sheet.start[0] + 1)
+    ]
+    filled = [(line, row) for line, row in rows if row.count(None) < len(row)]
+    head = [(line, [(_spelled(cell) or "").strip() for cell in row]) for line, row in filled[:HEAD_LINES]]
+    above, header = find_header(path, [record for record in head if any(record[1])])
+    body = [(line, row) for line, row in (rows if keep_blank else filled) if line > above]
+    table, lines = (
+        Table(str(path), header, options, list(filter(ROW_NUMBERS.fullmatch, header))),
+        [line for line, _ in body],
+    )
+    _add_columns(table, [[row[at] for _, row in body] for at in table.used], len(body))
+    return table.rows(lambda row: f"row {lines[row]}", str(body[-1][1][0]) if body else "")
+
+
+def _declared(name: str, schema: pa.Schema, options: DataOptions, saved: bool = False) -> Table:
+    """pandas' metadata marks the index, and categories of numbers, which Parquet stores as plain numbers."""
+    noted = (schema.pandas_metadata if b"pandas" in (schema.metadata or ()) else None) or {}
+    index = [column for column in noted.get("index_columns", ()) if isinstance(column, str)]
+    table = Table(name, schema.names, options, [*index, *filter(ROW_NUMBERS.fullmatch, schema.names if saved else ())])
+    table.text |= {column["name"] for column in noted.get("columns", ()) if column["pandas_type"] == "categorical"}
+    return table
+
+
+def _batch_rows(table: Table) -> int:
+    return max(1024, BATCH_CELLS // (len(table.used) + 1))
+
+
+def _add_arrow(table: Table, columns: pa.Table | pa.RecordBatch) -> None:
+    """polars' Categorical, unlike its Enum, declares no order."""
+    fields = [field for field in columns.schema if pa.types.is_dictionary(field.type)]
+    loose = [field.name for field in fields if b"_PL_CATEGORICAL" in b"".join(field.metadata or ())]
+    for batch in pa.table(columns).to_batches(_batch_rows(table)):
+        arrays = batch.columns[: len(table.used)]
+        for at in map(batch.schema.get_field_index, loose):
+            arrays[at] = arrays[at].cast(pa.dictionary(pa.int64(), pa.large_string())).dictionary_decode()
+        table.add(arrays, len(batch))
+
+
+def _add_columns(table: Table, columns: Sequence[Any], count: int) -> None:
+    """A column of mixed things declares nothing, so it is read as a CSV file's would be."""
+    step = max(_batch_rows(table), count // 16)
+    for start in range(0, count, step):
+        arrays = []
+        for name, column in zip(table.used.values(), columns, strict=True):
+            try:
+                array = pa.array(column[start : start + step], from_pandas=True)
+            except (pa.ArrowException, TypeError, OverflowError):
+                array, table.untyped[name] = pa.array(map(_spelled, column[start : start + step]), pa.string()), "."
+            arrays.append(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
+        table.add(arrays, min(step, count - start))
+
+
+def _spelled(cell: Any) -> str | None:
+    return (
+        None if cell is None or str(cell) == "NaT" else str(as_label(float(cell)) if isinstance(cell, float) else cell)
+    )
+
+
+def _labelled(table: Table, name: str, cells: Iterable[Any], labels: dict[Any, str] | None) -> Any:
+    """A column whose values all have labels is categorical, in the order of its codes, unless it must be a number."""
+    if not labels or (name not in table.text and (name in table.roles or table.options.fitted)):
+        return cells
+    marks = set(map(number, table.options.na_values or ()))
+    values = {cell for cell in cells if cell is not None and cell == cell and cell != ""} - marks
+    if name not in table.text and not values <= labels.keys():
+        if named := [f"{_spelled(code)} ({label})" for code, label in labels.items() if code in values]:
+            problem = f"is read as numbers, with {listed(named, 4)}; give any missing codes in --na-values"
+            warnings.warn(table.about(name, problem), DataWarning, stacklevel=2)
+        return cells
+    codes, shared = sorted((values | set(labels)) - marks, key=by_value), Counter(labels.values())
+    places, words = {code: at for at, code in enumerate(codes)}, [labels.get(c, str(_spelled(c))) for c in codes]
+    words = [f"{word} ({_spelled(c)})" if shared[word] > 1 else word for c, word in zip(codes, words, strict=True)]
+    return pa.DictionaryArray.from_arrays(pa.array(map(places.get, cells), pa.int32()), pa.array(words, pa.string()))

@@ -118,6 +118,20 @@ def test_another_path_is_refused_by_format_1(copy, changed):
     assert contents(folder) == contents(HERE / sample)
 
 
+@pytest.mark.parametrize("kind", ["ordered categories", "truth as text", "dropped rows"])
+def test_format_1_resumes_on_a_frame_that_is_now_read_otherwise(copy, kind):
+    table, settings = pd.read_csv(ROWS), TABLE | {"l1": 0.01}
+    if kind == "ordered categories":
+        table["ward"] = pd.Categorical(table["ward"], sorted(table["ward"].dropna().unique(), reverse=True))
+    elif kind == "truth as text":
+        table["old"] = np.where(table["age"] > 50, "TRUE", "FALSE")
+    else:
+        table.loc[::7, "dose"], settings["missing"] = np.nan, "drop"
+    resumed = solve([table], checkpoint=copy(f"checkpoints-1/{kind.replace(' ', '-')}"), **settings)
+    assert resumed.converged and resumed.resumed_from_round > 3
+    assert resumed.objective == pytest.approx(solve([table], **settings).objective, rel=2e-6)
+
+
 def test_a_later_format_is_named(copy):
     folder = copy("2/checkpoint")
     for path in folder.iterdir():

@@ -5,7 +5,9 @@ bounds and claims of convergence are not used.
 """
 
 import json
+import logging
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,11 +17,13 @@ from thinwire.checkpoint.cache import fold_checksum, probe
 from thinwire.checkpoint.identity import Subject, digest, rows_digest
 from thinwire.checkpoint.records import Generation, Identity, SavedSolve, as_array
 from thinwire.data import Shard
+from thinwire.data.cells import Label
 from thinwire.data.rows import sparse_rows
 from thinwire.network.ledger import Ledger
 from thinwire.problem.linear import LinearProblem
 
-NUMERAL = re.compile(r"[-+]?\.?\d[\d.eE+-]*")
+log = logging.getLogger("thinwire")
+NUMERAL = re.compile(r"[-+]?\.?\d[\d.eE+-]*|true|false", re.IGNORECASE)
 STRENGTH_DRIFT = 1e-3  # a path's automatic strengths come from a fit, which another release ends at another point
 
 
@@ -55,10 +59,10 @@ def identify(job: Subject, now: Identity, saved: Identity) -> Identity:
     }
     added = _added_features(job)
     rows = [rows_digest(_without(job, shard, added)) for shard in job.shards] if added else now.rows
-    # It read a code such as "038" as a number, in ways that are not repeated here. The rows still tell such data apart.
-    labels = [*schema.labels, *(level for column in schema.columns for level in column.levels)]
-    has_codes = any(isinstance(label, str) and NUMERAL.fullmatch(label) for label in labels)
-    return Identity(now.settings, rows, saved.columns if has_codes else digest(described))
+    if (rows, digest(described)) != (saved.rows, saved.columns) and _was_read_otherwise(job):
+        log.warning("the checkpoint's release read such tables differently, so its data cannot be compared with these")
+        return replace(saved, settings=now.settings)
+    return Identity(now.settings, rows, digest(described))
 
 
 def checksum(saved: Identity) -> str:
@@ -73,11 +77,13 @@ def migrate(encoded: np.ndarray, job: Subject, problem: LinearProblem) -> SavedS
     """
     stored = unpack(encoded.tobytes(), as_dicts=True)
     progress, ledger = stored["progress"], stored["ledger"]
-    point = progress["point"].reshape(-1, problem.rows.outputs)
-    added = _added_features(job)
-    point = np.insert(point, [place - before for before, place in enumerate(added)], 0.0, axis=0).ravel()
-    if len(point) != problem.size or not np.isclose(stored["signature"][4], fold_checksum(problem), rtol=1e-9, atol=0):
+    lines, added = progress["point"].reshape(-1, problem.rows.outputs), _added_features(job)
+    is_same_fold = np.isclose(stored["signature"][4], fold_checksum(problem), rtol=1e-9, atol=0)
+    if not is_same_fold and not _was_split_otherwise(job):
         return None
+    point = problem.start
+    if (len(lines) + len(added)) * problem.rows.outputs == problem.size:  # unless the columns were read otherwise
+        point = np.insert(lines, [place - before for before, place in enumerate(added)], 0.0, axis=0).ravel()
     coef, intercept = problem.model(point)
     return SavedSolve(
         coef=coef,
@@ -88,7 +94,7 @@ def migrate(encoded: np.ndarray, job: Subject, problem: LinearProblem) -> SavedS
         stopped_by=progress["stopped_by"],
         history=json.loads(stored["history"]),
         ledger=Ledger(ledger["links"], ledger["rounds"], ledger["spent"], ledger["round_is_open"]),
-        multipliers=stored["slopes"],
+        multipliers=None,
         round_limit=stored["max_rounds"],
         extra_rounds=0,
         cache=as_array(pack({})),
@@ -107,6 +113,30 @@ def has_other_strength(encoded: np.ndarray, problem: LinearProblem, point: np.nd
         return False
     expected = change * problem.penalty.value(point)
     return bool(abs(stored["progress"]["objective"] - objective - expected) < 1e-6 * abs(expected))
+
+
+def _was_read_otherwise(job: Subject) -> bool:
+    """Whether the same input may have given other rows then, in ways that are not repeated here.
+
+    Whatever their type, it trimmed texts, read those such as "038" and "TRUE" as numbers, and sorted all levels.
+    """
+
+    def differs(levels: Sequence[Label], were_levels: bool) -> bool:
+        texts = [level for level in levels if isinstance(level, str)]
+        return (
+            any(text != text.strip() or NUMERAL.fullmatch(text) for text in texts)
+            or bool(levels and not texts and not were_levels)
+            or list(levels) != sorted(levels, key=lambda level: (isinstance(level, str), level))
+        )
+
+    schema = job.schema
+    in_columns = any(differs(column.levels, schema.options.is_categorical(column.name)) for column in schema.columns)
+    return in_columns or differs(schema.labels, True) or _was_split_otherwise(job)
+
+
+def _was_split_otherwise(job: Subject) -> bool:
+    """It split arrays and frames over nodes before it dropped rows with missing cells, not after."""
+    return bool(job.settings.nodes and job.schema.dropped_rows)
 
 
 def _added_features(job: Subject) -> list[int]:

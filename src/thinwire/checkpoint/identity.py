@@ -11,13 +11,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from thinwire.checkpoint.records import Identity
-from thinwire.data import Schema, Shard
+from thinwire.data import READING, Schema, Shard
 from thinwire.network import Network
 from thinwire.settings import Settings
 
 # A run may go on under a higher limit. The graph, and the method with all its options, are compared as built.
+# The options for reading files show in the rows.
 UNCOMPARED = ("max_rounds", "topology", "method", "compressor", "method_options")
-READING = ("delimiter", "decimal", "na_values", "encoding", "sheet")  # these show in the rows
 
 
 class Subject(Protocol):
@@ -32,7 +32,7 @@ class Subject(Protocol):
 def identify(job: Subject) -> Identity:
     """Data is known by its encoded rows and the names of its features and classes, however a schema stores them."""
     settings, engine, graph, method = job.settings, job.network.engine, job.network.topology, job.settings.solver
-    names = [field.name for field in fields(settings) if field.name not in UNCOMPARED + READING]
+    names = [field.name for field in fields(settings) if field.name not in (*UNCOMPARED, *READING)]
     given = {name: getattr(settings, name) for name in names}
     given |= {"method": method.name, "topology": graph and graph.edges}
     given |= {f"the method's {field.name}": getattr(method, field.name) for field in fields(method)}

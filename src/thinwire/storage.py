@@ -10,6 +10,7 @@ from thinwire.errors import StorageError, ThinwireError
 from thinwire.text import printable
 
 AnyPath = str | os.PathLike[str]
+DEVICES = "/dev"
 OUT_OF_MEMORY = "out of memory; a fit needs room for its rows and tens of numbers for each coefficient"
 # What the system, the loader of libraries and Python's threads say instead of raising MemoryError.
 SIGNS_OF_NO_MEMORY = (
@@ -40,6 +41,7 @@ def error_text(error: BaseException) -> str:
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
+    _check_replaceable(path)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -57,6 +59,13 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
 def check_writable(path: Path) -> None:
     if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise StorageError(f"cannot write {path}: it must be a file in a writable folder")
+    _check_replaceable(path)
+
+
+def _check_replaceable(path: Path) -> None:
+    """Renaming a file over a device or a pipe would destroy it. /dev/stdout may lead to a file, but is a link."""
+    if (os.path.exists(path) and not os.path.isfile(path)) or os.path.realpath(path.parent) == DEVICES:
+        raise StorageError(f"cannot write {path}: it must be an ordinary file, not a folder, a device or a pipe")
 
 
 def make_folder(folder: AnyPath) -> Path:

@@ -132,6 +132,13 @@ def test_format_1_resumes_on_a_frame_that_is_now_read_otherwise(copy, kind):
     assert resumed.objective == pytest.approx(solve([table], **settings).objective, rel=2e-6)
 
 
+def test_format_1_resumes_on_the_truth_values_of_a_parquet_file(copy, tmp_path):
+    table, settings = pd.read_csv(ROWS), SAMPLES["1/checkpoint"]
+    table.assign(sick=table["sick"] == "yes").to_parquet(tmp_path / "rows.parquet")
+    resumed = solve(tmp_path / "rows.parquet", checkpoint=copy("checkpoints-1/parquet"), **settings)
+    assert resumed.resumed_from_round > 3 and resumed.objective == pytest.approx(solve(**settings).objective, rel=2e-6)
+
+
 def test_a_later_format_is_named(copy):
     folder = copy("2/checkpoint")
     for path in folder.iterdir():

@@ -7,8 +7,10 @@ bounds and claims of convergence are not used.
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice, product
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +25,8 @@ from thinwire.network.ledger import Ledger
 from thinwire.problem.linear import LinearProblem
 
 log = logging.getLogger("thinwire")
-NUMERAL = re.compile(r"[-+]?\.?\d[\d.eE+-]*|true|false", re.IGNORECASE)
+NUMERAL = re.compile(r"[-+]?\.?\d[\d.eE+-]*")
+MAX_SPELLINGS = 256  # all those of eight columns
 STRENGTH_DRIFT = 1e-3  # a path's automatic strengths come from a fit, which another release ends at another point
 
 
@@ -59,10 +62,11 @@ def identify(job: Subject, now: Identity, saved: Identity) -> Identity:
     }
     added = _added_features(job)
     rows = [rows_digest(_without(job, shard, added)) for shard in job.shards] if added else now.rows
-    if (rows, digest(described)) != (saved.rows, saved.columns) and _was_read_otherwise(job):
+    columns = saved.columns if saved.columns in map(digest, _spellings(described)) else ""
+    if (rows, columns) != (saved.rows, saved.columns) and _was_read_otherwise(job):
         log.warning("the checkpoint's release read such tables differently, so its data cannot be compared with these")
         return replace(saved, settings=now.settings)
-    return Identity(now.settings, rows, digest(described))
+    return Identity(now.settings, rows, columns)
 
 
 def checksum(saved: Identity) -> str:
@@ -115,6 +119,17 @@ def has_other_strength(encoded: np.ndarray, problem: LinearProblem, point: np.nd
     return bool(abs(stored["progress"]["objective"] - objective - expected) < 1e-6 * abs(expected))
 
 
+def _spellings(described: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """It knew a Parquet file's truth values, now 0 and 1, as words."""
+    lists = [described["labels"], *(levels for _, levels, _ in described["columns"])]
+    choices = [[values, ["false", "true"]] if values == [0, 1] else [values] for values in lists]
+    for labels, *levels in islice(product(*choices), MAX_SPELLINGS):
+        columns = [
+            [name, spelled, means] for (name, _, means), spelled in zip(described["columns"], levels, strict=True)
+        ]
+        yield described | {"labels": labels, "columns": columns}
+
+
 def _was_read_otherwise(job: Subject) -> bool:
     """Whether the same input may have given other rows then, in ways that are not repeated here.
 
@@ -125,7 +140,7 @@ def _was_read_otherwise(job: Subject) -> bool:
         texts = [level for level in levels if isinstance(level, str)]
         return (
             any(text != text.strip() or NUMERAL.fullmatch(text) for text in texts)
-            or bool(levels and not texts and not were_levels)
+            or (bool(levels) and not were_levels and {text.lower() for text in texts} <= {"true", "false"})
             or list(levels) != sorted(levels, key=lambda level: (isinstance(level, str), level))
         )
 

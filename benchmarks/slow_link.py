@@ -119,7 +119,7 @@ warnings.simplefilter("ignore", thinwire.NotConvergedWarning)
 
 
 def site(address, folder, name):
-    join(address, _own_rows(folder / f"{name}.npz"), certs=folder / name)
+    join(address, _own_rows(folder / f"{name}.npz"), certs=folder / name, min_level_rows=1)
 
 
 @cache

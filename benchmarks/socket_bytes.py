@@ -72,6 +72,7 @@ def measure(folder, files, settings):
         relays = [stack.enter_context(Relay(port)) for _ in files]
         for number, (relay, file) in enumerate(zip(relays, files, strict=True)):
             command = ["-m", "thinwire", "join", relay.address, file, "--certs", folder / f"s{number:04}"]
+            command += ["--min-level-rows", "1"]  # sparse columns are rare
             quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
             stack.enter_context(subprocess.Popen([sys.executable, *command], **quiet))
         meter = Meter(relays)

@@ -7,15 +7,18 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from thinwire.methods.base import Method, Report
+from thinwire import safeguards
+from thinwire.methods.base import Method, Report, objective_at
 from thinwire.protocols import certificate, criteria
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.criteria import Verdict
 from thinwire.protocols.run import Run
 from thinwire.protocols.tracked import TrackedSum
+from thinwire.safeguards import Safeguards
 
 ROUND_LIMIT, DIVERGED, STUCK, CALLBACK = "round limit", "divergence", "rounding errors", "callback"
 INTERRUPTED = "an interruption"
+LOOK_TRIPS = 8  # the most that a look at the scales of the columns, and a fresh start, take
 CHECK_SHARE = 0.08  # of the bytes, rounds and time of the steps between two checks
 CALL_WORK = 20_000  # the interpreter's part of a step, in entries read
 
@@ -33,6 +36,13 @@ class Progress:
     next_check: int = 10
     stopped_by: str | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
+    safeguards: Safeguards = field(default_factory=Safeguards)
+    separation: np.ndarray | None = None  # that of the check that passed
+
+    @property
+    def users_objective(self) -> float:
+        """`objective`, with the constant that solvers leave out."""
+        return self.objective + self.safeguards.constant
 
     @property
     def converged(self) -> bool:
@@ -43,7 +53,9 @@ class Progress:
         """A proven bound on (F - F*) / F, if there is one."""
         if self.lower_bound == -math.inf or self.stopped_by in (criteria.RESIDUAL, criteria.EXACT_FIT):
             return None
-        return min(1.0, max(0.0, 1 - self.lower_bound / self.objective)) if self.objective > 0 else 0.0
+        if self.objective < 0:  # as under a user's penalty
+            return max(0.0, self.lower_bound / self.objective - 1)
+        return min(1.0, max(0.0, 1 - self.lower_bound / self.objective)) if self.objective else 0.0
 
 
 Callback = Callable[[Run, Progress], bool | None]
@@ -52,8 +64,11 @@ Callback = Callable[[Run, Progress], bool | None]
 class Supervisor(Protocol):
     """Saves, restores and interrupts the solves on a network. Every process makes the same calls."""
 
-    def enter(self, run: Run, progress: Progress, max_rounds: int) -> None:
-        """Put back the saved progress and ledger of this solve, if there are any."""
+    def enter(self, run: Run, progress: Progress, max_rounds: int, method: Method[Any]) -> int:
+        """Put back the saved progress and ledger of this solve, if there are any.
+
+        Returns the round limit, which is higher if a solve that had ended must be checked again.
+        """
 
     def pause(self, progress: Progress, near_limit: bool) -> bool:
         """Before each step; returns whether to stop. From the first pause `near_limit`, the limit shapes the run."""
@@ -69,7 +84,8 @@ def begin(run: Run, method: Method[Any], point: np.ndarray | None = None, earlie
     """The progress before the first step: from the problem's start, a point, or a point and an `earlier` state."""
     point = run.problem.start if point is None else run.problem.penalty.project(point)
     state = method.start(run, point) if earlier is None else method.restart(run, earlier, point)
-    return Progress(state, point, None if method.schedules_checks else TrackedSum.empty(run.network, len(point)))
+    tracked = None if method.schedules_checks else TrackedSum.empty(run.network, len(point))
+    return Progress(state, point, tracked, safeguards=Safeguards.of(run.problem))
 
 
 def solve(
@@ -82,15 +98,18 @@ def solve(
     network, ledger = run.network, run.network.ledger
     if max_rounds is None:
         max_rounds = ledger.rounds + method.default_max_rounds * (network.round_trip if method.schedules_checks else 1)
-    check_rounds = certificate.ROUND_TRIPS * network.round_trip
-    ending = 0 if method.schedules_checks else 2 * check_rounds  # a last candidate, its check and a final point
-    last_step = max_rounds - ending - method.step_rounds(run)
     supervisor: Supervisor | None = network.supervisor
-    unhurried = (max_rounds if method.schedules_checks else last_step) - check_rounds - method.step_rounds(run)
     if supervisor is not None:
-        supervisor.enter(run, progress, max_rounds)
+        max_rounds = supervisor.enter(run, progress, max_rounds, method)
+        progress.safeguards.restore(run.problem)
         if progress.stopped_by is not None:  # it had ended before the checkpoint
             return progress
+    check_rounds = safeguards.round_trips(run) * network.round_trip
+    ending = 0 if method.schedules_checks else 2 * check_rounds  # a last candidate, its check and a final point
+    ending += safeguards.closing_trips(run) * network.round_trip
+    last_step = max_rounds - ending - method.step_rounds(run)
+    unhurried = (max_rounds if method.schedules_checks else last_step) - check_rounds - method.step_rounds(run)
+    last_look = unhurried - LOOK_TRIPS * network.round_trip if safeguards.can_rescale(run) else 0
     with np.errstate(all="ignore"):  # overflow shows as an infinite objective, which every method handles
         while progress.stopped_by is None:
             if supervisor is not None and supervisor.pause(progress, ledger.rounds > unhurried) and progress.steps:
@@ -108,16 +127,31 @@ def solve(
                     _check_and_schedule(run, method, progress)
             elif report is not None and report.wants_check and ledger.rounds + check_rounds <= max_rounds:
                 _check(run, progress, method.candidate(run, progress.state), noted=True)
-            if report is not None and report.is_stuck:
+            guards, is_stuck = progress.safeguards, report is not None and report.is_stuck
+            is_due = is_stuck or (method.schedules_checks and progress.steps >= guards.next_look)
+            if is_due and ledger.rounds < last_look and progress.stopped_by is None and guards.restart is None:
+                guards.rescale(run, progress.point, progress.steps)
+            if guards.restart is not None:
+                _start_afresh(run, method, progress)
+            elif is_stuck:
                 progress.stopped_by = progress.stopped_by or STUCK
             if callback is not None and callback(run, progress) and progress.stopped_by is None:
                 if supervisor is not None:
                     supervisor.suspend(progress)
                 progress.stopped_by = CALLBACK
         _finish(run, method, progress)
+        if not progress.converged and progress.safeguards.conclude(run, progress.point, progress.objective):
+            progress.lower_bound = -math.inf
     if supervisor is not None:
         supervisor.leave(progress)
     return progress
+
+
+def _start_afresh(run: Run, method: Method[Any], progress: Progress) -> None:
+    """The problem has changed under the method, so nothing that it or the checks have learnt holds."""
+    fresh, progress.safeguards.restart = begin(run, method, progress.safeguards.restart), None
+    progress.state, progress.point, progress.tracked = fresh.state, fresh.point, fresh.tracked
+    progress.objective, progress.lower_bound = objective_at(run, fresh.point, "adaptation"), -math.inf
 
 
 def _note(run: Run, progress: Progress, report: Report) -> None:
@@ -125,15 +159,19 @@ def _note(run: Run, progress: Progress, report: Report) -> None:
         progress.point, progress.objective = report.point, report.objective
     if run.network.is_coordinator and math.isfinite(report.objective):
         ledger = run.network.ledger
-        entry = {"round": ledger.rounds, "bytes_per_link": ledger.bytes_per_link, "objective": float(report.objective)}
-        progress.history.append(entry)
+        objective = float(report.objective) + progress.safeguards.constant
+        progress.history.append(
+            {"round": ledger.rounds, "bytes_per_link": ledger.bytes_per_link, "objective": objective}
+        )
 
 
 def _check(run: Run, progress: Progress, candidate: Candidate, noted: bool = False) -> Verdict:
     tracked = progress.tracked if candidate.tracked is None else candidate.tracked
     assert tracked is not None
     verdict = certificate.check(run, candidate, progress.lower_bound, tracked)
-    progress.lower_bound = verdict.lower_bound
+    if verdict.passed:
+        verdict = progress.safeguards.review(run, candidate, verdict, progress.steps)
+    progress.lower_bound, progress.separation = verdict.lower_bound, verdict.separation if verdict.passed else None
     # A point that passes is returned, even if a less sparse one was lower by a rounding error.
     is_best = True if verdict.passed else (False if noted else None)
     _note(run, progress, Report(verdict.objective, candidate.point, is_best))
@@ -147,7 +185,7 @@ def _check_and_schedule(run: Run, method: Method[Any], progress: Progress) -> No
     network, problem, ledger = run.network, run.problem, run.network.ledger
     rounds, spent = ledger.rounds, ledger.bytes_by_purpose.get(certificate.PURPOSE, 0)
     _check(run, progress, method.candidate(run, progress.state))
-    if progress.stopped_by:
+    if progress.stopped_by or progress.safeguards.restart is not None:
         return
     spacing = None
     if network.is_coordinator:
@@ -179,6 +217,9 @@ def _finish(run: Run, method: Method[Any], progress: Progress) -> None:
         return
     if progress.stopped_by in (ROUND_LIMIT, CALLBACK, INTERRUPTED):
         _check(run, progress, method.candidate(run, progress.state))
+    if progress.safeguards.restart is not None:
+        _start_afresh(run, method, progress)
+        return
     point = method.final_point(run, progress.state)
     if point is None and progress.stopped_by == DIVERGED and progress.objective == math.inf:
         point = progress.point
@@ -186,3 +227,5 @@ def _finish(run: Run, method: Method[Any], progress: Progress) -> None:
         ended = ROUND_LIMIT if progress.converged else progress.stopped_by
         progress.objective, progress.stopped_by = math.inf, ended
         _check(run, progress, Candidate(point))
+        if progress.safeguards.restart is not None:
+            _start_afresh(run, method, progress)

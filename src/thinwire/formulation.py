@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from thinwire.data import Schema, Shard
+from thinwire.data import Schema, Shard, warn_of_other_units
 from thinwire.errors import InputError
 from thinwire.network import Network
 from thinwire.problem.linear import LinearProblem
@@ -14,6 +15,8 @@ from thinwire.problem.losses import Logistic, Loss, Multinomial
 from thinwire.problem.penalties import ElasticNetPenalty, Penalty
 from thinwire.problem.rows import RowBlock
 from thinwire.problem.structured import GroupLasso, L1Ball, L2Ball, Simplex
+from thinwire.protocols.orthogonalise import orthogonalise
+from thinwire.protocols.outliers import winsorise
 from thinwire.protocols.setup import pool
 from thinwire.settings import Settings
 
@@ -22,8 +25,11 @@ MAX_INFERRED = 2_000  # coefficients with standard errors; each pair of them cos
 MAX_NODE_ENTRIES = 1_000_000_000  # coefficients times the nodes of one process, each of which keeps a few vectors
 
 
-def formulate(network: Network, shards: Sequence[Shard], schema: Schema, settings: Settings) -> LinearProblem:
-    """Costs one round trip, and another for balanced class weights."""
+def formulate(
+    network: Network, shards: Sequence[Shard], schema: Schema, settings: Settings, any_strength: bool = False
+) -> LinearProblem:
+    """Costs one round trip; and one more each for balanced class weights, a loss with straight tails, and unpenalised
+    columns. With `any_strength`, the columns' scales suit every strength of the penalty, as a path needs."""
     loss, classes = loss_for(settings.loss_function, schema), schema.classes
     outputs = len(classes or ()) if isinstance(loss, Multinomial) else 1
     if not schema.width + settings.intercept:
@@ -39,18 +45,50 @@ def formulate(network: Network, shards: Sequence[Shard], schema: Schema, setting
             f"standard errors for {size:,} coefficients on {len(shards):,} nodes of one process pass the limits: "
             f"{MAX_INFERRED:,} coefficients, and {MAX_NODE_ENTRIES:,} pairs of them over a process's nodes"
         )
+    if settings.inference not in (False, "robust") and schema.has_weights and settings.weight_kind is None:
+        raise InputError(
+            "standard errors depend on what the weights mean; give --weight-kind: frequency (a row stands for so many "
+            "equal ones), precision (inverse variances) or sampling (survey weights, which get robust errors)"
+        )
     rows = RowBlock(shards, settings.intercept, outputs)
     if classes and settings.class_weight is not None:
         rows.weights *= _class_weights(network, rows, classes, settings.class_weight)[rows.targets.astype(np.intp)]
     if classes and outputs == 1:
         rows.targets[:] = 2 * rows.targets - 1
-    floor = settings.l2 / loss.typical_curvature
-    pooled = pool(network, rows, floor, settings.standardize, settings.solver.preconditioned)
-    if loss.is_of_residual and settings.intercept and settings.solver.preconditioned:
+    floor, preconditioned = settings.l2 / loss.typical_curvature * (not any_strength), settings.solver.preconditioned
+    held = winsorise(network, rows, loss) if loss.has_straight_tails and loss.is_of_residual else None
+    compare = partial(warn_of_other_units, schema, network.engine.names) if schema.counts.by_node else None
+    pooled = pool(network, rows, floor, settings.standardize, preconditioned, compare if schema.columns else None)
+    if loss.is_of_residual and settings.intercept and preconditioned:
         rows.targets -= pooled.target_mean[0]
         pooled = replace(pooled, target_mean=np.zeros(1), target_shift=float(pooled.target_mean[0]))
     penalised = np.arange(schema.width - len(schema.free_columns))
-    return LinearProblem(rows, loss, make_penalty(settings, schema, outputs, pooled.deviation), pooled, penalised)
+    problem = LinearProblem(rows, loss, make_penalty(settings, schema, outputs, pooled.deviation), pooled, penalised)
+    if preconditioned and (free := _free_columns(problem)).size > len(schema.free_columns):
+        problem = orthogonalise(network, problem, free)
+    if held is not None:
+        held.rows, held.held, problem.winsorised = problem.rows, rows.targets[held.far], held
+        problem.constant = float(network.all_total(held.sums(np.zeros(len(rows.targets)))[:, 1:], "setup")[0])
+    if (least := loss.least(problem.dual_targets())) is not None:
+        _measure_from(network, problem, least)
+    return problem
+
+
+def _free_columns(problem: LinearProblem) -> np.ndarray:
+    """The columns that neither a penalty nor a bound touches."""
+    rows, far = problem.rows, np.full(problem.size, 1e200)
+    free = problem.penalty.unconstrained_duals(far)
+    if free[: rows.width * rows.outputs].any():
+        free = free & problem.penalty.unconstrained_duals(-far)
+    return np.flatnonzero(free.reshape(-1, rows.outputs)[: rows.width].all(axis=1))
+
+
+def _measure_from(network: Network, problem: LinearProblem, least: np.ndarray) -> None:
+    """Bounds and tolerances take the lowest loss of every row to be zero, so a user's loss is shifted to that."""
+    if not np.isfinite(least[problem.rows.weights > 0]).all():
+        raise InputError(f"the {problem.loss.name} loss must be bounded below: its conjugate at 0 is not finite")
+    problem.least = np.where(problem.rows.weights > 0, least, 0.0)
+    problem.constant += float(network.all_total(problem.rows.node_sums(problem.least)[:, None], "setup")[0])
 
 
 def loss_for(loss: Loss, schema: Schema) -> Loss:
@@ -144,6 +182,11 @@ def _class_weights(network: Network, rows: RowBlock, classes: Sequence[Any], giv
         own = [np.bincount(rows.targets[at].astype(np.intp), rows.weights[at], len(classes)) for at in rows.node_rows]
         totals = network.all_total(np.array(own), "setup")
         return totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf))
+    return named_class_weights(classes, given)
+
+
+def named_class_weights(classes: Sequence[Any], given: Any) -> np.ndarray:
+    """Each class's weight, from a mapping of some labels."""
     if not isinstance(given, Mapping):
         raise InputError(f"class_weight is 'balanced' or a weight for each label, not {given!r}")
     weights = np.ones(len(classes))

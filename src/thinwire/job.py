@@ -11,6 +11,8 @@ import numpy as np
 
 from thinwire import driver
 from thinwire.assessment.extras import extras
+from thinwire.assessment.inference import infer
+from thinwire.assessment.terms import find_undetermined
 from thinwire.checkpoint import Folder, supervise
 from thinwire.data import Rows, Schema, Shard, prepare
 from thinwire.engines import make_engine, process
@@ -46,12 +48,12 @@ class Job:
         shards, schema = prepare(rows, settings.data_options, network.agree, min_level_rows, engine.names)
         return cls(settings, network, shards, schema, started)
 
-    def formulate(self) -> Run:
+    def formulate(self, any_strength: bool = False) -> Run:
         settings = self.settings
-        problem = formulate(self.network, self.shards, self.schema, settings)
+        problem = formulate(self.network, self.shards, self.schema, settings, any_strength)
         problem.min_batch = self.min_batch
         check_pairing(settings.solver, problem, self.network.topology is not None)
-        return Run(problem, self.network, settings.seed, settings.tol)
+        return Run(problem, self.network, settings.seed, settings.tol, settings.solver.preconditioned)
 
     def fit(self, callback: driver.Callback | None = None) -> Result:
         self.settings.check_for_one_fit()
@@ -59,6 +61,11 @@ class Job:
         progress = driver.solve(run, method, driver.begin(run, method), self.settings.max_rounds, callback)
         model = self.model(run, progress)
         checks = extras(run, self.shards, model, self.settings)
+        undetermined = checks["undetermined"] = find_undetermined(run, progress, self.schema)
+        if self.settings.inference:
+            checks["inference"] = infer(run, progress.point, model, self.settings, undetermined)
+        if undetermined:
+            undetermined.warn()
         return Result(coef=model.coef, model=model, **checks, **figures(run, self.settings, progress, self.started))
 
     def model(self, run: Run, progress: driver.Progress) -> Model:
@@ -85,7 +92,7 @@ def figures(run: Run, settings: RunSettings, progress: driver.Progress, started:
     """The fields of a `Solution` but its point. Every process must ask."""
     rounds, per_link, total = run.network.final_counts()
     return {
-        "objective": float(progress.objective),
+        "objective": float(progress.users_objective),
         "gap": progress.gap,
         "converged": progress.converged,
         "stopped_by": progress.stopped_by,

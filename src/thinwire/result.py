@@ -2,12 +2,14 @@
 
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from thinwire.assessment.records import Inference, Metrics
+from thinwire.assessment.terms import Undetermined
+from thinwire.data.counts import Counts
 from thinwire.model import Model
 
 _FIGURES = (
@@ -68,6 +70,12 @@ class Result(Solution):
     model: Model = field(repr=False)
     metrics: Metrics | None = field(default=None, repr=False)  # on the training rows, if the settings ask
     inference: Inference | None = field(default=None, repr=False)
+    undetermined: Undetermined | None = field(default=None, repr=False)  # terms that have no estimate, if any
+
+    @property
+    def counts(self) -> Counts:
+        """How many rows were used, left out and filled in."""
+        return self.model.schema.counts
 
     @property
     def intercept(self) -> Any:
@@ -85,7 +93,7 @@ class Result(Solution):
         return self.model.predict(X, **context)
 
     def figures(self) -> dict[str, Any]:
-        checks = {"metrics": self.metrics, "inference": self.inference}
+        checks = {"metrics": self.metrics, "inference": self.inference, "undetermined": self.undetermined}
         return super().figures() | {name: jsonable(found) for name, found in checks.items() if found}
 
     def predict_proba(self, X: Any, **context: Any) -> np.ndarray:
@@ -100,7 +108,13 @@ class Result(Solution):
             "intercept": np.asarray(self.intercept).tolist(),
             "features": self.features,
         }
-        return {**model, "classes": self.classes, **self.figures(), "history": self.history}
+        return {
+            **model,
+            "classes": self.classes,
+            "counts": asdict(self.counts),
+            **self.figures(),
+            "history": self.history,
+        }
 
 
 def jsonable(value: Any) -> Any:

@@ -122,7 +122,8 @@ def assert_matches(found, peer, level=0.95):
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
 def test_inference_matches_statsmodels(loss, weights, errors):
     y, kind = TARGETS[loss], "HC0" if errors == "robust" else "nonrobust"
-    found = thinwire.fit(shards(X, y, weights, OFFSET), loss=loss, inference=errors, confidence=0.9).inference
+    meaning = {"weight_kind": "frequency" if weights is COUNTS else "precision", "confidence": 0.9}
+    found = thinwire.fit(shards(X, y, weights, OFFSET), loss=loss, inference=errors, **meaning).inference
     rows = np.repeat(np.arange(ROWS), COUNTS if weights is COUNTS else 1)
     design, precisions = sm.add_constant(X[rows]), weights if weights is PRECISIONS else np.ones(len(rows))
     if loss == "squared":
@@ -134,6 +135,31 @@ def test_inference_matches_statsmodels(loss, weights, errors):
         )
         np.testing.assert_allclose(np.log(found.ratio_interval[1]), peer.conf_int(0.1)[1], rtol=1e-4)
     assert_matches(found, peer, 0.9)
+
+
+@pytest.mark.parametrize("given", [{"inference": "robust"}, {"inference": True, "weight_kind": "sampling"}])
+@pytest.mark.parametrize("factor", [1, 1000, 0.37])
+def test_sampling_weights_give_the_sandwich_at_any_scale(given, factor):
+    y, weights = TARGETS["logistic"], COUNTS + 1
+    found = thinwire.fit(shards(X, y, factor * weights), loss="logistic", **given).inference
+    assert (found.errors, found.weight_kind) == ("robust", "sampling")
+    assert_matches(found, sm.GLM(y, sm.add_constant(X), FAMILIES["logistic"], var_weights=weights).fit(cov_type="HC0"))
+
+
+@pytest.mark.parametrize("weights", [COUNTS, PRECISIONS])
+def test_the_kind_of_a_weight_is_never_guessed(weights):
+    with pytest.raises(thinwire.InputError, match="--weight-kind"):
+        thinwire.fit(shards(X, Z, weights), inference=True)
+
+
+@pytest.mark.parametrize("count", [1, 30])
+@pytest.mark.parametrize("code", [1e6, -1e30])
+def test_the_auc_survives_outliers(code, count):
+    y, spoilt = TARGETS["logistic"], X.copy()
+    spoilt[:: ROWS // count, 0] = code
+    result = thinwire.fit(shards(X, y), loss="logistic", l2=0.1)
+    expected = metrics.roc_auc_score(y, result.model.decision_function(spoilt))
+    assert thinwire.evaluate(result, shards(spoilt, y)).pooled["auc"] == pytest.approx(expected, abs=3e-3)
 
 
 @pytest.mark.parametrize("given", [{"intercept": False}, {"standardize": True}, {"topology": "ring"}])
@@ -154,7 +180,9 @@ def test_several_classes_are_compared_with_the_first(errors):
 
 def test_only_collinear_columns_lose_their_standard_errors():
     y = TARGETS["squared"]
-    found = thinwire.fit(shards(np.column_stack([X, 2 * X[:, 0], np.zeros(ROWS)]), y), inference=True).inference
+    with pytest.warns(thinwire.DataWarning, match="'x0', 'x3', 'x4': not identified"):
+        found = thinwire.fit(shards(np.column_stack([X, 2 * X[:, 0], np.zeros(ROWS)]), y), inference=True).inference
+    assert (np.isnan(found.estimate) == np.isnan(found.standard_error)).all()
     assert np.isnan(found.standard_error).tolist() == [False, True, False, False, True, True]
     np.testing.assert_allclose(
         found.standard_error[[0, 2, 3]], sm.OLS(y, sm.add_constant(X)).fit().bse[[0, 2, 3]], 1e-5

@@ -119,7 +119,7 @@ result = thinwire.fit(
     callback=lambda _, progress: narrow.append(progress.state.is_narrow),
 )
 if world.rank == 0:
-    print(json.dumps(result.to_json() | {"seconds": 0, "narrow": sum(narrow)}))
+    print(json.dumps(result.to_json() | {"seconds": 0, "counts": result.counts.used, "narrow": sum(narrow)}))
 """
 
 

@@ -16,8 +16,7 @@ def test_reaches_the_pooled_optimum(loss, penalty):
     result = thinwire.fit(shards(sparse.csr_array(X) if seed % 2 else X, y), loss=loss, **settings)
     Reference(X, y, loss, **settings).check(result)
     if penalty != "only signs":
-        assert (result.gap is None) == (penalty == "none")
-        assert result.stopped_by == ("optimality residual" if penalty == "none" else "duality gap")
+        assert result.stopped_by == "duality gap"
 
 
 @pytest.mark.parametrize("loss", LOSSES)

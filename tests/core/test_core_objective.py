@@ -177,7 +177,8 @@ def test_bounds_and_groups_are_proven_on_columns_of_any_scale(factor, penalty):
 
 def test_a_site_with_one_class_and_its_own_intercept():
     X, y = make_rows("logistic", 9)
-    result = thinwire.fit([(X, y), (X[:5], np.ones(5))], loss="logistic", l2=0.01, site_intercepts=True)
+    with pytest.warns(thinwire.DataWarning, match="site=node 1.*no finite estimate"):
+        result = thinwire.fit([(X, y), (X[:5], np.ones(5))], loss="logistic", l2=0.01, site_intercepts=True)
     assert result.converged and result.rounds < 100
     assert result.objective == pytest.approx(
         Reference(X, y, "logistic", l2=0.01 * 245 / 240).optimum * 240 / 245, rel=2e-6
@@ -204,7 +205,7 @@ def test_mistaken_settings(settings, message):
 
 def test_mistaken_labels():
     X, y = make_rows("logistic")
-    with pytest.raises(thinwire.InputError, match="--positive 1"):
+    with pytest.raises(thinwire.InputError, match="-1, 1 at node 0 but 0, 1 at node 1"):
         thinwire.fit([(X, y), (X, y.clip(0))], loss="logistic", l2=0.1)
-    with pytest.raises(thinwire.InputError, match="squared loss"):
+    with pytest.raises(thinwire.InputError, match="fractions"):
         thinwire.fit([(X, X[:, 0])], loss="logistic", l2=0.1)

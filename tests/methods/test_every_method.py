@@ -117,17 +117,15 @@ def test_a_state_is_a_record_that_continues_exactly(name):
 
 
 @pytest.mark.parametrize("name", ["econtrol-da", "eclk"])
-def test_a_centred_run_resumes_and_still_asks_the_original_rows_about_batches(name):
-    method, asked = make_method(name, {"batch": 5}), []
+def test_a_centred_run_resumes(name):
+    method = make_method(name, {"batch": 5})
     run = make_run([(X + 50, y) for X, y in make_shards()], method, l2=L2)
-    evaluate = run.problem.rows.loss_and_gradient
-    run.problem.rows.loss_and_gradient = lambda *arguments: asked.append(arguments[3]) or evaluate(*arguments)
     state = method.start(run, run.problem.start)
     restored = records.unpack(records.pack(state), like=state)
     for _ in range(25):
         method.step(run, state)
         method.step(run, restored)
-    assert state.centring.means is not None and 5 in asked
+    assert state.centring.means is not None
     np.testing.assert_array_equal(method.candidate(run, restored).point, method.candidate(run, state).point)
 
 

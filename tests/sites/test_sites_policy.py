@@ -227,10 +227,24 @@ def test_a_sites_result_holds_no_other_sites_figures(consortium, tmp_path):
     numbers = re.findall(r"[\d.]+", json.dumps(first.to_json()["validation"]) + json.dumps(first.metrics.to_json()))
     numbers += re.findall(r"[\d.]+", json.dumps(json.loads((tmp_path / "model.json").read_text())["schema"]))
     others = {*sizes[1:], *whole.validation.scores[1:].ravel(), *(whole.metrics.sites[name]["loss"] for name in "bc")}
-    assert sizes[0] in (found := set(map(float, numbers))) and not found & others
-    np.testing.assert_array_equal(first.validation.scores[0], whole.validation.scores[0])
+    assert sum(sizes) in (found := set(map(float, numbers))) and not found & others
+    assert np.isnan(first.validation.scores).all()
     np.testing.assert_array_equal(first.validation.mean, whole.validation.mean)
     np.testing.assert_array_equal(first.validation.standard_error, whole.validation.standard_error)
+
+
+def test_the_coordinators_error_about_one_site_is_not_told_to_the_others(consortium):
+    served, *joined = consortium.start(None, [table(), table().assign(age="elderly")], target="y")
+    assert "'elderly'" in str(served.exception(60))
+    assert all(isinstance(error := site.exception(60), NodeError) and "elderly" not in str(error) for site in joined)
+
+
+def test_the_longest_row_is_sent_only_roughly(consortium, heard):
+    (X, y), job = table(200).to_numpy().T, {"method": "eclk", "l2": 0.1, "max_rounds": 8, "intercept": False}
+    consortium.run(None, [(X[:, None], y)], method_options={"precondition": False}, **job)
+    numbers = np.concatenate([np.frombuffer(message) for message in heard if len(message) == 16])
+    assert not np.isclose(numbers, X.max() ** 2, rtol=1e-3).any()
+    assert 2 ** np.round(np.log2(X.max() ** 2)) in numbers
 
 
 def test_the_command_has_the_librarys_thresholds():

@@ -54,13 +54,10 @@ def _by_site(job: Job) -> tuple[list[np.ndarray], dict[int, str]]:
     return places, {node: network.engine.names[node] for node in held}
 
 
-def deal(job: Job, folds: int) -> list[np.ndarray]:
-    """Each local node deals its shuffled rows to the folds in turn, class by class. It needs no message."""
-    keys, turns = node_keys(job.settings.seed, STREAM, 0, job.network.local.start, len(job.shards)), []
-    for shard, key in zip(job.shards, keys, strict=True):
-        draws, classes = uniforms(np.array([key]), len(shard.y))[0], shard.y * bool(job.schema.classes)
-        turns.append(np.lexsort((draws, classes, shard.row_weights == 0)).argsort() % folds)
-    return turns
+def deal(shard: Shard, seed: int, node: int, folds: int, by_class: bool) -> np.ndarray:
+    """A node deals its shuffled rows to the folds in turn, class by class. It needs no message."""
+    draws = uniforms(node_keys(seed, STREAM, 0, node, 1), len(shard.y))[0]
+    return np.lexsort((draws, shard.y * by_class, shard.row_weights == 0)).argsort() % folds
 
 
 def _dealt(job: Job, folds: int) -> tuple[list[np.ndarray], dict[int, str]]:
@@ -77,7 +74,10 @@ def _dealt(job: Job, folds: int) -> tuple[list[np.ndarray], dict[int, str]]:
 
     firsts = network.agree([int(np.count_nonzero(shard.row_weights)) for shard in job.shards], decide)
     expect(matches(firsts, (range(folds),) * network.nodes), PLAN)
-    places = [(turn + firsts[node]) % folds for turn, node in zip(deal(job, folds), network.local, strict=True)]
+    places = [
+        (deal(shard, job.settings.seed, node, folds, bool(job.schema.classes)) + firsts[node]) % folds
+        for shard, node in zip(job.shards, network.local, strict=True)
+    ]
     return places, {fold: f"fold {fold + 1}" for fold in range(folds)}
 
 
@@ -91,7 +91,8 @@ def cross_validate(
 ) -> tuple[Validation | None, str | None]:
     """The scores in every process, or None if the run was halted; and why a fit stopped short if one did.
 
-    With `summed`, the strengths stand beside the sum of the losses and not their mean.
+    With `summed`, the strengths stand beside the sum of the losses and not their mean. Where the plan leaves out
+    sites, a fold's scores are one site's own, so the others learn only their mean and its standard error.
     """
     names, lines, shortfall = [], [], None
     for fold in folds:
@@ -108,9 +109,14 @@ def cross_validate(
         found += found[-1:] * (len(alphas) - len(found))  # the walk gave up
         own = np.array([found[0]["weight"], *(metrics[plan.metric] for metrics in found)]) if found[0] else None
         names.append(fold.name)
-        lines.append(job.network.share(own, 1 + len(alphas), PURPOSE))
+        if plan.cv != "sites":
+            own = job.network.share(own, 1 + len(alphas), PURPOSE)
+        lines.append(np.full(1 + len(alphas), np.nan) if own is None else own)
     table = np.array(lines)
     validation = Validation(plan.metric, plan.metric in RISING, names, table[:, 1:], table[:, 0])
+    if plan.cv == "sites":
+        own = np.append(validation.mean, validation.standard_error) if job.network.is_coordinator else None
+        validation = replace(validation, summary=job.network.share(own, 2 * len(alphas), PURPOSE).reshape(2, -1))
     if np.isnan(validation.mean).all():
         raise InputError(f"no fold's held-out rows define the {plan.metric}; use fewer folds or another metric")
     return validation, shortfall

@@ -110,6 +110,7 @@ def _null_gradients(walk: Walk, l2: float, lower: np.ndarray, upper: np.ndarray)
     unbounded = progress.stopped_by == driver.ROUND_LIMIT and not progress.lower_bound > 0
     if first.loss.target_kind == "class" and (unbounded or progress.objective < SEPARATED):
         raise InputError("the unpenalised columns have no best fit, as when they separate the classes; penalise them")
+    walk.follow(progress)
     walk.start = point = progress.point
     return rows.backward(rows.slopes) if problem.is_kinked else problem.evaluate(point)[1]
 

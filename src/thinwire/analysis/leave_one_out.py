@@ -23,7 +23,7 @@ def ridge_errors(job: Job, alphas: np.ndarray) -> np.ndarray:
         raise InputError("only plain ridge regression can leave out each row in turn; give cv")
     if width > MAX_INFERRED or width**2 * len(job.shards) > MAX_NODE_ENTRIES or not (alphas > 0).all():
         raise InputError(f"leaving out each row takes positive alphas and up to {MAX_INFERRED:,} columns; give cv")
-    problem = formulate(network, job.shards, job.schema, replace(settings, l2=0.0))
+    problem = formulate(network, job.shards, job.schema, replace(settings, l2=1.0), any_strength=True)
     rows, pooled, lines = problem.rows, problem.pooled, np.arange(problem.size)
     targets = rows.targets - rows.offsets - rows.intercept * pooled.target_mean[0]
     grams = hessians.triangles(rows, np.ones(len(targets)), lines)

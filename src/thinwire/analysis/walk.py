@@ -26,16 +26,20 @@ class Walk:
 
     def __init__(self, job: Job, callback: driver.Callback | None = None) -> None:
         self.job, self.callback = job, callback
-        self._first = replace(job, settings=replace(job.settings, l2=0.0)).formulate()
+        self._first = job.formulate(any_strength=True)
         assert isinstance(self._first.problem, LinearProblem)
         self.problem = self._first.problem
         self.start: np.ndarray | None = None
 
     def run(self, penalty: Penalty) -> Run:
-        first = self.problem
-        problem = LinearProblem(first.rows, first.loss, penalty, first.pooled, first.penalised)
-        problem.min_batch = first.min_batch
-        return replace(self._first, problem=problem)
+        return replace(self._first, problem=self.problem.varied(given_penalty=penalty))
+
+    def follow(self, progress: driver.Progress) -> bool:
+        """Take over the columns' new scales if a solve has changed them, which outdates all earlier points."""
+        if (frame := progress.safeguards.frame) is not None:
+            self.problem.reframe(frame)
+            self.start = None
+        return frame is not None
 
     def along(self, plan: PathSettings, alphas: np.ndarray) -> Iterator[tuple[Run, driver.Progress]]:
         """The finished fit at each strength in turn. The round limit holds for each fit on its own.
@@ -51,6 +55,8 @@ class Walk:
             start = _extrapolate(run, points, alphas[at - len(points) : at + 1]) if points else self.start
             progress = driver.begin(run, method, start, state)
             progress = driver.solve(run, method, progress, limit and job.network.ledger.rounds + limit, self.callback)
+            if self.follow(progress):
+                points, start = [], None
             if at == 0:
                 progress = _sparser(run, progress, start)
             points, state = [*points[-MAX_KNOTS:], progress.point], progress.state if progress.converged else None

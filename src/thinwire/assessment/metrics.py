@@ -13,6 +13,7 @@ from thinwire.model import Model
 from thinwire.network import Network
 from thinwire.problem.losses import Loss, Multinomial
 from thinwire.problem.rows import RowBlock
+from thinwire.protocols.outliers import robust_moments
 from thinwire.protocols.tracked import Precision, TrackedSum
 
 PURPOSE = "metrics"
@@ -45,7 +46,7 @@ class Scorer:
         self.labels = rows.targets.astype(np.intp) if self.classes else np.zeros(0, np.intp)
         if self.classes and rows.outputs == 1:
             rows.targets[:] = 2 * rows.targets - 1
-        self.origin = self._moments(rows.targets)[0] if "r2" in names else 0.0
+        self.origin = robust_moments(network, rows, rows.targets, PURPOSE)[1] if "r2" in names else 0.0
 
     def pooled(self, model: Model) -> dict[str, float] | None:
         """On the coordinator. The sums ride on the next round; the area under the curve costs one of its own."""
@@ -120,18 +121,10 @@ class Scorer:
                 found[name] = float(_FORMULAS.get(name, lambda means: means[0])(sums / line[0]))
         return found
 
-    def _moments(self, values: np.ndarray) -> tuple[float, float]:
-        """The pooled mean and standard deviation."""
-        own = [self.rows.node_sums(values**power) for power in range(3)]
-        weight, first, second = self.network.all_total(np.column_stack(own), PURPOSE)
-        self._weight = weight
-        mean = first / (weight or 1)
-        return mean, np.sqrt(max(second / (weight or 1) - mean**2, 1e-14 * mean**2, 1e-200))
-
     def _bins(self, scores: np.ndarray) -> np.ndarray:
-        """Narrow near the mean score and ever wider in the tails."""
-        mean, deviation = self._moments(scores)
-        standard = (scores - mean) / deviation
+        """Narrow near the mean score and ever wider in the tails. Outliers have no say in where they lie."""
+        self._weight, mean, deviation, _ = robust_moments(self.network, self.rows, scores, PURPOSE)
+        standard = ((scores - mean) / max(deviation, 1e-7 * abs(mean), 1e-100)).clip(-1e100, 1e100)
         return ((standard / (1 + np.abs(standard)) + 1) * (BINS / 2) + 0.5).astype(np.intp).clip(0, BINS - 1)
 
     def _counts(self, bins: np.ndarray, count: int) -> np.ndarray:

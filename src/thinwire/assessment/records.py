@@ -25,13 +25,13 @@ class Inference:
     """
 
     terms: list[str]
-    estimate: np.ndarray
-    standard_error: np.ndarray  # NaN where columns are collinear
+    estimate: np.ndarray  # NaN, with all that follows from it, where the rows do not determine a term
+    standard_error: np.ndarray
     degrees_of_freedom: float | None  # of the t distribution; None for the normal
     level: float
     ratio_name: str | None  # what exp(estimate) is called
     errors: str  # "classical" or "robust"
-    weights_are_counts: bool  # whole weights stand for repeated rows; others are precisions
+    weight_kind: str | None  # "sampling", "frequency" or "precision"; None without weights
 
     @property
     def statistic(self) -> np.ndarray:
@@ -78,13 +78,16 @@ class Validation:
     folds: list[str]
     scores: np.ndarray
     weights: np.ndarray  # of each fold's held-out rows
+    summary: np.ndarray | None = None  # the mean and its standard error, where only the coordinator has the scores
 
     @property
     def mean(self) -> np.ndarray:
-        return self._average(self.scores)
+        return self._average(self.scores) if self.summary is None else self.summary[0, : self.scores.shape[1]]
 
     @property
     def standard_error(self) -> np.ndarray:
+        if self.summary is not None:
+            return self.summary[1, : self.scores.shape[1]]
         with np.errstate(all="ignore"):
             return np.sqrt(self._average((self.scores - self.mean) ** 2) / ((~np.isnan(self.scores)).sum(axis=0) - 1))
 
@@ -96,7 +99,8 @@ class Validation:
         return int(np.argmax(badness <= badness[best] + slack))
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "mean": self.mean, "standard_error": self.standard_error}
+        names = ("metric", "higher_is_better", "folds", "scores", "weights", "mean", "standard_error")
+        return {name: getattr(self, name) for name in names}
 
     def _average(self, values: np.ndarray) -> np.ndarray:
         known = ~np.isnan(values)

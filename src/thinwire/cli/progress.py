@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from numba.core import event
 
 from thinwire.driver import Callback, Progress
+from thinwire.errors import DataWarning
 from thinwire.protocols.run import Run
 from thinwire.text import byte_size, printable
 
@@ -39,7 +41,8 @@ class _Notices(logging.Handler):
 def live_progress(shown: bool = True) -> Iterator[Callback | None]:
     """A callback that keeps one line up to date on a terminal, and elsewhere prints a line now and then."""
     if not shown:
-        yield None
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # the process that speaks has them too
+            yield None
         return
     terminal = sys.stderr.isatty()
     interval, due = (0.1 if terminal else 2.0), 0.0
@@ -51,7 +54,7 @@ def live_progress(shown: bool = True) -> Iterator[Callback | None]:
         due, ledger = time.monotonic() + interval, run.network.ledger
         line = f"round {ledger.rounds:,}"
         if run.network.is_coordinator:
-            line += f"  objective {progress.objective:.8g}  {byte_size(ledger.bytes_per_link)} per link"
+            line += f"  objective {progress.users_objective:.8g}  {byte_size(ledger.bytes_per_link)} per link"
             line += "" if progress.gap is None else f"  gap {progress.gap:.1e}"
         print(f"\r\x1b[K{line}" if terminal else line, end="" if terminal else "\n", file=sys.stderr, flush=True)
 
@@ -59,7 +62,8 @@ def live_progress(shown: bool = True) -> Iterator[Callback | None]:
     log.setLevel(logging.INFO)
     log.addHandler(notices)
     try:
-        with event.install_listener("numba:compile", _CompileNotice()):
+        with event.install_listener("numba:compile", _CompileNotice()), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: log.warning(f"thinwire: warning: {message}")
             yield show
     finally:
         log.removeHandler(notices)

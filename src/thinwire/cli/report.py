@@ -10,19 +10,22 @@ import numpy as np
 import typer
 
 from thinwire.analysis import PathResult
-from thinwire.assessment.records import Inference, Metrics
+from thinwire.assessment.records import Inference, Metrics, Validation
 from thinwire.result import Result
-from thinwire.text import byte_size, printable
+from thinwire.text import byte_size, listed, printable
 
 NOT_CONVERGED = 3
-LISTED = 30  # coefficients in a summary
+LISTED = 30  # coefficients, classes or nodes in a summary
+CLASS_COLUMNS = 6  # the most classes that are counted by node, side by side
 
 
 def conclude(result: Result, out: Path | None, as_json: bool) -> None:
     """Save and print the result, and end with status 3 if it did not converge."""
-    if out:
-        result.save(out)
-    print(json.dumps(result.to_json(), allow_nan=False) if as_json else summary(result))
+    try:
+        if out:
+            result.save(out)
+    finally:  # the work is not lost with a file that cannot be written
+        print(json.dumps(result.to_json(), allow_nan=False) if as_json else summary(result))
     if not result.converged:
         print(f"thinwire: warning: {result.shortfall}", file=sys.stderr)
         raise typer.Exit(NOT_CONVERGED)
@@ -49,14 +52,59 @@ def summary(result: Result) -> str:
     facts += [("", shares)] * bool(shares)
     if "disagreement" in result.details:
         facts.append(("agents", f"differ by {result.details['disagreement']:.1e} of the model's length"))
-    if result.classes and result.coef.ndim == 1:
-        facts.append(("classes", f"{result.classes[1]} (positive) against {result.classes[0]}"))
-    if result.model.schema.dropped_rows:
-        facts.append(("dropped", f"{result.model.schema.dropped_rows:,} rows with missing cells"))
-    model = _inference(result, result.inference) if result.inference else _coefficients(result)
-    checks = [metrics_table(result.metrics)] if result.metrics else []
-    preface = _path_table(result) if isinstance(result, PathResult) else ""
-    return preface + "\n\n".join([verdict, table(facts, left=2), model, *checks])
+    parts = [verdict, table(facts + _row_facts(result), left=2), *_rows_by_node(result)]
+    parts.append(_inference(result, result.inference) if result.inference else _coefficients(result))
+    if result.undetermined:
+        parts.append("\n".join(printable(f"- marks {note}") for note in result.undetermined.notes()))
+    if isinstance(result, PathResult) and result.validation and result.validation.summary is not None:
+        parts += _held_out(result.validation, result.chosen)
+    if result.metrics:
+        parts.append(f"On the training rows, which flatter a model:\n{metrics_table(result.metrics)}")
+    return (_path_table(result) if isinstance(result, PathResult) else "") + "\n\n".join(parts)
+
+
+def _row_facts(result: Result) -> list[tuple[str, str]]:
+    counts, classes = result.counts, result.classes or []
+
+    def count(name: str) -> str:
+        number = getattr(counts, name)
+        return f"{number:,}" if name not in counts.withheld else f"at least {number:,}" if number else "few or none"
+
+    left_out = f"{count('dropped')} left out for missing cells"
+    if counts.zero_weight or "zero_weight" in counts.withheld:
+        left_out += f", {count('zero_weight')} for a weight of zero"
+    cells = f" ({count('filled_cells')} cells)" * bool(counts.filled_cells)
+    facts = [("rows", f"{counts.used:,} used, {left_out}, {count('filled_rows')} filled in{cells}")]
+    lines = []
+    for at, (label, rows) in enumerate(zip(classes[:LISTED], counts.classes, strict=False)):
+        members = f" = {listed(counts.members[at])}" if counts.members and list(counts.members[at]) != [label] else ""
+        lines.append(f"{label}{members}: {rows:,} rows" + " (positive)" * (at == 1 and result.coef.ndim == 1))
+    lines += [f"and {len(classes) - LISTED:,} more"] * (len(classes) > LISTED)
+    return facts + [("" if at else "classes", line) for at, line in enumerate(lines)]
+
+
+def _rows_by_node(result: Result) -> list[str]:
+    """Only the coordinator has these."""
+    nodes, classes = result.counts.by_node, result.classes or []
+    if len(nodes) < 2:
+        return []
+    classes = classes * (len(classes) <= CLASS_COLUMNS)
+    rows: list[list[Any]] = [["node", "rows used", "left out", "filled in", *(f"class {label}" for label in classes)]]
+    for node in nodes[:LISTED]:
+        left_out = None if node.dropped is None or node.zero_weight is None else node.dropped + node.zero_weight
+        numbers = [node.used, left_out, node.filled_rows, *(node.classes or [0] * len(classes))[: len(classes)]]
+        rows.append([node.name, *("withheld" if number is None else f"{number:,}" for number in numbers)])
+    return [table(rows) + f"\nand {len(nodes) - LISTED:,} more nodes, which --json gives" * (len(nodes) > LISTED)]
+
+
+def _held_out(validation: Validation, chosen: int) -> list[str]:
+    """Each site's score under the model of the others. Only the coordinator has them."""
+    if np.isnan(validation.weights).all():
+        return []
+    lines = zip(validation.folds, validation.weights, validation.scores[:, chosen], strict=True)
+    rows = [[name, f"{weight:,.10g}", _number(score)] for name, weight, score in lines]
+    rows = [["node", "weight", validation.metric], *rows, ["(mean)", "", _number(validation.mean[chosen])]]
+    return [f"On each node's rows, held out from a fit to the others at this alpha:\n{table(rows)}"]
 
 
 def metrics_table(metrics: Metrics) -> str:
@@ -116,21 +164,24 @@ def _inference(result: Result, found: Inference) -> str:
     lines = np.column_stack([values.ravel() for values in columns.values()])
     rows = [["feature", *columns], *([term, *map(_number, line)] for term, line in zip(terms, lines, strict=True))]
     notes = [f"{found.errors} standard errors"]
-    if result.model.schema.options.weights:
-        notes.append("whole weights count as repeated rows" if found.weights_are_counts else "weights are precisions")
-    if np.isnan(found.standard_error).any():
-        notes.append("- marks what the rows do not determine, such as collinear columns")
+    notes += [f"{found.weight_kind} weights"] * bool(found.weight_kind)
+    notes += ["filled cells count as observed, so the errors are too small"] * bool(result.counts.filled_cells)
+    if np.isnan(found.standard_error).any() and not result.undetermined:
+        notes.append("- marks what the rows do not determine")
     return f"{table(rows)}\n\n{'; '.join(notes)}"
 
 
 def _coefficients(result: Result) -> str:
     coef = np.atleast_2d(result.coef)
     sizes = np.abs(coef).max(axis=0, initial=0)
-    listed, count = np.arange(len(sizes)), int(np.count_nonzero(sizes))
+    shown, count = np.arange(len(sizes)), int(np.count_nonzero(sizes))
     if len(sizes) > LISTED:
-        listed = np.argsort(-sizes, kind="stable")[: min(LISTED, count)]
+        shown = np.argsort(-sizes, kind="stable")[: min(LISTED, count)]
+    values = np.column_stack([np.atleast_1d(result.intercept), coef])
+    if result.undetermined:
+        values[:, result.undetermined.marks.any(axis=0)] = np.nan
     rows = [["feature", *(result.classes or () if len(coef) > 1 else ["coefficient"])]]
-    rows.append(["(intercept)", *(f"{value:.6g}" for value in np.atleast_1d(result.intercept))])
-    rows += [[result.features[at], *(f"{value:.6g}" for value in coef[:, at])] for at in listed]
-    cut = f"; the {LISTED} largest are shown, and --json or --out gives all" * (count > len(listed))
+    rows.append(["(intercept)", *(_number(value, ".6g") for value in values[:, 0])])
+    rows += [[result.features[at], *(_number(value, ".6g") for value in values[:, at + 1])] for at in shown]
+    cut = f"; the {LISTED} largest are shown, and --json or --out gives all" * (count > len(shown))
     return f"{table(rows)}\n\n{count:,} of {len(sizes):,} features are in the model{cut}"

@@ -87,8 +87,12 @@ class Reader:
             raise MessageError("its integers are cut short or out of range")
         return values
 
+    @property
+    def is_spent(self) -> bool:
+        return self._at == len(self._message)
+
     def finish(self) -> None:
-        if self._at != len(self._message):
+        if not self.is_spent:
             raise MessageError("it is too long")
 
 

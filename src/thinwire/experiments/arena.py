@@ -58,12 +58,12 @@ class Arena:
     def run(self, method: Method[Any] | str, seed: int = 0) -> Run:
         on_star = getattr(method, "network_kind", "star") == "star"
         settings = replace(self.settings, method=method, topology=None if on_star else self.settings.topology)
-        return replace(job.Job.agree(self.engine, self.rows, settings).formulate(), seed=seed)
+        return replace(job.Job.agree(self.engine, self.rows, settings).formulate(), seed=seed, rescales=False)
 
     def reference(self, tol: float) -> Reference:
         """Fit with the default method, on a star, to well within `tol`."""
         arena = self.having(method="auto", tol=max(tol / 1000, 1e-13))
-        run, method = arena.run("auto"), arena.settings.solver
+        run, method = replace(arena.run("auto"), rescales=True), arena.settings.solver
         progress = driver.solve(run, method, driver.begin(run, method), REFERENCE_ROUNDS)
         start = objective_at(run, run.problem.start)
         return Reference(progress.objective, progress.gap, start, progress.stopped_by == EXACT_FIT)

@@ -171,11 +171,13 @@ class Constants:
     trace: float  # the mean eigenvalue of the Hessian bound of f
 
 
-def pooled_constants(run: Run) -> Constants:
-    """Costs one round trip."""
+def pooled_constants(run: Run, exact: bool = False) -> Constants:
+    """Costs one round trip. The longest row's constant describes one row: unless `exact`, it is rounded."""
     own, network = run.problem.smoothness(), run.network
+    # to the nearest power of two
+    samples = own.samples if exact else np.ldexp(1.0 * (own.samples > 0), np.frexp(own.samples * 0.5**0.5)[1])
     sums = network.total(np.column_stack([own.nodes, own.nodes**2, own.traces]), "setup")
-    peaks = network.total(np.column_stack([own.nodes, own.samples]), "setup", np.maximum)
+    peaks = network.total(np.column_stack([own.nodes, samples]), "setup", np.maximum)
     both = network.share(None if sums is None or peaks is None else np.append(sums, peaks), 5, "setup")
     mean, squares, trace, largest, sample = np.maximum(both, 1e-30 * run.problem.curvature).tolist()
     return Constants(mean, (network.nodes * squares) ** 0.5, network.nodes * largest, network.nodes * sample, trace)

@@ -12,7 +12,7 @@ import numpy as np
 from thinwire.methods.base import pooled_constants
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.penalties import ElasticNetPenalty, Penalty
-from thinwire.problem.rows import NO_KEYS, RowBlock
+from thinwire.problem.rows import RowBlock
 from thinwire.protocols.run import Run
 
 DOMINANT = 0.5  # centre if one direction may hold this share of all the curvature
@@ -64,13 +64,7 @@ class _Centred(LinearProblem):
         pooled = replace(original.pooled, scale=scale * deviations, centre=scale * means)
         super().__init__(rows, original.loss, ElasticNetPenalty(), pooled, places)
         self.penalty = _Tied(original.penalty.embedded(places, 1 / deviations, original.size), means / deviations)
-        self.min_batch, self._original, self._allowed = original.min_batch, original, {0}
-
-    def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS) -> tuple[np.ndarray, np.ndarray]:
-        if batch not in self._allowed:  # a site's policy on batches watches the original rows
-            self._original.evaluate(self._original.start, batch, keys)
-            self._allowed.add(batch)
-        return super().evaluate(points, batch, keys)
+        self.min_batch, self.least = original.min_batch, original.least
 
 
 @dataclass

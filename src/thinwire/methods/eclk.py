@@ -91,7 +91,7 @@ class ECLK(CompressingMethod[ECLKState]):
     def start(self, run: Run, point: np.ndarray) -> ECLKState:
         centring = Centring.agree(run, self.preconditioned)
         run, point = centring.view(run), centring.inward(point)
-        size, constants = run.problem.size, pooled_constants(run)
+        size, constants = run.problem.size, pooled_constants(run, exact=self.rule == "paper")
         ridge, convexity = run.problem.penalty.split_ridge()[0], ridge_convexity(run.problem)
         mu = convexity + self.mu_f if self.mu is None else self.mu
         batch = self._batch(run, constants)

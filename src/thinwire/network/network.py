@@ -131,6 +131,8 @@ class Network:
             try:
                 reply = to_json(decide([heard[place] for place in np.argsort(self._walk())]))
             except InputError as error:
+                if not self.engine.is_trusted:  # the error may quote one node's cells, so the others are not told it
+                    raise
                 reply = b"!" + str(error).encode(errors="replace")
             except (TypeError, ValueError, LookupError, OverflowError) as error:
                 if self.engine.is_trusted:

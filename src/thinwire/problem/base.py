@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from thinwire.problem.hessians import triangle
 from thinwire.problem.penalties import Penalty
 
+REACH = 1e-6  # of a difference of gradients, as a share of the point
 LocalProx = Callable[[np.ndarray, float], np.ndarray]
 
 
@@ -38,16 +40,30 @@ class Problem(ABC):
     has_prox = True
     is_kinked = False  # whether it is a linear model whose loss has a kink, which methods can smooth
     has_own_penalties = False  # whether nodes bring regularisers of their own
+    negligible = -np.inf  # an objective this small is an exact fit
+    constant = 0.0  # left out of every objective here, and added back in the result
     min_batch = 1  # the fewest rows that a message may describe
 
     @abstractmethod
     def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Each local f_i and its gradient; with a `batch`, estimates from that many rows, drawn by `keys`."""
 
-    @property
-    def negligible(self) -> float:
-        """An objective this small is an exact fit."""
-        return -np.inf
+    def objective_scale(self, objective: float) -> float:
+        """What the tolerance is a share of."""
+        return abs(objective)
+
+    def hessians(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lower triangle of each local f_i's Hessian, and an estimate of its relative error.
+
+        By default they come from central differences of gradients, whose lack of symmetry shows their error.
+        """
+        reach = REACH * (1 + np.abs(x).max())
+        changes = [self.evaluate(x + step)[1] - self.evaluate(x - step)[1] for step in reach * np.eye(self.size)]
+        matrices = np.swapaxes(changes, 0, 1) / (2 * reach)
+        roots = np.sqrt(np.abs(matrices.diagonal(axis1=1, axis2=2)))
+        products = roots[:, :, None] * roots[:, None, :]
+        errors = np.abs(matrices - matrices.mT) / np.where(products > 0, products, np.inf)
+        return np.array([triangle(matrix + matrix.T) / 2 for matrix in matrices]), errors.max(axis=(1, 2))
 
     @abstractmethod
     def smoothness(self) -> Smoothness:

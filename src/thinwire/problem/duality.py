@@ -63,10 +63,11 @@ def conjugate_sums(problem: LinearProblem, slopes: np.ndarray, scales: Sequence[
         targets, own = problem.dual_targets(rows), slopes[rows]
         inside = own.clip(*problem.loss.slope_range(targets))
         linear = (inside.T * problem.rows.offsets[rows]).T
-        return [np.abs(inside - own), *(problem.loss.conjugate(s * inside, targets) - s * linear for s in scales)]
+        sums = [problem.loss.conjugate(s * inside, targets) - s * linear for s in scales]
+        return [np.abs(inside - own), *(sums if problem.least is None else sums + problem.least[rows])]
 
-    sums = problem.rows.summed(values, 1 + len(scales))
-    return np.where(sums[:, :1] > 1e-15 * problem.gradient_scale, np.inf, sums[:, 1:])
+    totals = problem.rows.summed(values, 1 + len(scales))
+    return np.where(totals[:, :1] > 1e-15 * problem.gradient_scale, np.inf, totals[:, 1:])
 
 
 class DualPoint(NamedTuple):

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from thinwire.errors import InputError
-from thinwire.problem.base import LocalProx, Problem, Smoothness
+from thinwire.problem.base import REACH, LocalProx, Problem, Smoothness
 from thinwire.problem.penalties import Penalty
 
 POWER_ITERATIONS = 20
+SMALLEST_SCALE = 1e-14  # of the decrease since the start: the scale of an objective whose minimum is zero
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class FunctionProblem(Problem):
         self.has_prox = all(function.prox for function in functions)
         self.has_own_penalties = any(function.penalty for function in functions)
         self.curvature = self.gradient_scale = 1.0
+        self.first_objective = 0.0
 
     def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = None) -> tuple[np.ndarray, np.ndarray]:
         values, gradients = np.empty(len(self.functions)), np.zeros((len(self.functions), self.size))
@@ -54,6 +56,9 @@ class FunctionProblem(Problem):
             if function.gradient:
                 gradients[node] = self._checked(function.gradient(self._shaped(point)), "gradient")
         return values, gradients
+
+    def objective_scale(self, objective: float) -> float:
+        return max(abs(objective), SMALLEST_SCALE * (self.first_objective - objective))
 
     def smoothness(self) -> Smoothness:
         bounds = np.array([function.smoothness or self._estimate(function) for function in self.functions], np.float64)
@@ -77,7 +82,7 @@ class FunctionProblem(Problem):
         if function.gradient is None:
             return 1.0
         base = self._checked(function.gradient(self._shaped(self.start)), "gradient")
-        direction, reach = 1.5 + np.cos(np.arange(self.size) ** 2), 1e-6 * (1 + np.abs(self.start).max())
+        direction, reach = 1.5 + np.cos(np.arange(self.size) ** 2), REACH * (1 + np.abs(self.start).max())
         for _ in range(POWER_ITERATIONS):
             probe = self.start + reach * direction / max(np.linalg.norm(direction), 1e-300)
             direction = (self._checked(function.gradient(self._shaped(probe)), "gradient") - base) / reach

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,25 @@ from thinwire.problem.chunks import open_chunk, row_entries
 from thinwire.problem.rows import CHUNK_ENTRIES, RowBlock
 
 BLOCK_ENTRIES = 65_536  # dense rows are handed to BLAS in blocks that stay in cache
+RESOLUTION = 1e-12  # of the largest eigenvalue: smaller ones of a sum over rows may be rounding errors
 PARTS = 4  # a large sum over rows is cut into this many, whatever the number of threads
+
+
+class Spectrum(NamedTuple):
+    """A symmetric matrix that may be singular, split by its eigenvalues once its diagonal is scaled to 1."""
+
+    roots: np.ndarray  # its pseudo-inverse is roots @ roots.T
+    null_space: np.ndarray  # a column for each direction in which it is zero, as far as it can tell
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, resolution: float | None = None) -> "Spectrum":
+        scale = np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0) ** -0.5
+        values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
+        firm, vectors = values > (resolution or RESOLUTION) * values.max(initial=1), vectors * scale[:, None]
+        return cls(vectors[:, firm] / np.sqrt(values[firm]), vectors[:, ~firm])
+
+    def solve(self, v: np.ndarray) -> np.ndarray:
+        return self.roots @ (v @ self.roots)
 
 
 def hessian(rows: RowBlock, node: int, curvatures: np.ndarray, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from thinwire.problem.base import LocalProx, Problem, Smoothness
+from thinwire.problem.basis import Basis
+from thinwire.problem.hessians import triangles
 from thinwire.problem.losses import Kinked, Loss
 from thinwire.problem.penalties import Penalty
 from thinwire.problem.rows import NO_KEYS, Narrow, RowBlock
+from thinwire.problem.winsorised import Winsorised
 
 POWER_ITERATIONS = 30
 
@@ -34,6 +37,9 @@ class Pooled:
     target_spread: float
     scale: np.ndarray  # methods see the columns as (x - centre) / scale
     centre: np.ndarray
+    constant: np.ndarray  # whether a column is
+    floor: float = 0.0  # added to each variance: columns that the l2 penalty dominates need no scale of their own
+    reweighted: np.ndarray | None = None  # the columns, if any, whose scale comes from the rows that shape the fit
     deviation: np.ndarray | None = None  # exact standard deviations, when the penalty acts on standardised columns
     target_shift: float = 0.0  # taken from every target, so that a large mean costs the intercept no digits
     view: View | None = None
@@ -45,35 +51,63 @@ class LinearProblem(Problem):
     `rows.weights` must sum to 1 over all nodes. `penalised` lists the columns that the penalty sees.
     """
 
+    basis: Basis | None = None  # if `rows` are not in the user's columns
+    winsorised: Winsorised | None = None
+    least: np.ndarray | None = None  # each row's lowest loss, unless all are zero; losses here are measured from it
+
     def __init__(self, rows: RowBlock, loss: Loss, penalty: Penalty, pooled: Pooled, penalised: np.ndarray) -> None:
-        self.rows, self.loss, self.pooled, self.penalised = rows, loss, pooled, penalised
+        self.rows, self.loss, self.given_penalty, self.penalised = rows, loss, penalty, penalised
         self.size = rows.size
         self.description = f"the {loss.name} loss"
         self.is_kinked = isinstance(loss, Kinked)
         self.has_gradient = not self.is_kinked
         self.is_smooth = loss.max_curvature < np.inf
+        self.curvature, self.gradient_scale = loss.scales(pooled.target_mean, pooled.target_spread)
+        self.reframe(pooled)
+
+    def varied(self, **changes: Any) -> "LinearProblem":
+        """A copy with some attributes changed, such as `given_penalty`."""
+        other = copy.copy(self)
+        vars(other).update(changes)
+        other.reframe(other.pooled)
+        return other
+
+    def reframe(self, pooled: Pooled) -> None:
+        """Take these centres and scales for the columns, which changes what a point means."""
+        rows, penalised, self.pooled = self.rows, self.penalised, pooled
         rows.keeps_predictions = self.is_kinked
         rows.frame[0], rows.frame[1] = 1 / pooled.scale, pooled.centre
         places = penalised[:, None] * rows.outputs + np.arange(rows.outputs)
         factors = (1 if pooled.deviation is None else pooled.deviation[penalised]) / pooled.scale[penalised]
-        self._shape = (rows.outputs,) if rows.outputs > 1 else ()
-        places, factors = places.reshape(-1, *self._shape), np.repeat(factors, rows.outputs).reshape(-1, *self._shape)
-        self.penalty = penalty.embedded(places, factors, self.size)
+        shape = (rows.outputs,) if rows.outputs > 1 else ()
+        places, factors = places.reshape(-1, *shape), np.repeat(factors, rows.outputs).reshape(-1, *shape)
+        self.penalty = self.given_penalty.embedded(places, factors, self.size)
         start = np.zeros(self.size)  # zeros that are never written take no memory
-        start[rows.width * rows.outputs :] = loss.link(pooled.target_mean)[: rows.outputs * rows.intercept]
-        self.start = self.penalty.project(start)
-        self.curvature, self.gradient_scale = loss.scales(pooled.target_mean, pooled.target_spread)
+        start[rows.width * rows.outputs :] = self.loss.link(pooled.target_mean)[: rows.outputs * rows.intercept]
+        self.start, self.negligible = self.penalty.project(start), self._negligible()
+        vars(self).pop("faint", None)
 
     def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS) -> tuple[np.ndarray, np.ndarray]:
-        return self.rows.loss_and_gradient(self.loss, self.loss.parameters, points, batch, keys)
+        return self._above_least(*self.rows.loss_and_gradient(self.loss, self.loss.parameters, points, batch, keys))
 
     def evaluate_lean(self, point: np.ndarray, narrow: Narrow | None) -> tuple[np.ndarray, np.ndarray]:
         """`evaluate` by a lean pass. Outside `narrow` the point must be zero, and the gradients are left at zero."""
         if narrow is None:
-            return self.rows.lean_pass(self.loss, point)
+            return self._above_least(*self.rows.lean_pass(self.loss, point))
         gradients = np.zeros((len(self.rows.shards), self.size))
         losses, gradients[:, narrow.places] = narrow.rows.lean_pass(self.loss, point[narrow.places])
-        return losses, gradients
+        return self._above_least(losses, gradients)
+
+    def _above_least(self, losses: np.ndarray, gradients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return losses if self.least is None else losses - self.rows.node_sums(self.least), gradients
+
+    def hessians(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A kinked loss has no curvature, so a typical one stands in."""
+        rows = self.rows
+        if not self.is_kinked:
+            self.evaluate(x)
+        curvatures = np.full(rows.starts[-1], self.curvature) if self.is_kinked else rows.curvatures
+        return triangles(rows, curvatures, np.arange(self.size)), np.zeros(len(rows.shards))
 
     def evaluate_smoothed(self, point: np.ndarray, anchors: np.ndarray, sharpness: float) -> tuple[Any, np.ndarray]:
         """For a kinked loss: its augmented Lagrangian around each row's slope in `anchors`, and the gradient."""
@@ -98,15 +132,33 @@ class LinearProblem(Problem):
     def slope_range(self, rows: slice = slice(None)) -> tuple[Any, Any]:
         return self.loss.slope_range(self.dual_targets(rows))
 
-    @cached_property
-    def negligible(self) -> float:
+    def _negligible(self) -> float:
         """An objective this small is an exact fit, as far as float64 can tell."""
+        pooled = self.pooled
+        if not self.given_penalty.is_nonnegative:
+            return -np.inf
         if self.loss.target_kind == "class":  # below the first, no row can be misclassified
-            return min(1e-6, 1e-4 / self.pooled.weight) if self.penalty.is_zero else 1e-14
-        error = 1e-11 * self.pooled.target_spread + 1e-15 * (
-            abs(self.pooled.target_shift) + abs(self.pooled.target_mean[0])
-        )
+            return min(1e-6, 1e-4 / pooled.weight) if self.penalty.is_zero else 1e-14
+        level = abs(pooled.target_shift) + abs(pooled.target_mean[0])
+        return self.objective_of_error(1e-11 * pooled.target_spread + 1e-15 * level)
+
+    def objective_of_error(self, error: float) -> float:
+        """Roughly the loss of predictions that are all off by so much."""
         return error**2 if self.has_gradient and self.is_smooth else 1e-2 * error
+
+    def rounding_cost(self, point: np.ndarray) -> float:
+        """What the objective can lose when the point is rounded to float64 in the user's own columns."""
+        if self.basis is None:
+            return 0.0
+        terms = self.basis.outward(self.unframed(point))[self.basis.lines] * self.basis.sizes[:, None]
+        error = 2.0**-53 * float(np.linalg.norm(terms))
+        return error * self.gradient_scale / 10 if self.is_kinked else self.curvature * error**2 / 2
+
+    def column_sizes(self, uncentred: bool) -> np.ndarray:
+        """On the coordinator: for each coordinate, its column's root mean square, or 1 if that is more."""
+        assert self.pooled.view is not None
+        squares = self.pooled.view.squares + uncentred * (self.pooled.centre / self.pooled.scale) ** 2
+        return np.repeat(np.append(np.sqrt(squares.clip(1)), 1.0), self.rows.outputs)[: self.size]
 
     @cached_property
     def faint(self) -> np.ndarray | None:
@@ -150,16 +202,33 @@ class LinearProblem(Problem):
     def point(self, coef: np.ndarray, intercept: Any) -> np.ndarray:
         """The point of a model in the user's units."""
         coef = np.reshape(coef, (self.rows.width, self.rows.outputs))
-        shifted = (
-            [np.ravel(intercept) - self.pooled.target_shift + self.pooled.centre @ coef] if self.rows.intercept else []
-        )
-        return np.concatenate([(coef * self.pooled.scale[:, None]).ravel(), *shifted])
+        lines = np.vstack([coef, np.broadcast_to(intercept, self.rows.outputs) - self.pooled.target_shift])
+        return self.framed(lines if self.basis is None else self.basis.inward(lines))
+
+    def direction(self, points: np.ndarray) -> np.ndarray:
+        """For changes of the point, as columns: those of each coefficient and then the intercept, by output."""
+        rows = self.rows
+        lines = self.unframed(points.reshape(rows.width + rows.intercept, rows.outputs * points.shape[1]))
+        if self.basis is not None:
+            lines[self.basis.lines] = self.basis.matrix @ lines[self.basis.lines]
+        return lines.reshape(rows.width + 1, rows.outputs, -1)
+
+    def framed(self, lines: np.ndarray) -> np.ndarray:
+        """The inverse of `unframed`."""
+        shifted = [lines[-1] + self.pooled.centre @ lines[:-1]] if self.rows.intercept else []
+        return np.concatenate([(lines[:-1] * self.pooled.scale[:, None]).ravel(), *shifted])
+
+    def unframed(self, point: np.ndarray) -> np.ndarray:
+        """A line for each of the rows' own columns, and last the intercept's, which is zero if there is none."""
+        lines = point.reshape(self.rows.width + self.rows.intercept, -1 if point.size else 0)
+        coef = lines[: self.rows.width] / self.pooled.scale[:, None]
+        return np.vstack([coef, lines[self.rows.width :].sum(axis=0) - self.pooled.centre @ coef])
 
     def model(self, point: np.ndarray) -> tuple[np.ndarray, Any]:
         """A point's coefficients and intercept in the user's units; with several classes, a column for each."""
-        lines = point.reshape(-1, self.rows.outputs)
-        coef = lines[: self.rows.width] / self.pooled.scale[:, None]
-        intercept = lines[self.rows.width :].sum(axis=0) - self.pooled.centre @ coef + self.pooled.target_shift
+        lines, own = point.reshape(-1, self.rows.outputs), self.unframed(point)
+        own = own if self.basis is None else self.basis.outward(own)
+        coef, intercept = own[:-1], own[-1] + self.pooled.target_shift
         if self.rows.outputs == 1:
             return coef[:, 0], float(intercept[0])
         # Adding the same to every class changes no prediction; where it changes no penalty either, centre.

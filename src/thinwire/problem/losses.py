@@ -20,7 +20,7 @@ Y, VALUE, Z = range(3)  # the lines of a tile. From Z on: each output's predicti
 
 
 class Loss(ABC):
-    """A convex function of z whose infimum is 0. A new loss defines `row`, `slope_range` and `conjugate`."""
+    """A convex function of z that is bounded below. A new loss defines `row`, `slope_range` and `conjugate`."""
 
     name: ClassVar[str]
     target_kind: ClassVar[Literal["number", "count", "class"]] = "number"
@@ -46,6 +46,10 @@ class Loss(ABC):
     @property
     def parameters(self) -> tuple[float, float]:
         return 0.0, 0.0
+
+    def least(self, y: np.ndarray) -> np.ndarray | None:
+        """Each row's infimum over z; None for the built-in losses, whose infimum is zero."""
+        return None if type(self).__module__ == __name__ else -self.conjugate(np.zeros(y.shape), y)
 
     def link(self, mean: np.ndarray) -> np.ndarray:
         """A good constant prediction for targets with this mean."""

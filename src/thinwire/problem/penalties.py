@@ -31,6 +31,8 @@ class Penalty(ABC):
     Define `conjugate` too, and fits are certified by a duality gap and not only by a residual.
     """
 
+    is_nonnegative = False  # whether that is known, so that an objective near zero is an optimum
+
     @abstractmethod
     def value(self, w: np.ndarray) -> float:
         """The penalty at w. It is only asked at results of `prox`, so a constraint may simply return 0."""
@@ -115,6 +117,8 @@ class DiagonalProx(Penalty):
 
 class ElasticNetPenalty(DiagonalProx):
     """sum(l1 |w| + l2 w^2 / 2) with lower <= w <= upper. Each is a number or has one entry per coefficient."""
+
+    is_nonnegative = True
 
     def __init__(self, l1: Any = 0.0, l2: Any = 0.0, lower: Any = -np.inf, upper: Any = np.inf) -> None:
         self.l1, self.l2, self.lower, self.upper = (np.asarray(part, np.float64) for part in (l1, l2, lower, upper))

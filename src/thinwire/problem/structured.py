@@ -14,6 +14,8 @@ from thinwire.problem.penalties import SAFETY, DiagonalProx, ElasticNetPenalty, 
 
 
 class _Coupled(DiagonalProx):
+    is_nonnegative = True
+
     def __init__(self, strength: float, base: ElasticNetPenalty | None = None) -> None:
         self.base = base or ElasticNetPenalty()
         self.strength = strength

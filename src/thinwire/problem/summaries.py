@@ -8,15 +8,18 @@ from thinwire.problem.chunks import BASE, FIRST, INDICES, LAST, minus, open_chun
 
 @kernel
 def column_moments(line: np.ndarray, weights: np.ndarray, width: int) -> tuple[float, np.ndarray, np.ndarray]:
-    """A chunk's weight, and its columns' means and variances. Sums are taken about a row, which keeps their digits."""
+    """A chunk's weight, and its columns' means and variances. Sums about its heaviest row keep their digits."""
     values, indices, starts = open_chunk(line)
     first, total, means, variances = line[FIRST], 0.0, np.zeros(width), np.zeros(width)
     while first < line[LAST] and weights[line[BASE] + first] == 0:
         first += 1
     if first == line[LAST]:
         return total, means, variances
+    heaviest = first
+    for row in range(first, line[LAST]):
+        heaviest = row if weights[line[BASE] + row] > weights[line[BASE] + heaviest] else heaviest
     if line[INDICES] == 0:
-        origin = values[first * width : (first + 1) * width]
+        origin = values[heaviest * width : (heaviest + 1) * width]
         for row in range(first, line[LAST]):
             weight, x = weights[line[BASE] + row], values[row * width : (row + 1) * width]
             total += weight
@@ -26,7 +29,7 @@ def column_moments(line: np.ndarray, weights: np.ndarray, width: int) -> tuple[f
                 variances[j] += weight * offset * offset
     else:
         sums, origin = np.zeros((width, 4)), np.empty(width)  # origin, then the weight and two sums of stored entries
-        for at in row_entries(starts, first):
+        for at in row_entries(starts, heaviest):
             sums[indices[at], 0] = values[at]
         for row in range(first, line[LAST]):
             weight = weights[line[BASE] + row]

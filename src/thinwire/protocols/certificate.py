@@ -1,22 +1,24 @@
-"""The rounds that prove a point optimal: by a duality gap or, where no bound exists, by a residual."""
+"""The rounds that prove a point optimal: by a duality gap or, where no bound exists, by its stationarity."""
 
-import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from thinwire.errors import NodeError
 from thinwire.problem import duality
 from thinwire.problem.base import Problem
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.repair import bound_from_own_rows
-from thinwire.protocols import criteria
-from thinwire.protocols.criteria import RESIDUAL, Verdict, judge
+from thinwire.protocols import criteria, free_gap, stationarity
+from thinwire.protocols.criteria import PURPOSE, RESIDUAL, Verdict, judge
 from thinwire.protocols.run import Run
-from thinwire.protocols.tracked import TrackedSum
+from thinwire.protocols.tracked import Precision, TrackedSum
 
-ROUND_TRIPS = 2  # at most
-PURPOSE = "certificate"
+CHECKSUM_ROUNDING = 2.0**-44  # of its terms: well above what other processors change, and far below a rounding step
+ROUND_TRIPS = 2  # of the ordinary check
+CONFIRMATION = 4  # the most that `free_gap` or `stationarity` adds
 
 
 @dataclass
@@ -30,6 +32,14 @@ class Candidate:
     coarse: np.ndarray | None = None  # rounding steps that suffice where the penalty has slack, and 0 elsewhere
     residual: float | None = None  # the method's own scale-free residual, where the problem has no gradient
     rough_objective: float = 0.0  # if given, the check is the short one
+    is_foreseen: bool = False  # whether the method has seen already that the residual is small
+
+
+def round_trips(run: Run) -> int:
+    """The most that a check takes."""
+    problem, x = run.problem, run.problem.start
+    is_ordinary = criteria.free_coordinates(problem, x) is not None and criteria.is_rigid(problem, x)
+    return ROUND_TRIPS + CONFIRMATION * (not is_ordinary)
 
 
 def check(run: Run, candidate: Candidate, lower_bound: float, tracked: TrackedSum) -> Verdict:
@@ -54,18 +64,31 @@ def check(run: Run, candidate: Candidate, lower_bound: float, tracked: TrackedSu
     if verdict.passed or objective == np.inf:
         return verdict
     if candidate.residual is not None:
-        return verdict._replace(passed=RESIDUAL if candidate.residual <= run.tol else None)
+        return verdict._replace(passed=RESIDUAL if candidate.residual <= criteria.blind_tolerance(run) else None)
     if free is not None and not np.isfinite(shift).all():
         if criteria.is_rigid(problem, x):
             return verdict
         free = None
+    if free is None and candidate.is_foreseen and criteria.residual_tolerance(run, x) == run.tol:
+        return _confirm(run, x, verdict, gradients, slopes)
+    repaired = slopes
     if free is not None and len(free) and isinstance(problem, LinearProblem):
         candidate.evaluation = gradients = None  # frees their memory first
-        slopes = duality.shift_slopes(problem, slopes, spare, free, shift)
-        gradients = problem.rows.backward(slopes)
-    bound, small = _second_round(run, candidate, objective, gradients, slopes, free, tracked)
+        repaired = duality.shift_slopes(problem, slopes, spare, free, shift)
+        gradients = problem.rows.backward(repaired)
+    bound, small = _second_round(run, candidate, objective, gradients, repaired, free, tracked)
     verdict = judge(run, objective, max(lower_bound, bound))
-    return verdict._replace(passed=RESIDUAL) if small and not verdict.passed else verdict
+    return _confirm(run, x, verdict, gradients, slopes) if small and not verdict.passed else verdict
+
+
+def _confirm(run: Run, x: np.ndarray, verdict: Verdict, gradients: np.ndarray, slopes: Any) -> Verdict:
+    """Judge a point whose residual is small, which alone shows nothing where the objective is nearly flat."""
+    if (free := criteria.provable_coordinates(run, x)) is not None:
+        proof = free_gap.prove(run, x, verdict.objective, slopes, free)
+        return proof if proof.passed else verdict
+    if criteria.has_hessian(run) and not stationarity.is_stationary(run, x, verdict.objective, gradients):
+        return verdict
+    return verdict._replace(passed=RESIDUAL, is_provisional=True)
 
 
 def _evaluate(problem: Problem, candidate: Candidate) -> tuple[np.ndarray, np.ndarray, Any]:
@@ -99,13 +122,14 @@ def _second_round(
 ) -> tuple[float, bool]:
     """Pool the dual point's gradient and conjugates. Returns a lower bound, and whether the residual test passed."""
     problem, network, x = run.problem, run.network, candidate.point
-    scales = [1 - min(math.sqrt(run.tol), 0.5) / 4, 1.0]
+    scales = criteria.dual_scales(run)
     scalars = np.zeros((len(gradients), 0))
     if isinstance(problem, LinearProblem):
         scalars = duality.conjugate_sums(problem, slopes, scales[free is None :])
     tilt = duality.tilt(problem.penalty, x, free)
-    precision = criteria.rounding(run, x, objective, criteria.scaling_cost(run, objective), candidate.coarse, tilt)
-    totals, reply = tracked.update(network, gradients, _with_tilted(scalars, gradients, tilt), precision, PURPOSE), None
+    cost = criteria.scaling_cost(run, objective)
+    precision = criteria.rounding(run, x, objective, cost, candidate.coarse, tilt, free is not None)
+    totals, reply = _checked_sum(run, x, tracked, gradients, _with_tilted(scalars, gradients, tilt), precision), None
     if totals is not None:
         v, (sums, tilted), bound = totals[0], np.split(totals[1], [scalars.shape[1]]), -np.inf
         if free is not None:
@@ -115,10 +139,53 @@ def _second_round(
         if np.isfinite(sums).all() and (free is None or (bound <= 0 and not criteria.is_rigid(problem, x))):
             # Kinked losses also need multipliers that fit the predictions.
             mismatch = objective - problem.penalty.value(x) + sums[-1] - v @ x if not problem.has_gradient else 0.0
-            if mismatch <= run.tol * objective and criteria.residual(run, x, v, objective) <= 1:
+            if mismatch <= run.tol * abs(objective) and criteria.residual(run, x, v, objective) <= 1:
                 reply[0] = np.inf  # stands for a passed residual test
     bound = float(network.share(reply, 1, PURPOSE)[0])
     return bound if bound < np.inf else -np.inf, bound == np.inf
+
+
+def _checked_sum(
+    run: Run, x: np.ndarray, tracked: TrackedSum, gradients: np.ndarray, scalars: np.ndarray, precision: Precision
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """`tracked.update`, with a checksum of all that a node and the coordinator each work out for themselves.
+
+    That is the last sum, the rounding steps, the point and the columns' centres and scales. If a node's differ, as
+    under other tuning constants, the sum is not what the coordinator takes it for, and proves nothing.
+    """
+    problem, network = run.problem, run.network
+    if network.topology is not None or network.nodes == 1:  # a graph's processes are one user's
+        return tracked.update(network, gradients, scalars, precision, PURPOSE)
+    probe = _probe(len(x))
+    terms = [
+        probe @ precision.steps,
+        problem.curvature * (probe @ x),
+        problem.gradient_scale * criteria.dual_scales(run)[0],
+    ]
+    if isinstance(problem, LinearProblem):
+        scale, centre = problem.rows.frame
+        frame = probe[: len(scale)] @ np.log(scale) + np.arcsinh(probe[: len(scale)] @ (scale * centre))
+        terms.append(problem.gradient_scale * frame / len(x))
+    shared = sum(terms)
+    expected = probe @ tracked.heard[0] + network.nodes * shared if network.is_coordinator else 0.0
+    own = np.nan_to_num(_products(tracked.sent, probe) + shared)
+    totals = tracked.update(network, gradients, np.column_stack([scalars, own]), precision, PURPOSE)
+    if totals is None:
+        return None
+    sizes = np.abs(terms).sum() + problem.curvature * np.abs(x).sum() + problem.gradient_scale
+    slack = CHECKSUM_ROUNDING * network.nodes * (sizes + len(x) ** 0.5 * (tracked.wear + problem.gradient_scale))
+    if slack < abs(totals[1][-1] - expected) < np.inf:
+        raise NodeError(
+            "the nodes' sums do not add up, so nothing can be proven; run the same, unchanged release of thinwire "
+            "everywhere"
+        )
+    return totals[0], totals[1][:-1]
+
+
+@lru_cache(1)
+def _probe(size: int) -> np.ndarray:
+    """Uneven weights, so that errors in different entries do not cancel."""
+    return 1 + np.arange(size) * 0.6180339887498949 % 1
 
 
 def _products(gradients: np.ndarray, v: np.ndarray) -> np.ndarray:
@@ -145,7 +212,7 @@ def _short_check(
     tilt = duality.tilt(problem.penalty, x, free)
     scalars = _with_tilted(np.column_stack([losses, conjugates, gradients[:, free]]), gradients, tilt)
     precision = criteria.rounding(run, x, rough, rough, candidate.coarse, tilt)
-    totals, reply = tracked.update(network, gradients, scalars, precision, PURPOSE), None
+    totals, reply = _checked_sum(run, x, tracked, gradients, scalars, precision), None
     if totals is not None:
         (v, sums), bound = totals, -np.inf
         objective = sums[0] + problem.penalty.value(x)

@@ -15,6 +15,7 @@ class Run:
     network: Network
     seed: int = 0
     tol: float = 1e-6
+    rescales: bool = False  # whether a solve may change the centres and scales of the columns, and so its points
 
     def keys(self, use: int, step: int, everyone: bool = False) -> np.ndarray:
         """The random streams of the local nodes, or of all nodes, for one use in one step."""

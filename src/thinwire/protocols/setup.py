@@ -1,5 +1,6 @@
 """The round in which nodes pool their weights and column moments, so that methods can centre and scale."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from thinwire.problem.linear import Pooled, View
 from thinwire.problem.rows import RowBlock, pool_moments
 
 Moments = tuple[float, np.ndarray, np.ndarray]  # weight, means, variances; the targets' come after the columns'
+Compare = Callable[[np.ndarray, np.ndarray], None]  # takes the means and the variances, with a row for each node
+PURPOSE = "setup"
 WIDE = 4096  # beyond this many columns, moments are much of all traffic
 CONSTANT = 2.0**-47  # a column whose spread is below this share of its mean counts as constant
 
@@ -22,7 +25,7 @@ class _Codec:
 
     width: int
     outputs: int
-    floor: float  # added to each variance: columns that the l2 penalty dominates need no scale of their own
+    floor: float  # see `Pooled`
     exact: bool
     half_octaves: int = 1  # the step for deviations
     mean_steps: int = 4  # per deviation
@@ -66,12 +69,49 @@ class _Codec:
         return table[levels - lowest]
 
 
-def pool(network: Network, rows: RowBlock, floor: float, standardize: bool, precondition: bool) -> Pooled:
-    """Pool the moments, and divide `rows.weights` by their pooled sum."""
+def pool(
+    network: Network,
+    rows: RowBlock,
+    floor: float,
+    standardize: bool,
+    precondition: bool,
+    compare: Compare | None = None,
+) -> Pooled:
+    """Pool the moments, and divide `rows.weights` by their pooled sum. A star's coordinator can `compare` them."""
     width, codec = rows.width, _Codec(rows.width, rows.outputs, 0.0 if standardize else floor, standardize)
-    if width > WIDE:  # a coordinator with rows needs little of the moments; one without has nothing else
+    (weight, means, variances), finer, own = _exchange(network, rows, codec, compare)
+    if weight == 0:
+        raise InputError("every row has weight zero")
+    rows.weights /= weight
+
+    target_mean, spread = means[width:], np.sqrt(variances[width:].sum() + (not rows.intercept) * means[width] ** 2)
+    if spread <= 1e-100 + CONSTANT * abs(target_mean[0]):
+        spread = abs(target_mean[0]) or 1.0
+    scale, centre, constant = _frame(rows, means[:width], variances[:width], codec.floor)
+    if not precondition:
+        scale, centre = np.ones(width), np.zeros(width)
+    deviation = np.where(constant, 1.0, np.sqrt(variances[:width])) if standardize else None
+    view = finer and _view(finer, own, scale, centre)
+    return Pooled(weight, target_mean, float(spread), scale, centre, constant, codec.floor, None, deviation, view=view)
+
+
+def pool_frame(network: Network, rows: RowBlock, pooled: Pooled, columns: np.ndarray) -> Pooled:
+    """`pooled` with the centres and scales that these rows, and their weights, give the marked `columns`."""
+    (_, means, variances), finer, own = _exchange(network, rows, _Codec(rows.width, rows.outputs, pooled.floor, False))
+    fresh = _frame(rows, means[: rows.width], variances[: rows.width], pooled.floor)
+    old = pooled.scale, pooled.centre, pooled.constant
+    scale, centre, constant = (np.where(columns, new, kept) for new, kept in zip(fresh, old, strict=True))
+    view = finer and _view(finer, own, scale, centre)
+    return replace(pooled, scale=scale, centre=centre, constant=constant, view=view)
+
+
+def _exchange(
+    network: Network, rows: RowBlock, codec: _Codec, compare: Compare | None = None
+) -> tuple[Moments, Moments | None, Moments]:
+    """The moments as all processes have them; more finely on the coordinator; and those of the first local node."""
+    if rows.width > WIDE:  # a coordinator with rows needs little of the moments; one without has nothing else
         own_flag = bytes([bool(rows.starts[1])]) if network.is_coordinator else None
-        has_rows = network.broadcast(own_flag, "setup") == b"\1"
+        has_rows = network.broadcast(own_flag, PURPOSE) == b"\1"
         codec = replace(codec, half_octaves=2) if has_rows else replace(codec, mean_steps=16)
     own = [_with_targets(rows, node, moments) for node, moments in enumerate(rows.moments())]
 
@@ -82,32 +122,28 @@ def pool(network: Network, rows: RowBlock, floor: float, standardize: bool, prec
                 parts.append(codec.decode(message))
         return pool_moments(parts)
 
-    inbox = network.fold(lambda index, inbox: codec.encode(subtree(index, inbox)), "setup", heavy=width > 10_000)
+    inbox = network.fold(lambda index, inbox: codec.encode(subtree(index, inbox)), PURPOSE, heavy=rows.width > 10_000)
     finer = None if inbox is None else subtree(0, inbox)
-    reply = network.broadcast(finer and codec.encode(finer), "setup")
+    if compare and inbox and network.topology is None:
+        _, means, variances = zip(own[0], *map(codec.decode, inbox.values()), strict=True)
+        compare(np.array(means), np.array(variances))
+    reply = network.broadcast(finer and codec.encode(finer), PURPOSE)
     with network.reading(0):
-        weight, means, variances = codec.decode(reply)
-    if weight == 0:
-        raise InputError("every row has weight zero")
-    rows.weights /= weight
+        return codec.decode(reply), finer, own[0]
 
-    target_mean, spread = means[width:], np.sqrt(variances[width:].sum() + (not rows.intercept) * means[width] ** 2)
-    if spread <= 1e-100 + CONSTANT * abs(target_mean[0]):
-        spread = abs(target_mean[0]) or 1.0
-    means, variances = means[:width], variances[:width]
+
+def _frame(rows: RowBlock, means: np.ndarray, variances: np.ndarray, floor: float) -> tuple[np.ndarray, ...]:
+    """Each column's scale and centre, and whether it is constant."""
     constant = variances <= (4 * CONSTANT * means) ** 2
-    deviation = np.where(constant, 1.0, np.sqrt(variances)) if standardize else None
-    squares = np.where(constant | (not rows.intercept), variances + means**2, variances) + codec.floor
-    scale = np.sqrt(np.where((squares > 0) & precondition, squares, 1.0))
-    centre = means * (rows.intercept and precondition)
-    pooled = Pooled(weight, target_mean, float(spread), scale, centre, deviation)
-    if finer is None:
-        return pooled
-    (_, means, variances), (_, own_means, own_variances) = finer, own[0]
-    squares, own_squares = (((m[:width] - centre) ** 2 + v[:width]) / scale**2 for _, m, v in (finer, own[0]))
+    squares = np.where(constant | (not rows.intercept), variances + means**2, variances) + floor
+    return np.sqrt(np.where(squares > 0, squares, 1.0)), means * rows.intercept, constant
+
+
+def _view(pooled: Moments, own: Moments, scale: np.ndarray, centre: np.ndarray) -> View:
+    (_, means, variances), (_, own_means, own_variances), width = pooled, own, len(scale)
+    squares, own_squares = (((m[:width] - centre) ** 2 + v[:width]) / scale**2 for _, m, v in (pooled, own))
     unlikeness = float(np.sum(((own_means - means)[:width] / scale) ** 2)) / max(width, 1)
-    varies = ((own_variances > 0) | (variances == 0))[:width]
-    return replace(pooled, view=View(squares, own_squares, varies, unlikeness))
+    return View(squares, own_squares, ((own_variances > 0) | (variances == 0))[:width], unlikeness)
 
 
 def _with_targets(rows: RowBlock, node: int, moments: Moments) -> Moments:
@@ -128,10 +164,11 @@ def _with_targets(rows: RowBlock, node: int, moments: Moments) -> Moments:
 
 def survey(network: Network, problem: FunctionProblem) -> None:
     """Tell every process what the user's functions offer on all nodes, and their scale."""
-    gradients = problem.evaluate(problem.start)[1]
+    values, gradients = problem.evaluate(problem.start)
     lacking = [not problem.has_gradient, not problem.has_prox, problem.has_own_penalties]
-    own = np.column_stack([problem.smoothness().nodes, (gradients**2).mean(axis=1), [lacking] * len(gradients)])
-    curvature, squares, no_gradient, no_prox, own_penalties = network.all_total(own, "setup")
+    own = [problem.smoothness().nodes, (gradients**2).mean(axis=1), np.where(np.isfinite(values), values, 0.0)]
+    totals = network.all_total(np.column_stack([*own, [lacking] * len(gradients)]), PURPOSE)
+    curvature, squares, problem.first_objective, no_gradient, no_prox, own_penalties = totals.tolist()
     if not np.isfinite(curvature + squares):
         raise InputError("a local gradient is not finite at the start")
     problem.curvature, problem.gradient_scale = curvature or 1.0, np.sqrt(squares * network.nodes) or 1.0

@@ -4,15 +4,13 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from thinwire.analysis.folds import deal
 from thinwire.data import OwnRows, Rows, encode_alone
 from thinwire.errors import StorageError
-from thinwire.formulation import _class_weights
+from thinwire.formulation import named_class_weights
 from thinwire.job import Job
 from thinwire.network import Engine
 from thinwire.network.remote.frames import Start
@@ -49,9 +47,8 @@ class Gate:
         policy.check_rows(own, settings)
         engine, start = begin()
         if folds:
-            schema = SimpleNamespace(classes=own.labels is not None)
-            alone: Any = SimpleNamespace(settings=settings, network=engine, shards=[own.shard], schema=schema)
-            policy.check_folds(own, settings, deal(alone, folds)[0], folds)
+            places = deal(own.shard, settings.seed, engine.rank, folds, own.labels is not None)
+            policy.check_folds(own, settings, places, folds)
         del own
 
         self._is_open = True
@@ -64,7 +61,7 @@ class Gate:
             agreed = _as_fitted(job)
             policy.check_rows(agreed, settings)
             if folds:
-                policy.check_folds(agreed, settings, deal(job, folds)[0], folds)
+                policy.check_folds(agreed, settings, places, folds)
         self._is_open = True
         return job, start
 
@@ -95,7 +92,7 @@ def _as_fitted(job: Job) -> OwnRows:
     if schema.classes and given is not None:
         labels = shard.y.astype(np.intp)
         if isinstance(given, Mapping):
-            factors = _class_weights(job.network, None, schema.classes, given)  # type: ignore[arg-type]
+            factors = named_class_weights(schema.classes, given)
         else:  # the pooled shares of the classes are not known before sums are sent, so the site's own stand in
             totals = np.bincount(labels, shard.row_weights)
             factors = 1 / np.where(totals > 0, totals, np.inf)

@@ -3,7 +3,6 @@
 import logging
 from typing import Any
 
-from thinwire.analysis import PathResult
 from thinwire.checkpoint import CheckpointError, Folder
 from thinwire.data import RareValueError, check_reading
 from thinwire.driver import Callback
@@ -16,7 +15,6 @@ from thinwire.sites.gate import Gate
 from thinwire.sites.participant import attempt, check_paths, finish, one_node, save
 from thinwire.sites.policy import Policy, PolicyError, SmallFoldError
 from thinwire.sites.request import Request
-from thinwire.sites.scores import OwnValidation
 from thinwire.storage import AnyPath
 
 logger = logging.getLogger("thinwire")
@@ -110,9 +108,6 @@ def join(
                         raise ChangedRequest(f"the coordinator came back with other settings: {', '.join(changed)}")
                     job, start = gate.open(rows, request, spoke.start)
                     result = attempt(request, job, start, checkpoint, interrupts, callback)
-                    holds_out_sites = request.plan is not None and request.plan.cv == "sites"
-                    if isinstance(result, PathResult) and result.validation and holds_out_sites:
-                        result.validation = OwnValidation.of(result.validation, job.network.engine.names[start.node])
                     unwritten = save(result, out)
                     try:
                         spoke.confirm()

@@ -127,7 +127,7 @@ class Auto(Method[AutoState]):
         if flags & CHECK:
             point, evaluation = (problem.penalty.project(state.trial), None) if flags & SHORT else (x, evaluation)
             coarse = _resting(run, state)[0]
-            state.candidate = Candidate(point, None, evaluation, state.tracked, coarse, rough_objective=order.objective)
+            state.candidate = Candidate(point, None, evaluation, state.tracked, coarse, None, order.objective, True)
         return Report(objective, x, bool(flags & BEST), bool(flags & CHECK), bool(flags & STUCK))
 
     def candidate(self, run: Run, state: AutoState) -> Candidate:

@@ -1,9 +1,13 @@
 """What the benchmarks share: data, and timing side by side."""
 
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 from scipy import sparse
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))  # relays, processes and transcriptions
 
 
 def best_times(works, repeats=5):

@@ -13,8 +13,8 @@ from single_machine import objective
 from sklearn.linear_model import LogisticRegression
 
 import thinwire
+from thinwire._utils.text import byte_size
 from thinwire.experiments.reproductions.datasets import read_fashion_mnist
-from thinwire.text import byte_size
 
 L1 = 1e-3
 

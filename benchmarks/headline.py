@@ -15,7 +15,7 @@ from common import load, shuffled_shards
 from single_machine import ACCURACY, race
 
 import thinwire
-from thinwire.text import byte_size
+from thinwire._utils.text import byte_size
 
 CASES = {
     "a9a-l1": ("a9a.svm.gz", 9.476478e-4, 0.0),

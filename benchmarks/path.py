@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import thinwire
-from thinwire.text import byte_size
+from thinwire._utils.text import byte_size
 
 LOGISTIC = {"loss": "logistic"}
 CASES = {  # name: the file, the model and the path

@@ -11,12 +11,13 @@ import os
 os.environ["THINWIRE_THREADS"] = "1"
 
 import argparse
-import sys
 import time
 from functools import partial
 from pathlib import Path
 
+import common  # noqa: F401 (finds tests/support)
 import numpy as np
+import transcriptions as numpy_methods
 from sklearn.datasets import load_svmlight_file
 
 from thinwire.experiments.arena import open_arena
@@ -24,9 +25,6 @@ from thinwire.experiments.reproductions.datasets import find_libsvm
 from thinwire.methods import DSADMM, ECLK, EControlDA
 from thinwire.methods.baselines import NIDS
 from thinwire.settings import Settings
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "methods"))
-import transcriptions as numpy_methods
 
 L1 = 1e-3
 

@@ -18,8 +18,8 @@ from common import random_sparse
 from scipy.optimize import nnls
 
 import thinwire
+from thinwire._utils.text import byte_size
 from thinwire.network import mpi
-from thinwire.text import byte_size
 
 NODES = 4
 

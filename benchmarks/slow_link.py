@@ -18,18 +18,19 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import common  # noqa: F401 (finds tests/support)
 import numpy as np
 from loopback import HOST, Relay, free_port
 from scipy.sparse import load_npz, save_npz
 
 import thinwire
+from thinwire._utils.text import byte_size
 from thinwire.compression import Identity
 from thinwire.data import DataOptions, no_rows, read_file, split_rows
 from thinwire.methods import METHODS, Method, Report
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.compressed import send, spread_dense
 from thinwire.sites import join, make_certificates, serve
-from thinwire.text import byte_size
 
 SITES = "abcd"
 TOLERANCE = 1e-6

@@ -11,59 +11,19 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import common  # noqa: F401 (finds tests/support)
 import numpy as np
-from kills import write_files
-from loopback import HOST, Relay, free_port
+from loopback import HOST, Meter, Relay, free_port
+from processes import write_files
 
 import thinwire
 from thinwire.data import no_rows
 from thinwire.sites import make_certificates, serve
 
-RECORD_OVERHEAD = 5 + 1 + 16  # TLS 1.3: a header, the content's type and an authentication tag
 JOBS = {
     "auto": {"loss": "logistic", "l1": 0.01},
     "eclk": {"loss": "logistic", "l2": 0.01, "method": "eclk"},
 }
-
-
-def records(stream):
-    """How many TLS records a recording holds."""
-    at = count = 0
-    while at < len(stream):
-        at, count = at + 5 + int.from_bytes(stream[at + 3 : at + 5]), count + 1
-    return count
-
-
-class Meter:
-    """A callback for the coordinator. It reads the relays after the first step and after the latest, and the ledger and
-    the count of messages with them, which leaves out the connections' opening and closing.
-    """
-
-    def __init__(self, relays):
-        self.relays, self.readings, self.messages = relays, [], 0
-
-    def __call__(self, run, progress):
-        engine = run.network.engine
-        if not self.readings:
-            engine.gather, engine.broadcast = self._counted(engine.gather), self._counted(engine.broadcast)
-        streams = [bytes(stream) for relay in self.relays for stream in (relay.up, relay.down)]
-        self.readings[1:] = [(run.network.ledger.bytes_total, self.messages, streams)]
-
-    def per_message(self):
-        """The mean bytes of payload, framing and TLS."""
-        first, last = (
-            np.array([payload, messages, sum(map(len, streams)), sum(map(records, streams))])
-            for payload, messages, streams in self.readings
-        )
-        payload, messages, carried, count = last - first
-        return np.array([payload, carried - payload - RECORD_OVERHEAD * count, RECORD_OVERHEAD * count]) / messages
-
-    def _counted(self, operation):
-        def counted(message):
-            self.messages += len(self.relays)
-            return operation(message)
-
-        return counted
 
 
 def measure(folder, files, settings):

@@ -5,7 +5,7 @@ Every engine, and a resumed run, therefore draws the same numbers, and a receive
 
 import numpy as np
 
-from thinwire.jit import exact_kernel
+from thinwire._utils.jit import exact_kernel
 
 ROWS, COMPRESSION, COIN = range(3)
 

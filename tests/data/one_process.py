@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from thinwire.data import DataOptions, prepare, read_file
-from thinwire.model.record import from_record, to_record
+from thinwire.results.model_file import from_record, to_record
 
 
 def through_json(value):

@@ -10,9 +10,9 @@ from numpy.testing import assert_array_equal
 from one_process import agree, dense, prepared, through_json
 from scipy.sparse import csr_array
 
+from thinwire._utils.errors import InputError
 from thinwire.data import DataOptions, RareValueError, from_arrays, no_rows, prepare
-from thinwire.errors import InputError
-from thinwire.model.record import from_record, to_record
+from thinwire.results.model_file import from_record, to_record
 
 FRAME = pd.DataFrame({"x": [1.25, 2.5, np.nan, 7.75], "t": list("aabb")})
 OPTIONS = DataOptions(target_kind="class", missing="mean")
@@ -102,7 +102,7 @@ def damaged(data, value):
     return copy
 
 
-@pytest.mark.filterwarnings("ignore::thinwire.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::thinwire._utils.errors.DataWarning")
 @settings(max_examples=300)
 @given(st.data(), st.sampled_from(["report", "reply", "model"]))
 def test_damaged_messages_and_models_give_an_error_or_valid_shards(data, part):

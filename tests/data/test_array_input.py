@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 from one_process import dense, pooled, prepared
 from scipy import sparse
 
+from thinwire._utils.errors import InputError
 from thinwire.data import from_arrays, no_rows
-from thinwire.errors import InputError
 
 X = np.array([[1.0, 0, 2], [0, 0, 0], [0, 3, 4.5], [5, 0, 0]])
 Y = np.array([1.0, 2, 3, 4])

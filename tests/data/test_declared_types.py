@@ -18,9 +18,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from one_process import agree, dense, loaded, pooled, write
 
 import thinwire
+from thinwire._utils.errors import DataWarning, InputError
 from thinwire.data import DataOptions, RareValueError, from_arrays, prepare
-from thinwire.errors import DataWarning, InputError
-from thinwire.job import open_job
+from thinwire.runtime.job import open_job
 from thinwire.settings import Settings
 from thinwire.sites.request import Request
 

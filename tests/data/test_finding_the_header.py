@@ -5,9 +5,9 @@ import gzip
 import pytest
 from one_process import loaded, write
 
+from thinwire._utils.errors import InputError
 from thinwire.data import DataOptions, limits
 from thinwire.data.readers.files import read_raw
-from thinwire.errors import InputError
 
 ROWS = "".join(f"{30 + at},{at}.5,{'sick' if at % 3 else 'well'}\n" for at in range(8))
 WORDS = "a,sick\nb,well\nb,sick\na,well\n"

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from one_process import loaded, write
 
 import thinwire
+from thinwire._utils.errors import InputError
 from thinwire.data import list_files
-from thinwire.errors import InputError
-from thinwire.inputs import own_rows
+from thinwire.runtime.inputs import own_rows
 from thinwire.settings import Settings
 
 X = np.arange(12.0)

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from one_process import agree, prepared
 
 import thinwire
+from thinwire._utils.errors import DataWarning, InputError
 from thinwire.data import DataOptions, RareValueError, from_arrays, prepare
-from thinwire.errors import DataWarning, InputError
-from thinwire.model.record import to_record
+from thinwire.results.model_file import to_record
 
 
 def nodes(*labels):

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from one_process import dense, loaded, pooled, write
 
+from thinwire._utils.errors import InputError
 from thinwire.data import DataOptions, list_files, read_file
 from thinwire.data.readers import libsvm
-from thinwire.errors import InputError
 
 CLEAN = "1 1:0.5 3:-2\n-1\n1 2:1e3\n"
 X, Y = [[0.5, 0, -2], [0, 0, 0], [0, 1000, 0]], [1, -1, 1]

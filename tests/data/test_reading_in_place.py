@@ -14,10 +14,10 @@ from one_process import dense, loaded, prepared, write
 from scipy.sparse import random_array
 from sklearn.datasets import dump_svmlight_file
 
+from thinwire._utils.errors import InputError
 from thinwire.data import DataOptions, in_place, read_file, split_rows
 from thinwire.data.readers import delimited, libsvm, typed
 from thinwire.data.readers.files import read_raw
-from thinwire.errors import InputError
 
 ODD = ["", " ", "NA", "1e999", "1e-400", "0.1234567890123456789", "0,1234567890123456789", '"1"', '"a""b"', '" "', "é"]
 CELL = st.sampled_from(ODD) | st.text('12.,e-" a\t\n', max_size=4) | st.floats(-9, 9).map(repr)

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from one_process import pooled, prepared, write
 from scipy.sparse import csr_array
 
+from thinwire._utils.errors import InputError
 from thinwire.data import DataOptions, from_arrays, read_file, split_rows
-from thinwire.errors import InputError
 
 HOW = st.sampled_from(["shuffled", "contiguous", "sorted"])
 

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from one_process import dense, loaded, pooled, write
 
+from thinwire._utils.errors import InputError
 from thinwire.data import limits
 from thinwire.data.readers import delimited
-from thinwire.errors import InputError
 
 CLEAN = "dose,blood_type,y\n0.5,B,1\n-2,A,2\n1000,B,3\n"
 X, Y = [[0.5, 0, 1], [-2, 1, 0], [1000, 0, 1]], [1, 2, 3]

@@ -15,8 +15,8 @@ from sklearn.datasets import dump_svmlight_file
 from stepping import make_run, make_shards
 
 import thinwire
-from thinwire.checkpoint import records
 from thinwire.methods import METHODS, TunableMethod, make_method
+from thinwire.runtime.checkpoint import records
 
 pytestmark = pytest.mark.filterwarnings("ignore::thinwire.NotConvergedWarning")
 every = pytest.mark.parametrize("name", METHODS)

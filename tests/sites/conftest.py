@@ -1,15 +1,10 @@
 """Sites and their coordinator as threads of the test process, talking real TLS over 127.0.0.1."""
 
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
-
-sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
-
 from loopback import HOST, free_port
 
 from thinwire.sites import join, make_certificates, serve

@@ -12,13 +12,13 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from thinwire import NodeError, Settings, ThinwireError
+from thinwire._utils.errors import MessageError
 from thinwire.data import from_arrays
-from thinwire.errors import MessageError
-from thinwire.job import Job
 from thinwire.network import Engine, LocalEngine
 from thinwire.network.remote import frames
 from thinwire.network.remote.frames import Frame, Kind
 from thinwire.network.remote.link import Link
+from thinwire.runtime.job import Job
 from thinwire.sites.request import PLAN, REFUSED, SENT, Request
 
 many = hypothesis_settings(max_examples=300)

@@ -10,8 +10,8 @@ from loopback import Relay
 
 import thinwire
 from thinwire import InputError, NodeError
+from thinwire._utils.errors import StorageError
 from thinwire.cli import sites as commands
-from thinwire.errors import StorageError
 from thinwire.sites import ResultStorageError
 from thinwire.sites.gate import Gate
 from thinwire.sites.policy import Policy
@@ -56,8 +56,8 @@ def test_dropped_connections_lose_nothing(consortium, shards):
 
 @pytest.mark.parametrize("saves", [True, False])
 def test_a_site_that_is_started_again_rejoins(consortium, shards, tmp_path, monkeypatch, saves):
-    monkeypatch.setattr("thinwire.checkpoint.supervisor.SAVE_SECONDS", 0)
-    monkeypatch.setattr("thinwire.checkpoint.supervisor.SAVE_SHARE", 1)
+    monkeypatch.setattr("thinwire.runtime.checkpoint.supervisor.SAVE_SECONDS", 0)
+    monkeypatch.setattr("thinwire.runtime.checkpoint.supervisor.SAVE_SHARE", 1)
     folder = {"checkpoint": tmp_path if saves else None}
     served = consortium.serve(shards[0], **folder, **SETTINGS)
     steady = consortium.join("a", shards[1], **folder)

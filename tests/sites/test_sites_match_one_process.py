@@ -2,9 +2,8 @@ import json
 
 import numpy as np
 import pytest
-from loopback import HOST, Relay
+from loopback import HOST, Meter, Relay
 from scipy import sparse
-from socket_bytes import Meter
 
 import thinwire
 from thinwire.data import no_rows

@@ -35,7 +35,7 @@ def test_a_site_answers_as_recorded(name, last_bit):
 
 @pytest.mark.parametrize(
     ("constant", "value", "name"),
-    [("thinwire.analysis.folds.STREAM", 101, "path"), ("thinwire.protocols.setup.WIDE", 2, "penalised")],
+    [("thinwire.selection.folds.STREAM", 101, "path"), ("thinwire.protocols.setup.WIDE", 2, "penalised")],
 )
 def test_a_changed_constant_is_noticed(monkeypatch, constant, value, name):
     monkeypatch.setattr(constant, value)

@@ -19,11 +19,11 @@ import numpy as np
 import pandas as pd
 
 from thinwire import NotConvergedWarning
-from thinwire.engines import process
-from thinwire.interrupts import Interrupts
+from thinwire._utils.interrupts import Interrupts
 from thinwire.network import Engine
 from thinwire.network.engine import NOT_YET, STOP
 from thinwire.network.remote import frames, link, spoke
+from thinwire.runtime.backends import process
 from thinwire.sites import join, make_certificates, serve
 from thinwire.sites.gate import Gate
 from thinwire.sites.participant import attempt, one_node
@@ -170,7 +170,7 @@ def _record_job(certs, address, own, rows, settings):
 
 
 def record():
-    sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
+    sys.path.append(str(Path(__file__).parents[1] / "support"))
     from loopback import HOST, free_port
 
     own, lines, jobs = read_rows(_draw_rows(0)), _draw_rows(1), {}

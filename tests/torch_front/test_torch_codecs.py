@@ -8,8 +8,8 @@ import numpy as np  # noqa: E402
 from hypothesis import given  # noqa: E402
 from hypothesis import strategies as st  # noqa: E402
 
+from thinwire._utils.errors import InputError  # noqa: E402
 from thinwire.compression import TopK  # noqa: E402
-from thinwire.errors import InputError  # noqa: E402
 from thinwire.torch import BlockTopK, EControlState  # noqa: E402
 from thinwire.torch.blocks import BlockCodec  # noqa: E402
 from thinwire.torch.topk import TopKCodec  # noqa: E402

@@ -7,7 +7,7 @@ torch = pytest.importorskip("torch")
 from hypothesis import given  # noqa: E402
 from hypothesis import strategies as st  # noqa: E402
 
-from thinwire.errors import InputError  # noqa: E402
+from thinwire._utils.errors import InputError  # noqa: E402
 from thinwire.torch import DualAveraging  # noqa: E402
 
 

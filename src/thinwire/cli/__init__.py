@@ -6,9 +6,9 @@ import sys
 
 import typer
 
+from thinwire._utils.errors import ThinwireError
+from thinwire._utils.storage import error_text, explained
 from thinwire.cli import compare, demo, evaluate, fit, path, predict, reproduce, sites, streams
-from thinwire.errors import ThinwireError
-from thinwire.storage import error_text, explained
 
 COMMANDS = (
     demo.demo,

@@ -25,14 +25,14 @@ def compare(
     engine: Engine = "auto",
 ) -> None:
     """Compare methods on your data: error against rounds, bytes and time. A run has 20,000 rounds by default."""
+    from thinwire._utils.errors import require
+    from thinwire._utils.storage import make_folder
+    from thinwire._utils.text import comma_separated, printable
     from thinwire.cli.report import table
     from thinwire.data import check_outputs
-    from thinwire.engines import process
-    from thinwire.errors import require
     from thinwire.experiments import comparison
     from thinwire.network import mpi
-    from thinwire.storage import make_folder
-    from thinwire.text import comma_separated, printable
+    from thinwire.runtime.backends import process
 
     def announce(label: str) -> None:
         if speaks:

@@ -8,9 +8,9 @@ def demo() -> None:
     from sklearn.datasets import load_breast_cancer
 
     import thinwire
+    from thinwire._utils.text import byte_size
     from thinwire.cli.progress import live_progress
     from thinwire.cli.report import NOT_CONVERGED, table
-    from thinwire.text import byte_size
 
     data = load_breast_cancer()
     print("Wisconsin breast cancer data (Wolberg, Street and Mangasarian): 569 tumours, 30 measurements.")

@@ -16,12 +16,12 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a saved model on each file's rows, and on all."""
-    from thinwire.analysis import api
+    from thinwire.api import selection as api
     from thinwire.cli.progress import live_progress
     from thinwire.cli.report import metrics_table
-    from thinwire.engines import process
     from thinwire.network import mpi
-    from thinwire.result import jsonable
+    from thinwire.results.result import jsonable
+    from thinwire.runtime.backends import process
 
     with process(engine) as under_mpi, live_progress(speaks := mpi.place(under_mpi).rank == 0):
         metrics = api.evaluate(model, files, site=site, engine=engine, **reading)

@@ -18,9 +18,9 @@ def fit(
     from thinwire.cli.progress import live_progress
     from thinwire.cli.report import conclude
     from thinwire.data import check_outputs
-    from thinwire.engines import process
-    from thinwire.job import open_job
     from thinwire.network import mpi
+    from thinwire.runtime.backends import process
+    from thinwire.runtime.job import open_job
     from thinwire.settings import Settings
 
     with process(engine) as under_mpi:

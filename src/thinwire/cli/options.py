@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from thinwire.errors import InputError
-from thinwire.text import comma_separated
+from thinwire._utils.errors import InputError
+from thinwire._utils.text import comma_separated
 
 Files = Annotated[
     list[Path],

@@ -22,14 +22,14 @@ def path(
     as_json: AsJson = False,
 ) -> None:
     """Fit at many strengths of the penalty, and choose one by cross-validation."""
-    from thinwire.analysis import PathSettings, fit_path
-    from thinwire.analysis.images import image_format
     from thinwire.cli.progress import live_progress
     from thinwire.cli.report import conclude
     from thinwire.data import check_outputs
-    from thinwire.engines import process
-    from thinwire.job import open_job
     from thinwire.network import mpi
+    from thinwire.runtime.backends import process
+    from thinwire.runtime.job import open_job
+    from thinwire.selection import PathSettings, fit_path
+    from thinwire.selection.images import image_format
 
     with process(engine) as under_mpi:
         speaks = mpi.place(under_mpi).rank == 0

@@ -17,9 +17,9 @@ def predict(
     site: Site = None,
 ) -> None:
     """Print one prediction for each row of a file."""
+    from thinwire._utils.text import csv_text
     from thinwire.cli.progress import live_progress
-    from thinwire.model import Model
-    from thinwire.text import csv_text
+    from thinwire.results.model import Model
 
     with live_progress():
         fitted = Model.load(model)

@@ -10,10 +10,10 @@ from typing import Any
 
 from numba.core import event
 
-from thinwire.driver import Callback, Progress
-from thinwire.errors import DataWarning
+from thinwire._utils.errors import DataWarning
+from thinwire._utils.text import byte_size, printable
+from thinwire.methods.driver import Callback, Progress
 from thinwire.protocols.run import Run
-from thinwire.text import byte_size, printable
 
 
 class _CompileNotice(event.Listener):

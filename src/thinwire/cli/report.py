@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import typer
 
-from thinwire.analysis import PathResult
-from thinwire.assessment.records import Inference, Metrics, Validation
-from thinwire.result import Result
-from thinwire.text import byte_size, listed, printable
+from thinwire._utils.text import byte_size, listed, printable
+from thinwire.results.records import Inference, Metrics, Validation
+from thinwire.results.result import Result
+from thinwire.selection import PathResult
 
 NOT_CONVERGED = 3
 LISTED = 30  # coefficients, classes or nodes in a summary

@@ -14,10 +14,10 @@ def reproduce(
     quick: Annotated[bool, Option("--quick", help="Short runs and loose targets: under a minute.")] = False,
 ) -> None:
     """Run a paper's experiments again, and set each of its claims beside the measurement."""
+    from thinwire._utils.text import printable
     from thinwire.cli.report import table
     from thinwire.experiments import reproductions
     from thinwire.network.launcher import launch
-    from thinwire.text import printable
 
     if launch().rank:  # the experiments run in one process
         return

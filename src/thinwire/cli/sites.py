@@ -23,8 +23,8 @@ def certs(
     days: Annotated[int, Option(help="How long the certificates last.")] = 365,
 ) -> None:
     """Make the certificates for a coordinator and its sites."""
+    from thinwire._utils.text import printable
     from thinwire.sites import make_certificates
-    from thinwire.text import printable
 
     for path in make_certificates(folder, host, sites, days).values():
         print(printable(str(path)))
@@ -82,7 +82,7 @@ def join(
 def _take_part(role: Any, as_json: bool, *arguments: Any, **keywords: Any) -> None:
     from thinwire.cli.progress import live_progress
     from thinwire.cli.report import conclude
-    from thinwire.result import NotConvergedWarning
+    from thinwire.results.result import NotConvergedWarning
     from thinwire.sites import ResultStorageError
 
     try:

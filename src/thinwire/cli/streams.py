@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any, TextIO
 
-from thinwire.errors import StorageError
+from thinwire._utils.errors import StorageError
 
 
 class _Stream(io.FileIO):

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from thinwire._utils.errors import InputError
 from thinwire.compression.base import Compressor, Identity
 from thinwire.compression.quantisers import BlockQuantiser, Dithering, Natural, ScaledSign
 from thinwire.compression.sparsifiers import RandK, TopK
-from thinwire.errors import InputError
 
 __all__ = [
     "COMPRESSORS",

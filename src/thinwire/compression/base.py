@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwire.errors import InputError, MessageError
-from thinwire.jit import exact_kernel
+from thinwire._utils.errors import InputError, MessageError
+from thinwire._utils.jit import exact_kernel
 
 FLOAT32_LIMIT = 1e37
 

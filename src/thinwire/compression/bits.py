@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from thinwire.errors import MessageError
-from thinwire.jit import exact_kernel
+from thinwire._utils.errors import MessageError
+from thinwire._utils.jit import exact_kernel
 
 
 def pack_codes(codes: np.ndarray, choices: int) -> np.ndarray:

@@ -13,8 +13,8 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import register_jitable
 
-from thinwire.errors import MessageError
-from thinwire.jit import exact_kernel, intrinsic
+from thinwire._utils.errors import MessageError
+from thinwire._utils.jit import exact_kernel, intrinsic
 
 INTEGER_LIMIT = 2**52
 _SPARSE, _ALL_ZERO = 64, 255

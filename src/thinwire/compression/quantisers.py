@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
 from thinwire.compression.base import FLOAT32_LIMIT, Compressor, Identity, saturate
 from thinwire.compression.bits import pack_codes, unpack_codes
-from thinwire.errors import InputError
 from thinwire.streams import uniforms
 
 _FLOAT32 = Identity(32)

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.jit import exact_kernel
 from thinwire.compression.base import Compressor, Identity
 from thinwire.compression.bits import pack_codes, unpack_codes
 from thinwire.compression.quantisers import BlockQuantiser
-from thinwire.errors import InputError
-from thinwire.jit import exact_kernel
 from thinwire.streams import uniform
 
 

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.text import listed
 from thinwire.data import limits
 from thinwire.data.alignment import common_layout
 from thinwire.data.cells import locate, match_names
@@ -23,8 +25,6 @@ from thinwire.data.rows import Layout, Rows
 from thinwire.data.schema import Schema
 from thinwire.data.shard import Shard
 from thinwire.data.structure import LABEL, expect, matches
-from thinwire.errors import InputError
-from thinwire.text import listed
 
 Agree = Callable[[list[Any], Callable[[list[Any]], Any]], Any]
 

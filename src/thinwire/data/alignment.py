@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.text import listed
 from thinwire.data.cells import match_names
 from thinwire.data.rows import Layout, Matrix, Rows, sparse_rows
-from thinwire.errors import InputError
-from thinwire.text import listed
 
 
 def common_layout(names: Sequence[str], layouts: Sequence[Layout], widths: Sequence[int]) -> tuple[Layout, int]:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from thinwire._utils.jit import in_parts, in_threads
+from thinwire._utils.text import listed, shown
 from thinwire.data import limits
 from thinwire.data.cells import (
     MISSING_WORDS,
@@ -27,8 +29,6 @@ from thinwire.data.in_place import drain, refill
 from thinwire.data.levels import refuse_false_levels, too_many_levels
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import NO_MATRIX, Layout, Problems, Rows
-from thinwire.jit import in_parts, in_threads
-from thinwire.text import listed, shown
 
 COLUMN_ADVICE = "; correct it, or name it in --na-values, or the column in --categorical or --drop"
 LOSS_ADVICE = "; to predict labels, use a loss such as logistic"

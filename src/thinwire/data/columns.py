@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.text import shown
 from thinwire.data import limits
 from thinwire.data.alignment import common_columns
 from thinwire.data.cells import by_value, factorize, is_missing, is_text, locate, mapped, plain
@@ -15,8 +17,6 @@ from thinwire.data.levels import pool_levels, refuse_false_levels, refuse_rare, 
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Problems, Rows
 from thinwire.data.structure import LABEL, expect
-from thinwire.errors import InputError
-from thinwire.text import shown
 
 # A name, levels (none for numbers) and figures: sums in a node's report, means in the agreed encoding.
 COLUMNS = [(str, [LABEL], [float])]

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thinwire.errors import DataWarning
-from thinwire.text import listed, shown
+from thinwire._utils.errors import DataWarning
+from thinwire._utils.text import listed, shown
 
 if TYPE_CHECKING:
     from thinwire.data.schema import Schema

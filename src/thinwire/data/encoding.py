@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from thinwire._utils.errors import DataWarning
+from thinwire._utils.text import shown
 from thinwire.data import limits
 from thinwire.data.cells import Label, factorize, is_missing, is_text, locate, mapped
 from thinwire.data.cleaning import numbers_of, refuse_missing
 from thinwire.data.in_place import drain
 from thinwire.data.rows import Matrix, Problems, Rows, sparse_rows
-from thinwire.errors import DataWarning
-from thinwire.text import shown
 
 Entries = tuple[np.ndarray | slice, Any, Any]  # distinct rows; their features and values, or one for all
 

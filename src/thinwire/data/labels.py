@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.text import listed
 from thinwire.data import limits
 from thinwire.data.cells import Label, by_value, factorize, locate, number, twin_key, whole
 from thinwire.data.cleaning import target_name
 from thinwire.data.levels import pool_levels, refuse_rare, refuse_twins
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Rows
-from thinwire.errors import InputError
-from thinwire.text import listed
 
 TOO_MANY_CLASSES = f"the target has more than {limits.CLASSES:,} classes, the limit; is it an ID, or a quantity?"
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.text import listed, shown
 from thinwire.data import limits
 from thinwire.data.cells import MISSING_WORDS, Label, by_value, locate, plain, spelled_alike, twin_key
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Rows
-from thinwire.errors import InputError
-from thinwire.text import listed, shown
 
 MEASUREMENT = re.compile(r"[+-]?\d[\d.,]*\s*(\D+)")
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from thinwire._utils.errors import InputError
 from thinwire.data.cells import match_names, name_key
 from thinwire.data.structure import NOTHING, matches
-from thinwire.errors import InputError
 
 READING = ("delimiter", "decimal", "na_values", "encoding", "sheet")  # these belong to the process that has the file
 CHOICES = {"target_kind": ("number", "count", "class"), "missing": ("error", "drop", "mean", "level", "indicator")}

@@ -10,11 +10,11 @@ from typing import TypeAlias
 import numpy as np
 from scipy.sparse import csr_array
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.text import listed
 from thinwire.data import limits
 from thinwire.data.cells import Cells, Label, is_missing, is_text, match_names
 from thinwire.data.options import DataOptions
-from thinwire.errors import InputError
-from thinwire.text import listed
 
 Matrix: TypeAlias = np.ndarray | csr_array
 NO_MATRIX = np.empty((0, 0))

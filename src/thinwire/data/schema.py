@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
+from thinwire._utils.text import listed, shown
 from thinwire.data import limits
 from thinwire.data.alignment import aligned_matrix
 from thinwire.data.cells import (
@@ -33,7 +34,6 @@ from thinwire.data.readers.files import read_raw
 from thinwire.data.rows import NO_MATRIX, Layout, Matrix, Problems, Rows, sparse_rows
 from thinwire.data.shard import Shard
 from thinwire.data.structure import expect
-from thinwire.text import listed, shown
 
 
 @dataclass(frozen=True)

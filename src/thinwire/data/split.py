@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.text import shown
 from thinwire.data.alignment import aligned_matrix, common_columns, common_layout
 from thinwire.data.cells import (
     Cells,
@@ -25,8 +27,6 @@ from thinwire.data.cells import (
 from thinwire.data.cleaning import COLUMN_ADVICE
 from thinwire.data.in_place import drain, refill, reorder
 from thinwire.data.rows import NO_MATRIX, Layout, Rows, no_rows, sparse_rows
-from thinwire.errors import InputError
-from thinwire.text import shown
 
 
 def split_rows(

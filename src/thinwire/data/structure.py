@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 
 LABEL = {float, str}
 NOTHING = type(None)

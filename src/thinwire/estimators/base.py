@@ -13,12 +13,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
+from thinwire._utils.errors import InputError
 from thinwire.data import has_named_columns, is_frame
-from thinwire.engines import make_engine, process
-from thinwire.errors import InputError
 from thinwire.estimators.sample import Sample, node_labels
-from thinwire.job import Job
-from thinwire.result import Result
+from thinwire.results.result import Result
+from thinwire.runtime.backends import make_engine, process
+from thinwire.runtime.job import Job
 from thinwire.settings import Settings
 
 TIGHTEST = 1e-13  # float64 cannot prove a smaller gap

@@ -11,11 +11,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score, get_scorer
 from sklearn.utils.class_weight import compute_class_weight
 
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 from thinwire.estimators.base import ROW_METADATA, Estimator, check_numbers, with_targets
 from thinwire.estimators.sample import Sample
 from thinwire.estimators.search import Search, best_of
-from thinwire.job import Job
+from thinwire.runtime.job import Job
 
 L1_RATIOS = {"l1": 1.0, "l2": 0.0}
 

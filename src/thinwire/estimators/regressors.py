@@ -8,15 +8,15 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_tweedie_score, r2_score
 
-from thinwire.analysis.grid import strengths
-from thinwire.analysis.leave_one_out import ridge_errors
-from thinwire.analysis.plan import PathSettings
-from thinwire.analysis.walk import Walk
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 from thinwire.estimators.base import Estimator, check_numbers
 from thinwire.estimators.sample import Sample
 from thinwire.estimators.search import Search, best_of
-from thinwire.job import Job
+from thinwire.runtime.job import Job
+from thinwire.selection.grid import strengths
+from thinwire.selection.leave_one_out import ridge_errors
+from thinwire.selection.warm_path import Walk
+from thinwire.settings.path import PathSettings
 
 
 class _Regressor(RegressorMixin, Estimator):

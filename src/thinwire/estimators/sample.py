@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
 from thinwire.data import DataOptions, Rows, from_arrays, has_named_columns, pool_labels, split_rows
-from thinwire.errors import InputError
 from thinwire.network import mpi
 from thinwire.settings import MAX_NODES
 

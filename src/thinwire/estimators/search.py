@@ -10,14 +10,14 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from thinwire.analysis.folds import Fold, cross_validate, make_folds
-from thinwire.analysis.plan import PathSettings
-from thinwire.assessment.metrics import RISING, check_metric
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 from thinwire.estimators.base import Estimator
 from thinwire.estimators.sample import Sample
-from thinwire.formulation import loss_for
-from thinwire.job import Job
+from thinwire.results.metrics import RISING, check_metric
+from thinwire.runtime.formulation import loss_for
+from thinwire.runtime.job import Job
+from thinwire.selection.folds import Fold, cross_validate, make_folds
+from thinwire.settings.path import PathSettings
 
 SCORINGS = {
     "accuracy": "accuracy",

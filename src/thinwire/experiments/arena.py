@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from thinwire import driver, job
+from thinwire.certificate.criteria import EXACT_FIT
 from thinwire.data import Rows
-from thinwire.engines import make_engine, process
 from thinwire.experiments.tracing import Target, Trace, scaled, trace, tune
-from thinwire.inputs import own_rows
-from thinwire.methods import Method, TunableMethod
+from thinwire.methods import Method, TunableMethod, driver
 from thinwire.methods.base import objective_at
 from thinwire.network import Engine, mpi
 from thinwire.problem.base import Problem
-from thinwire.protocols.criteria import EXACT_FIT
 from thinwire.protocols.run import Run
+from thinwire.runtime import job
+from thinwire.runtime.backends import make_engine, process
+from thinwire.runtime.inputs import own_rows
 from thinwire.settings import Settings
 
 REFERENCE_ROUNDS = 3000

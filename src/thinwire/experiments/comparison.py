@@ -7,18 +7,17 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
-from thinwire import driver
-from thinwire.analysis.images import save_figure
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
+from thinwire._utils.storage import make_folder
 from thinwire.experiments import plots
 from thinwire.experiments.arena import Arena, Reference, open_arena
 from thinwire.experiments.entries import Compressors, Methods, make_entries
 from thinwire.experiments.output import count, size, write_csv
 from thinwire.experiments.tracing import Cost, Link, Target, Trace, median_trace
-from thinwire.job import connect
-from thinwire.methods import Method, TunableMethod, check_pairing
+from thinwire.methods import Method, TunableMethod, check_pairing, driver
+from thinwire.runtime.job import connect
+from thinwire.selection.images import save_figure
 from thinwire.settings import Settings
-from thinwire.storage import make_folder
 
 DEFAULT_ROUNDS = 20_000
 MAX_REPEATS = 100  # seeds, and tuning trials

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.text import comma_separated
 from thinwire.compression import Compressor, make_compressor
-from thinwire.errors import InputError
 from thinwire.methods import Method, make_method, takes_compressor
-from thinwire.text import comma_separated
 
 Spec = str | Method[Any]
 Methods = str | Iterable[Spec] | Mapping[str, Spec]

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from thinwire.storage import write_atomically
-from thinwire.text import byte_size, csv_text
+from thinwire._utils.storage import write_atomically
+from thinwire._utils.text import byte_size, csv_text
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:

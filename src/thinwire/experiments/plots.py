@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.analysis.images import save_figure
-from thinwire.errors import InputError, require
+from thinwire._utils.errors import InputError, require
+from thinwire._utils.text import printable
 from thinwire.experiments.tracing import Link, Trace, median_trace
-from thinwire.text import printable
+from thinwire.selection.images import save_figure
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")  # Okabe and Ito
 DASHES = ("-", "--", ":", "-.")

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwire import driver
-from thinwire.errors import InputError
-from thinwire.methods import Method
+from thinwire._utils.errors import InputError
+from thinwire.methods import Method, driver
 from thinwire.methods.base import objective_at
 from thinwire.network import Network
 from thinwire.protocols.run import Run

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 from thinwire.methods.auto import Auto
 from thinwire.methods.base import CompressingMethod, Method, Report, TunableMethod, pooled_constants, takes_compressor
 from thinwire.methods.baselines import BASELINES

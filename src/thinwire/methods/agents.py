@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from thinwire.certificate.check import PURPOSE, Candidate
 from thinwire.methods.base import TunableMethod, pooled_constants
 from thinwire.network.topology import Topology
 from thinwire.problem.base import LocalProx
-from thinwire.protocols.certificate import PURPOSE, Candidate
 from thinwire.protocols.run import Run
 
 FIRST_ADAPTATION = 10  # beta changes after iterations 10, 20, 40, ...

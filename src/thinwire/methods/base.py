@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
 from thinwire.compression import Compressor, make_compressor
-from thinwire.errors import InputError
 from thinwire.problem.base import Problem
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.run import Run

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwire.errors import InputError
-from thinwire.jit import exact_kernel
+from thinwire._utils.errors import InputError
+from thinwire._utils.jit import exact_kernel
 from thinwire.methods.agents import ADMM, ADMMState, topology_of
 from thinwire.protocols.run import Run
 

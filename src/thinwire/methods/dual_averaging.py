@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 from thinwire.problem.penalties import Penalty
 
 

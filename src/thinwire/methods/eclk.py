@@ -15,8 +15,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from thinwire.errors import InputError
-from thinwire.jit import exact_kernel
+from thinwire._utils.errors import InputError
+from thinwire._utils.jit import exact_kernel
 from thinwire.methods.base import CompressingMethod, Constants, Report, pooled_constants, ridge_convexity
 from thinwire.methods.centring import Centring
 from thinwire.methods.reference import Reference

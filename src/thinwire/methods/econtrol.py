@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.errors import InputError
-from thinwire.jit import exact_kernel
+from thinwire._utils.errors import InputError
+from thinwire._utils.jit import exact_kernel
 from thinwire.methods.base import CompressingMethod, Report, pooled_constants, shared_objective
 from thinwire.methods.centring import Centring
 from thinwire.methods.dual_averaging import DualAverage

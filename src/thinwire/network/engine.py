@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thinwire.errors import NodeError
+from thinwire._utils.errors import NodeError
 
 STOP, NOT_YET = 1, 2  # wishes: to end the run; and not to save it yet
 

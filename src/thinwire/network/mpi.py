@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwire import jit
-from thinwire.errors import InputError, ThinwireError, require
+from thinwire._utils import jit
+from thinwire._utils.errors import InputError, ThinwireError, require
+from thinwire._utils.storage import error_text, explained
 from thinwire.network.engine import NOT_YET, STOP, Engine
 from thinwire.network.launcher import FIT_ALONE, PMI, PMIX, Launch, launch
-from thinwire.storage import error_text, explained
 
 CONFERENCE_SECONDS, CONFERENCE_STEPS = 0.02, 32  # ranks confer after about this long, or at most this many steps
 PIECE_BYTES = 2**30  # the most in one call: before MPI 4, which Open MPI 5 lacks, counts and offsets have 31 bits

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from thinwire.jit import kernel
+from thinwire._utils.jit import kernel
 from thinwire.network.engine import Engine
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.errors import InputError, MessageError, NodeError
-from thinwire.jit import in_threads
+from thinwire._utils.errors import InputError, MessageError, NodeError
+from thinwire._utils.jit import in_threads
 from thinwire.network.engine import Engine
 from thinwire.network.ledger import Ledger
 from thinwire.network.neighbours import Neighbours

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 
 NAMES = "ring, grid, star, complete, exponential, random:P"
 COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's #N/A or #REF!

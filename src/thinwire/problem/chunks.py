@@ -10,7 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from thinwire.jit import exact_kernel, intrinsic, kernel
+from thinwire._utils.jit import exact_kernel, intrinsic, kernel
 
 # A table line. INDICES is 0 for dense rows. Rows FIRST to LAST of the shard are rows BASE + FIRST onward of the block.
 # ONES says that every stored value is 1, as in one-hot data, so that the values need not be read.

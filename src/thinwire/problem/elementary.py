@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from thinwire.jit import intrinsic
+from thinwire._utils.jit import intrinsic
 
 ORDERED: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}  # their arithmetic must keep its order
 _EXP_TERMS = tuple(1 / math.factorial(k) for k in range(13, -1, -1))

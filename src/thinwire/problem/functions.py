@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 from thinwire.problem.base import REACH, LocalProx, Problem, Smoothness
 from thinwire.problem.penalties import Penalty
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thinwire.jit import exact_kernel, in_threads
+from thinwire._utils.jit import exact_kernel, in_threads
 from thinwire.problem.chunks import open_chunk, row_entries
 from thinwire.problem.rows import CHUNK_ENTRIES, RowBlock
 

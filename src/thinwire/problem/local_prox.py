@@ -5,7 +5,7 @@ A node's result depends on its own rows alone, whichever nodes share its process
 
 import numpy as np
 
-from thinwire.jit import exact_kernel, kernel
+from thinwire._utils.jit import exact_kernel, kernel
 from thinwire.problem import chunks
 from thinwire.problem.base import LocalProx
 from thinwire.problem.hessians import hessian, triangle

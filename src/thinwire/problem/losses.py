@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 from thinwire.problem.elementary import ORDERED, exp, log, log1p
 
 Triple = tuple[Any, Any, Any]

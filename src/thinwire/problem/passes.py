@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 
-from thinwire.jit import exact_kernel, intrinsic, kernel
+from thinwire._utils.jit import exact_kernel, intrinsic, kernel
 from thinwire.problem.chunks import BASE, FIRST, INDICES, LAST, NODE, ONES, VALUES, minus, open_chunk
 from thinwire.problem.losses import TILE, VALUE, Y, Z
 from thinwire.streams import uniform

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwire.errors import InputError
-from thinwire.jit import exact_kernel, kernel
+from thinwire._utils.errors import InputError
+from thinwire._utils.jit import exact_kernel, kernel
 
 SAFETY = 1 - 1e-15  # keeps a scaled dual point inside its domain despite rounding
 

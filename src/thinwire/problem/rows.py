@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thinwire._utils.jit import in_threads, thread_count
 from thinwire.data.rows import sparse_rows
 from thinwire.data.shard import Shard
-from thinwire.jit import in_threads, thread_count
 from thinwire.problem import chunks, passes, summaries
 from thinwire.problem.losses import Loss
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.errors import InputError
-from thinwire.jit import exact_kernel
+from thinwire._utils.errors import InputError
+from thinwire._utils.jit import exact_kernel
 from thinwire.problem.penalties import SAFETY, DiagonalProx, ElasticNetPenalty, Groups, Penalty, shrink_group
 
 

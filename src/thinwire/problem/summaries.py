@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thinwire.jit import exact_kernel, kernel
+from thinwire._utils.jit import exact_kernel, kernel
 from thinwire.problem.chunks import BASE, FIRST, INDICES, LAST, minus, open_chunk, row_entries
 
 

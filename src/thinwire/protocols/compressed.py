@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from thinwire._utils.errors import MessageError
+from thinwire._utils.jit import exact_kernel
 from thinwire.compression import Compressor, Identity
 from thinwire.compression.base import saturate
 from thinwire.compression.integers import Reader, pack_integers, pack_scale
-from thinwire.errors import MessageError
-from thinwire.jit import exact_kernel
 from thinwire.protocols.run import Run
 from thinwire.streams import COMPRESSION
 

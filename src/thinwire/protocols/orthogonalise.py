@@ -10,8 +10,7 @@ from thinwire.problem import hessians
 from thinwire.problem.basis import ROUNDING, Basis, split_dependent
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.rows import RowBlock
-from thinwire.protocols.criteria import can_pool
-from thinwire.protocols.setup import PURPOSE, pool_frame
+from thinwire.protocols.setup import PURPOSE, can_pool, pool_frame
 
 PASSES = 8  # each resolves at least two more digits, and most resolve eight
 

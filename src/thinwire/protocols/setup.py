@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from thinwire._utils.errors import InputError, MessageError
 from thinwire.compression.integers import Reader, pack_integers, pack_scale, power
-from thinwire.errors import InputError, MessageError
 from thinwire.network import Inbox, Network
 from thinwire.problem.functions import FunctionProblem
 from thinwire.problem.linear import Pooled, View
@@ -15,6 +15,7 @@ from thinwire.problem.rows import RowBlock, pool_moments
 Moments = tuple[float, np.ndarray, np.ndarray]  # weight, means, variances; the targets' come after the columns'
 Compare = Callable[[np.ndarray, np.ndarray], None]  # takes the means and the variances, with a row for each node
 PURPOSE = "setup"
+MAX_POOLED, MAX_PAIRS = 2048, 2e8  # the most coordinates of a pooled Hessian, and pairs of them over all nodes
 WIDE = 4096  # beyond this many columns, moments are much of all traffic
 CONSTANT = 2.0**-47  # a column whose spread is below this share of its mean counts as constant
 
@@ -67,6 +68,11 @@ class _Codec:
         lowest = levels.min(initial=0)
         table = power(2 * self.half_octaves * np.arange(lowest, levels.max(initial=0) + 1)) * np.sqrt(self.floor or 1)
         return table[levels - lowest]
+
+
+def can_pool(network: Network, size: int) -> bool:
+    """Whether a Hessian in so many coordinates from every node fits in memory."""
+    return size <= MAX_POOLED and network.nodes * size**2 <= MAX_PAIRS
 
 
 def pool(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas
 
+from thinwire._utils.errors import MessageError
+from thinwire._utils.jit import exact_kernel
 from thinwire.compression.integers import INTEGER_LIMIT, padded, read_integers, room_for, write_integers
-from thinwire.errors import MessageError
-from thinwire.jit import exact_kernel
 from thinwire.network import Inbox, Network
 
 THREADED_SIZE = 10_000

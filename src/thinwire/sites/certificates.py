@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from thinwire.errors import InputError, require
+from thinwire._utils.errors import InputError, require
+from thinwire._utils.storage import write_atomically
+from thinwire._utils.text import comma_separated
 from thinwire.network.remote.hub import COORDINATOR
 from thinwire.network.remote.tls import AUTHORITY, CERTIFICATE, KEY
-from thinwire.storage import write_atomically
-from thinwire.text import comma_separated
 
 SITE_NAME = re.compile(r"\w([\w.-]*\w)?")
 HOST_NAME = re.compile(r"[\w-]+(\.[\w-]+)*", re.ASCII)

@@ -4,21 +4,21 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from thinwire.checkpoint import Folder
+from thinwire._utils.errors import InputError, NodeError, StorageError
+from thinwire._utils.interrupts import Interrupted, Interrupts
+from thinwire._utils.storage import AnyPath
 from thinwire.data import no_rows
-from thinwire.driver import Callback
-from thinwire.engines import process
-from thinwire.errors import InputError, NodeError, StorageError
-from thinwire.interrupts import Interrupted, Interrupts
-from thinwire.job import Job
+from thinwire.methods.driver import Callback
 from thinwire.network.remote import Address, Credentials, Hub, Patience, Restart
 from thinwire.network.remote.frames import Kind, Reason
 from thinwire.network.remote.hub import COORDINATOR
-from thinwire.result import Result
+from thinwire.results.result import Result
+from thinwire.runtime.backends import process
+from thinwire.runtime.checkpoint import Folder
+from thinwire.runtime.job import Job
 from thinwire.sites.certificates import split_names
 from thinwire.sites.participant import attempt, check_paths, finish, one_node, save
 from thinwire.sites.request import Request
-from thinwire.storage import AnyPath
 
 log = logging.getLogger("thinwire")
 MAX_SITES = 1_000

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csc_array
 
-from thinwire.jit import exact_kernel
+from thinwire._utils.jit import exact_kernel
 
 BLOCK_ENTRIES = 4_000_000  # of a matrix that are copied at a time
 ROUNDING = 1 + 1e-9  # so that n equal weights never count as slightly fewer than n rows

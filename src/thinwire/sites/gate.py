@@ -7,16 +7,16 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from thinwire.analysis.folds import deal
+from thinwire._utils.errors import StorageError
+from thinwire._utils.storage import AnyPath
 from thinwire.data import OwnRows, Rows, encode_alone
-from thinwire.errors import StorageError
-from thinwire.formulation import named_class_weights
-from thinwire.job import Job
 from thinwire.network import Engine
 from thinwire.network.remote.frames import Start
+from thinwire.runtime.formulation import named_class_weights
+from thinwire.runtime.job import Job
+from thinwire.selection.folds import deal
 from thinwire.sites.policy import Policy
 from thinwire.sites.request import Request
-from thinwire.storage import AnyPath
 
 
 class Gate:

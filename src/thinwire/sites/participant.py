@@ -4,20 +4,20 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from thinwire.analysis import fit_path
-from thinwire.api import warn_unless_converged
-from thinwire.checkpoint import Folder, supervise
+from thinwire._utils.errors import InputError, StorageError
+from thinwire._utils.interrupts import Interrupts
+from thinwire._utils.storage import AnyPath, make_folder
+from thinwire.api.fitting import warn_unless_converged
 from thinwire.data import Rows, check_outputs
-from thinwire.driver import Callback
-from thinwire.errors import InputError, StorageError
-from thinwire.inputs import own_rows
-from thinwire.interrupts import Interrupts
-from thinwire.job import Job
+from thinwire.methods.driver import Callback
 from thinwire.network.remote.frames import Start
-from thinwire.result import Result
+from thinwire.results.result import Result
+from thinwire.runtime.checkpoint import Folder, supervise
+from thinwire.runtime.inputs import own_rows
+from thinwire.runtime.job import Job
+from thinwire.selection import fit_path
 from thinwire.settings import Settings
 from thinwire.sites.request import Request
-from thinwire.storage import AnyPath, make_folder
 
 
 class ResultStorageError(StorageError):

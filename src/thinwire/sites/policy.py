@@ -7,8 +7,8 @@ from numbers import Integral
 import numpy as np
 from scipy.sparse import csr_array
 
+from thinwire._utils.errors import InputError
 from thinwire.data import OwnRows, Rows
-from thinwire.errors import InputError
 from thinwire.methods.eclk import ECLK, SMALLEST_DEFAULT_BATCH
 from thinwire.problem.losses import Poisson, Quantile
 from thinwire.settings import Settings

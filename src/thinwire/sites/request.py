@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.analysis import PathSettings
+from thinwire._utils.errors import InputError, NodeError
 from thinwire.data import READING
-from thinwire.errors import InputError, NodeError
+from thinwire.selection import PathSettings
 from thinwire.settings import Settings
 
 # A site takes these settings and no others. None is a path, and each name in them is looked up in a fixed table.

@@ -3,19 +3,19 @@
 import logging
 from typing import Any
 
-from thinwire.checkpoint import CheckpointError, Folder
+from thinwire._utils.errors import InputError, NodeError, StorageError
+from thinwire._utils.interrupts import Interrupted, Interrupts
+from thinwire._utils.storage import AnyPath
 from thinwire.data import RareValueError, check_reading
-from thinwire.driver import Callback
-from thinwire.engines import process
-from thinwire.errors import InputError, NodeError, StorageError
-from thinwire.interrupts import Interrupted, Interrupts
+from thinwire.methods.driver import Callback
 from thinwire.network.remote import Address, Credentials, Patience, Reason, Restart, Spoke
-from thinwire.result import Result
+from thinwire.results.result import Result
+from thinwire.runtime.backends import process
+from thinwire.runtime.checkpoint import CheckpointError, Folder
 from thinwire.sites.gate import Gate
 from thinwire.sites.participant import attempt, check_paths, finish, one_node, save
 from thinwire.sites.policy import Policy, PolicyError, SmallFoldError
 from thinwire.sites.request import Request
-from thinwire.storage import AnyPath
 
 logger = logging.getLogger("thinwire")
 

@@ -1,6 +1,6 @@
 """EControl as a communication hook for DistributedDataParallel, and dual averaging as an optimizer."""
 
-from thinwire.errors import require
+from thinwire._utils.errors import require
 
 require("torch", "torch")
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 from thinwire.torch.codec import Codec, EtaRule
 
 LARGEST_BLOCK = 4096

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thinwire.jit import exact_kernel
+from thinwire._utils.jit import exact_kernel
 from thinwire.torch.blocks import INFINITY, LARGEST_BLOCK, MAGNITUDE, SIGN, BlockCodec
 from thinwire.torch.memory import Memory
 

@@ -6,8 +6,8 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
+from thinwire._utils.errors import InputError
 from thinwire.compression import Identity, TopK, make_compressor
-from thinwire.errors import InputError
 from thinwire.torch.blocks import BlockCodec, BlockTopK
 from thinwire.torch.codec import Codec, EtaRule
 from thinwire.torch.topk import VALUE_TYPES, TopKCodec

@@ -10,8 +10,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
+from thinwire._utils.errors import InputError
 from thinwire.compression import Identity
-from thinwire.errors import InputError
 from thinwire.torch.callbacks import after
 from thinwire.torch.codec import Codec, unscaled
 from thinwire.torch.compressors import Compressor, make_codec, parse_compressor

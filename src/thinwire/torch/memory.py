@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 
 # The parts of a Memory that each method keeps.
 METHODS = {"econtrol": ("estimate", "error", "shared"), "ef": ("error",), "ef21": ("estimate", "shared")}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 from thinwire.torch.memory import working_dtype
 
 

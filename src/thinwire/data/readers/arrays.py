@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from thinwire._utils.errors import InputError
 from thinwire.data import limits
 from thinwire.data.cells import factorize, plain, whole
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Rows, sparse_rows
-from thinwire.errors import InputError
 
 
 def from_arrays(

@@ -15,6 +15,9 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.jit import thread_count
+from thinwire._utils.text import shown
 from thinwire.data import limits
 from thinwire.data.cells import MISSING_WORDS, number
 from thinwire.data.options import DataOptions
@@ -22,9 +25,6 @@ from thinwire.data.readers.header import FIGURE, HEAD_LINES, find_delimiter, fin
 from thinwire.data.readers.openers import opener, rest_of_line
 from thinwire.data.readers.tables import FLOAT, ROW_NUMBERS, TEXT, Table
 from thinwire.data.rows import SHOWN_PROBLEMS, Rows
-from thinwire.errors import InputError
-from thinwire.jit import thread_count
-from thinwire.text import shown
 
 FIRST_BLOCK, LARGEST_BLOCK = 1 << 16, 1 << 21  # characters
 USUAL_MARKS = sorted({spelling for word in MISSING_WORDS for spelling in (word, word.upper())})

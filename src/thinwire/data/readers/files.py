@@ -11,13 +11,13 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.storage import AnyPath, check_writable
 from thinwire.data.cells import match_names, name_key, text
 from thinwire.data.cleaning import clean
 from thinwire.data.options import DataOptions
 from thinwire.data.readers.openers import opener
 from thinwire.data.rows import Layout, Rows, no_rows
-from thinwire.errors import InputError
-from thinwire.storage import AnyPath, check_writable
 
 COMPRESSED = {".gz", ".gzip", ".bz2", ".xz", ".snappy"}
 DELIMITED = {".csv", ".tsv", ".tab"}

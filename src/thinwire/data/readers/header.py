@@ -13,11 +13,11 @@ from itertools import islice, pairwise, zip_longest
 from pathlib import Path
 from typing import IO
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.text import listed
 from thinwire.data import limits
 from thinwire.data.cells import MISSING_WORDS, NUMBER, tidy
 from thinwire.data.readers.openers import rest_of_line
-from thinwire.errors import InputError
-from thinwire.text import listed
 
 DELIMITERS = ",\t;|"
 HEAD_LINES, HEAD_CHARACTERS = 200, 1 << 16  # what is looked at, but at least a few lines

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
+from thinwire._utils.jit import exact_kernel
+from thinwire._utils.text import shown
 from thinwire.data import limits
 from thinwire.data.cells import number
 from thinwire.data.in_place import extend
 from thinwire.data.readers.openers import opener, rest_of_line
 from thinwire.data.rows import Layout, Rows, sparse_rows
-from thinwire.errors import InputError
-from thinwire.jit import exact_kernel
-from thinwire.text import shown
 
 BLOCK_BYTES = 1 << 20
 NEWLINE, RETURN, SPACE, HASH, COLON, PLUS, MINUS, ZERO, NINE, Q, I, D = b"\n\r #:+-09qid"  # noqa: E741

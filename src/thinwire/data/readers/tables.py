@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from thinwire._utils.errors import DataWarning, InputError
+from thinwire._utils.text import listed, shown
 from thinwire.data import limits
 from thinwire.data.cells import MISSING_WORDS, Cells, as_text, by_value, is_missing, match_names, number, text, tidy
 from thinwire.data.in_place import extend
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Problems, Rows
-from thinwire.errors import DataWarning, InputError
-from thinwire.text import listed, shown
 
 FLOAT, TEXT = pa.float64(), pa.dictionary(pa.int32(), pa.string())
 SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")

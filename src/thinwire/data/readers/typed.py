@@ -8,13 +8,13 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from thinwire._utils.errors import DataWarning, InputError, require
+from thinwire._utils.text import listed
 from thinwire.data.cells import as_label, by_value, number
 from thinwire.data.options import DataOptions
 from thinwire.data.readers.header import HEAD_LINES, find_header
 from thinwire.data.readers.tables import ROW_NUMBERS, Table
 from thinwire.data.rows import Rows
-from thinwire.errors import DataWarning, InputError, require
-from thinwire.text import listed
 
 BATCH_CELLS = 1 << 18
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from thinwire.engines import process
-from thinwire.errors import InputError, require
+from thinwire._utils.errors import InputError, require
+from thinwire._utils.storage import check_writable, make_folder
 from thinwire.experiments.output import write_csv
 from thinwire.experiments.reproductions import ds_admm, eclk, econtrol_da
 from thinwire.experiments.reproductions.study import Study
-from thinwire.storage import check_writable, make_folder
+from thinwire.runtime.backends import process
 
 PAPERS = {"econtrol-da": econtrol_da.PARTS, "eclk": eclk.PARTS, "ds-admm": ds_admm.PARTS}
 

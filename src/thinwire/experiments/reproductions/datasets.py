@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from thinwire.errors import InputError
+from thinwire._utils.errors import InputError
 
 LIBSVM_SITE = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary/"
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire import driver
-from thinwire.methods import Auto
+from thinwire.methods import Auto, driver
 from thinwire.network import LocalEngine, Network
 from thinwire.problem.base import LocalProx, Problem, Smoothness
 from thinwire.problem.penalties import ElasticNetPenalty

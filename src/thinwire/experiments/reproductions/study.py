@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from thinwire.analysis.images import save_figure
 from thinwire.experiments import plots
 from thinwire.experiments.output import count, size, write_csv
 from thinwire.experiments.reproductions import datasets
 from thinwire.experiments.tracing import Trace, median_trace
+from thinwire.selection.images import save_figure
 
 T = TypeVar("T")
 FROM_START = r"$(F - F^*)\,/\,(F(0) - F^*)$"

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thinwire.certificate.criteria import foreseen_gap, has_dual
 from thinwire.methods.auto.costs import BLOCK_LIMIT, CALL_WORK, block_work, round_work
 from thinwire.methods.auto.curvature import Guess
 from thinwire.methods.auto.reading import Reading
-from thinwire.protocols.criteria import foreseen_gap, has_dual
 from thinwire.protocols.run import Run
 
 # The true error at a short check, as a share of the tolerance. Coefficients are only as steady as its root, so a

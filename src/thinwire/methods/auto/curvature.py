@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
-from thinwire.jit import kernel
+from thinwire._utils.jit import kernel
 from thinwire.methods.auto.costs import BLOCK_LIMIT, block_work, round_work
 from thinwire.methods.auto.directions import Directions, solve_low_rank
 from thinwire.problem.base import Problem

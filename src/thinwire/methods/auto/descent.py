@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.jit import inline_kernel, kernel
+from thinwire._utils.jit import inline_kernel, kernel
 from thinwire.problem.penalties import shrink, shrink_group
 from thinwire.streams import uniform
 

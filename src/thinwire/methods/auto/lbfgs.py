@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thinwire.jit import kernel
+from thinwire._utils.jit import kernel
 from thinwire.methods.auto.curvature import Guess
 from thinwire.methods.auto.model import Step
 from thinwire.methods.auto.pairs import Pairs, overlap, stretch

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thinwire.jit import kernel
+from thinwire._utils.jit import kernel
 from thinwire.methods.auto.curvature import Guess
 from thinwire.methods.auto.descent import Matrix, add, dot, times
 from thinwire.methods.auto.pairs import Pairs, overlap, stretch

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thinwire._utils.jit import exact_kernel
 from thinwire.compression.integers import Reader, pack_integers, pack_scale
-from thinwire.jit import exact_kernel
 
 RESTING_ERROR = 0.25  # how well the gradient of a coordinate that is not active is known, as a share of its threshold
 

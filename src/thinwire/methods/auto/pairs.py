@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from thinwire.jit import kernel
+from thinwire._utils.jit import kernel
 from thinwire.methods.auto.directions import solve_low_rank
 from thinwire.methods.auto.reading import Difference
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thinwire.jit import exact_kernel
+from thinwire._utils.jit import exact_kernel
 
 
 class Difference(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thinwire.jit import exact_kernel
+from thinwire._utils.jit import exact_kernel
 from thinwire.methods.auto.costs import round_work
 from thinwire.methods.auto.curvature import Guess
 from thinwire.methods.auto.order import RESTING_ERROR

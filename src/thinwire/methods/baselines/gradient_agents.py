@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from thinwire.jit import exact_kernel
+from thinwire._utils.jit import exact_kernel
 from thinwire.methods.agents import AgentState, GraphMethod, topology_of
 from thinwire.methods.base import pooled_constants
 from thinwire.problem.base import LocalProx, Problem

@@ -4,8 +4,8 @@ import struct
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from thinwire._utils.errors import MessageError
 from thinwire.data.structure import matches
-from thinwire.errors import MessageError
 from thinwire.network.engine import NOT_YET, STOP
 from thinwire.network.network import from_json, to_json
 

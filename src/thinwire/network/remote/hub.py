@@ -9,14 +9,14 @@ from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from thinwire.errors import InputError, MessageError, NodeError
-from thinwire.interrupts import Interrupted, Interrupts
+from thinwire._utils.errors import InputError, MessageError, NodeError
+from thinwire._utils.interrupts import Interrupted, Interrupts
+from thinwire._utils.text import printable
 from thinwire.network.engine import NOT_YET, Engine
 from thinwire.network.remote import frames
 from thinwire.network.remote.frames import Frame, Hello, Kind, Reason, Start, Welcome
 from thinwire.network.remote.link import PARTING_SECONDS, POLL_SECONDS, Link, Patience, Restart
 from thinwire.network.remote.tls import AUTHORITY, CERTIFICATE, KEY, Address, Credentials, channel_options, load_grpc
-from thinwire.text import printable
 
 log = logging.getLogger("thinwire")
 COORDINATOR = "coordinator"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
 
-from thinwire.errors import InputError, MessageError
+from thinwire._utils.errors import InputError, MessageError
 from thinwire.network.remote.frames import COUNTS, MAX_MESSAGE, Frame, Kind
 
 POLL_SECONDS = 0.1  # a wait looks up this often, for failures elsewhere

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Protocol
 
-from thinwire.errors import InputError, MessageError, NodeError, StorageError, ThinwireError
-from thinwire.interrupts import Interrupted, Interrupts
+from thinwire._utils.errors import InputError, MessageError, NodeError, StorageError, ThinwireError
+from thinwire._utils.interrupts import Interrupted, Interrupts
 from thinwire.network.engine import NOT_YET, Engine
 from thinwire.network.remote import frames
 from thinwire.network.remote.frames import Frame, Hello, Kind, Reason, Start, Welcome

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from thinwire.errors import InputError, require
+from thinwire._utils.errors import InputError, require
 from thinwire.network.remote.frames import MAX_MESSAGE
 from thinwire.network.remote.link import Patience
 

@@ -1,0 +1,1 @@
+"""Small shared tools: errors, users' text, atomic files, compiled kernels and threads, signals."""

@@ -1,1 +1,0 @@
-"""Measuring a fitted model without pooling a row: metrics and standard errors."""

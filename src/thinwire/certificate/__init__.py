@@ -1,0 +1,1 @@
+"""The tests that end a fit. docs/certificate.md derives them."""

@@ -1,6 +1,0 @@
-"""Saving a job's solves and resuming them. Nothing here knows any one method, or what the solves are for."""
-
-from thinwire.checkpoint.store import CheckpointError, Folder
-from thinwire.checkpoint.supervisor import declare, supervise
-
-__all__ = ["CheckpointError", "Folder", "declare", "supervise"]

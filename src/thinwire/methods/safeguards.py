@@ -1,0 +1,127 @@
+"""What the driver does about huge cells, which could otherwise loosen a tolerance or stall a fit."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from thinwire.certificate import check as certificate
+from thinwire.certificate.criteria import EXACT_FIT, GAP, PURPOSE, Verdict
+from thinwire.problem.base import Problem
+from thinwire.problem.linear import LinearProblem, Pooled
+from thinwire.protocols import hidden_columns
+from thinwire.protocols.certificate import Candidate
+from thinwire.protocols.outliers import robust_moments
+from thinwire.protocols.run import Run
+from thinwire.protocols.tracked import TrackedSum
+
+FIRST_LOOK = 32  # steps; most fits end sooner, and never pay for a look at their columns' scales
+MOST_RESCALINGS = 12  # so that columns cannot change back and forth for ever
+WIDENING = 1000  # of the limit on targets, when a prediction has come near it
+EXACT = 1e-8  # of the targets' robust deviation: the most error that an exact fit may have
+
+
+@dataclass
+class Safeguards:
+    """The changes that a solve has made to its problem. Every process holds the same, and checkpoints save them."""
+
+    frame: Pooled | None = None  # other centres and scales than the set-up's
+    rescalings: int = 0
+    next_look: int = FIRST_LOOK
+    wait: int = FIRST_LOOK
+    further: float = 0.0  # see `Winsorised`
+    constant: float = 0.0  # the user's objective less the one that is minimised
+    negligible: float | None = None
+    restart: np.ndarray | None = field(default=None, compare=False)  # where the method must start afresh, if at all
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Safeguards":
+        held = problem.winsorised if isinstance(problem, LinearProblem) else None
+        return cls(further=held.further if held else 0.0, constant=problem.constant)
+
+    def restore(self, problem: Problem) -> None:
+        """Make the changes again, to a problem that is resumed."""
+        if isinstance(problem, LinearProblem):
+            if self.frame is not None:
+                problem.reframe(self.frame)
+            if problem.winsorised:
+                problem.winsorised.move(self.further)
+            if self.negligible is not None:
+                problem.negligible = self.negligible
+
+    def rescale(self, run: Run, x: np.ndarray, steps: int) -> bool:
+        """Give the columns other scales if huge cells hide the rest of them at x. Says whether x is in doubt."""
+        if not (can_rescale(run) and isinstance(run.problem, LinearProblem)):
+            return False
+        frame, point, is_unresolved = hidden_columns.look(run, x)
+        self.wait = 2 * self.wait if frame is None else FIRST_LOOK
+        self.next_look = steps + self.wait
+        if frame is not None and self.rescalings < MOST_RESCALINGS:
+            self.frame, self.rescalings, self.restart = frame, self.rescalings + 1, point
+            run.problem.reframe(frame)
+        return frame is not None or is_unresolved
+
+    def review(self, run: Run, candidate: Candidate, verdict: Verdict, steps: int) -> Verdict:
+        """Let a check that has passed stand only if no huge cell can have helped it to."""
+        problem, failed = run.problem, verdict._replace(passed=None, lower_bound=-np.inf)
+        if not isinstance(problem, LinearProblem):
+            return verdict
+        if verdict.passed == EXACT_FIT and problem.loss.target_kind != "class" and verdict.objective > 0:
+            rows = problem.rows
+            deviation = robust_moments(run.network, rows, rows.targets, PURPOSE)[2]
+            if (robust := problem.objective_of_error(EXACT * deviation)) < verdict.objective and deviation:
+                problem.negligible = self.negligible = robust
+                return failed
+        if problem.winsorised:
+            return self._confirm(run, problem, candidate, verdict)
+        is_doubtful = verdict.passed != EXACT_FIT and (verdict.is_provisional or problem.faint is not None)
+        return failed if is_doubtful and self.rescale(run, candidate.point, steps) else verdict
+
+    def conclude(self, run: Run, x: np.ndarray, objective: float) -> bool:
+        """For a solve that ends unproven: find the user's objective. Says whether it differs from the one minimised."""
+        problem = run.problem
+        if not (isinstance(problem, LinearProblem) and problem.winsorised):
+            return False
+        with problem.winsorised.released():
+            loss = run.network.all_total(problem.evaluate(x)[0][:, None], PURPOSE)[0]
+        self.constant = float(loss) + problem.penalty.value(x) - objective
+        return True
+
+    def _confirm(self, run: Run, problem: LinearProblem, candidate: Candidate, verdict: Verdict) -> Verdict:
+        """The point is optimal with the far targets held in. It must also pass a check with the user's own."""
+        held, x, network = problem.winsorised, candidate.point, run.network
+        assert held is not None
+        failed = verdict._replace(passed=None, lower_bound=-np.inf)
+        if network.all_total(held.sums(problem.rows.forward(x))[:, :1], PURPOSE)[0]:
+            self.further, self.restart = WIDENING * (held.further or held.limit), x
+            held.move(self.further)
+            return failed
+        slopes = (
+            candidate.slopes if candidate.slopes is not None or not problem.is_kinked else problem.rows.slopes.copy()
+        )
+        with held.released():
+            again = Candidate(x, slopes, is_foreseen=True)
+            true = certificate.check(run, again, -np.inf, TrackedSum.empty(network, len(x)))
+        if not true.passed:
+            return failed
+        self.constant = true.objective - verdict.objective
+        share = true.lower_bound / true.objective if true.passed == GAP else -np.inf
+        return verdict._replace(passed=true.passed, lower_bound=share * max(verdict.objective, 1e-300))
+
+
+def can_rescale(run: Run) -> bool:
+    """Only where a row's loss can level off does the row lose its say."""
+    return run.rescales and isinstance(run.problem, LinearProblem) and run.problem.loss.target_kind != "number"
+
+
+def round_trips(run: Run) -> int:
+    """The most that a check and its review take, unless they lead to a fresh start."""
+    problem, check = run.problem, certificate.round_trips(run)
+    if isinstance(problem, LinearProblem) and problem.winsorised:
+        return 2 * check + 1
+    is_doubtful = check > certificate.ROUND_TRIPS or (isinstance(problem, LinearProblem) and problem.faint is not None)
+    return check + (is_doubtful and can_rescale(run))
+
+
+def closing_trips(run: Run) -> int:
+    """What `Safeguards.conclude` takes."""
+    return int(isinstance(run.problem, LinearProblem) and run.problem.winsorised is not None)

@@ -1,0 +1,110 @@
+"""A fitted linear model: predictions, and its file."""
+
+import json
+import os
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thinwire._utils.errors import InputError
+from thinwire._utils.storage import write_atomically
+from thinwire.data import Schema, Shard, check_reading, from_arrays, list_files
+from thinwire.data.readers.arrays import numbers_by_row
+from thinwire.problem.losses import LOSSES, Loss, make_loss
+from thinwire.results.model_file import from_record, to_record
+
+FORMAT = 2  # format 1 differs in its schema alone
+
+
+@dataclass(frozen=True)
+class Model:
+    """With several classes, `coef` has a row for each class, as in scikit-learn.
+
+    The methods take an array, a DataFrame, or the path of a file or a folder, and give one row for each row. A model
+    with an offset needs the `offset`, unless that is a column, and one with site intercepts needs the `site`. Further
+    keywords say how to read a file, as in `fit`: `delimiter`, `decimal`, `na_values`, `encoding` and `sheet`.
+    """
+
+    coef: np.ndarray
+    intercept: Any
+    loss: Loss
+    schema: Schema
+
+    def decision_function(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> np.ndarray:
+        """x.w + b, plus any offset."""
+        parts = list_files([X]) if isinstance(X, str | os.PathLike) else [X]
+        return np.concatenate([self.scores(self.shard(part, offset, site, **reading)) for part in parts])
+
+    def predict(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> np.ndarray:
+        """The user's labels for a classifier; else the expected target."""
+        return self.outcomes(self.decision_function(X, offset, site, **reading))
+
+    def predict_proba(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> np.ndarray:
+        """One column for each of `schema.classes`."""
+        if not self.has_probabilities:
+            raise InputError(f"the {self.loss.name} loss gives no probabilities")
+        return self.probabilities(self.decision_function(X, offset, site, **reading))
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.loss.name in ("logistic", "multinomial")
+
+    def shard(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> Shard:
+        check_reading(reading)
+        if isinstance(X, str | os.PathLike):
+            rows = self.schema.read(X, reading=reading)
+        else:
+            rows = from_arrays(X, None, options=self.schema.options_for_new_rows(reading=reading))
+        if offset is not None:
+            rows = replace(rows, offset=numbers_by_row(offset, len(rows), "offset"))
+        return self.schema.transform(rows, site)
+
+    def scores(self, shard: Shard) -> np.ndarray:
+        scores = shard.X @ self.coef.T + self.intercept
+        return scores if shard.offset is None else (scores.T + shard.offset).T
+
+    def outcomes(self, scores: np.ndarray) -> np.ndarray:
+        if self.schema.classes is None:
+            return self.loss.mean(scores)
+        return np.array(self.schema.classes)[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(np.intp)]
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return self.loss.mean(scores if scores.ndim > 1 else np.column_stack([-scores, scores]))
+
+    def save(self, path: str | os.PathLike[str], fit: dict[str, Any] | None = None) -> None:
+        """Write the model as JSON, with any figures of its `fit`."""
+        if LOSSES.get(self.loss.name) is not type(self.loss):
+            raise InputError(f"only models with a built-in loss can be saved, and {self.loss.name!r} is not one")
+        stored = {
+            "format": FORMAT,
+            "loss": ":".join([self.loss.name, *map(repr, astuple(self.loss))]),  # type: ignore[call-overload]
+            "features": self.schema.features,
+            "coef": self.coef.tolist(),
+            "intercept": np.asarray(self.intercept).tolist(),
+            **(fit or {}),
+            "schema": to_record(self.schema),
+        }
+        write_atomically(Path(path), json.dumps(stored, allow_nan=False).encode())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Model":
+        try:
+            stored = json.loads(Path(path).read_bytes())
+            if stored["format"] not in (1, FORMAT):
+                raise InputError(f"its format is {stored['format']!r}, and this release reads formats 1 to {FORMAT}")
+            coef, intercept = np.array(stored["coef"], np.float64), np.array(stored["intercept"], np.float64)
+            model = cls(coef, intercept[()], make_loss(stored["loss"]), from_record(stored["schema"]))
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from error
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(f"{path}: this is not a thinwire model file") from error
+        outputs = (len(model.schema.classes or ()),) if model.loss.name == "multinomial" else ()
+        if (coef.shape, intercept.shape) != ((*outputs, model.schema.width), outputs) or not np.isfinite(
+            coef.sum() + intercept.sum()
+        ):
+            raise InputError(f"{path}: the coefficients do not fit the model's columns")
+        return model

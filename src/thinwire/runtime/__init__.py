@@ -1,0 +1,1 @@
+"""One process's part in a job, on any engine: its rows, its backend, its problem and its checkpoints."""

@@ -1,0 +1,198 @@
+"""From agreed shards and settings to the problem that methods solve."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from thinwire._utils.errors import InputError
+from thinwire.data import Schema, Shard, warn_of_other_units
+from thinwire.network import Network
+from thinwire.problem.linear import LinearProblem
+from thinwire.problem.losses import Logistic, Loss, Multinomial
+from thinwire.problem.penalties import ElasticNetPenalty, Penalty
+from thinwire.problem.rows import RowBlock
+from thinwire.problem.structured import GroupLasso, L1Ball, L2Ball, Simplex
+from thinwire.protocols.orthogonalise import orthogonalise
+from thinwire.protocols.outliers import winsorise
+from thinwire.protocols.setup import pool
+from thinwire.settings import Settings
+
+MAX_COEFFICIENTS = 100_000_000  # columns times classes
+MAX_INFERRED = 2_000  # coefficients with standard errors; each pair of them costs 8 bytes a node
+MAX_NODE_ENTRIES = 1_000_000_000  # coefficients times the nodes of one process, each of which keeps a few vectors
+
+
+def formulate(
+    network: Network, shards: Sequence[Shard], schema: Schema, settings: Settings, any_strength: bool = False
+) -> LinearProblem:
+    """Costs one round trip; and one more each for balanced class weights, a loss with straight tails, and unpenalised
+    columns. With `any_strength`, the columns' scales suit every strength of the penalty, as a path needs."""
+    loss, classes = loss_for(settings.loss_function, schema), schema.classes
+    outputs = len(classes or ()) if isinstance(loss, Multinomial) else 1
+    if not schema.width + settings.intercept:
+        raise InputError("there is nothing to fit: no column and no intercept")
+    size = schema.width * outputs
+    if size > MAX_COEFFICIENTS or size * len(shards) > MAX_NODE_ENTRIES:
+        raise InputError(
+            f"{size:,} coefficients on {len(shards):,} nodes of one process pass the limits: "
+            f"{MAX_COEFFICIENTS:,} coefficients, and {MAX_NODE_ENTRIES:,} over a process's nodes"
+        )
+    if settings.inference and (size > MAX_INFERRED or size**2 * len(shards) > MAX_NODE_ENTRIES):
+        raise InputError(
+            f"standard errors for {size:,} coefficients on {len(shards):,} nodes of one process pass the limits: "
+            f"{MAX_INFERRED:,} coefficients, and {MAX_NODE_ENTRIES:,} pairs of them over a process's nodes"
+        )
+    if settings.inference not in (False, "robust") and schema.has_weights and settings.weight_kind is None:
+        raise InputError(
+            "standard errors depend on what the weights mean; give --weight-kind: frequency (a row stands for so many "
+            "equal ones), precision (inverse variances) or sampling (survey weights, which get robust errors)"
+        )
+    rows = RowBlock(shards, settings.intercept, outputs)
+    if classes and settings.class_weight is not None:
+        rows.weights *= _class_weights(network, rows, classes, settings.class_weight)[rows.targets.astype(np.intp)]
+    if classes and outputs == 1:
+        rows.targets[:] = 2 * rows.targets - 1
+    floor, preconditioned = settings.l2 / loss.typical_curvature * (not any_strength), settings.solver.preconditioned
+    held = winsorise(network, rows, loss) if loss.has_straight_tails and loss.is_of_residual else None
+    compare = partial(warn_of_other_units, schema, network.engine.names) if schema.counts.by_node else None
+    pooled = pool(network, rows, floor, settings.standardize, preconditioned, compare if schema.columns else None)
+    if loss.is_of_residual and settings.intercept and preconditioned:
+        rows.targets -= pooled.target_mean[0]
+        pooled = replace(pooled, target_mean=np.zeros(1), target_shift=float(pooled.target_mean[0]))
+    penalised = np.arange(schema.width - len(schema.free_columns))
+    problem = LinearProblem(rows, loss, make_penalty(settings, schema, outputs, pooled.deviation), pooled, penalised)
+    if preconditioned and (free := _free_columns(problem)).size > len(schema.free_columns):
+        problem = orthogonalise(network, problem, free)
+    if held is not None:
+        held.rows, held.held, problem.winsorised = problem.rows, rows.targets[held.far], held
+        problem.constant = float(network.all_total(held.sums(np.zeros(len(rows.targets)))[:, 1:], "setup")[0])
+    if (least := loss.least(problem.dual_targets())) is not None:
+        _measure_from(network, problem, least)
+    return problem
+
+
+def _free_columns(problem: LinearProblem) -> np.ndarray:
+    """The columns that neither a penalty nor a bound touches."""
+    rows, far = problem.rows, np.full(problem.size, 1e200)
+    free = problem.penalty.unconstrained_duals(far)
+    if free[: rows.width * rows.outputs].any():
+        free = free & problem.penalty.unconstrained_duals(-far)
+    return np.flatnonzero(free.reshape(-1, rows.outputs)[: rows.width].all(axis=1))
+
+
+def _measure_from(network: Network, problem: LinearProblem, least: np.ndarray) -> None:
+    """Bounds and tolerances take the lowest loss of every row to be zero, so a user's loss is shifted to that."""
+    if not np.isfinite(least[problem.rows.weights > 0]).all():
+        raise InputError(f"the {problem.loss.name} loss must be bounded below: its conjugate at 0 is not finite")
+    problem.least = np.where(problem.rows.weights > 0, least, 0.0)
+    problem.constant += float(network.all_total(problem.rows.node_sums(problem.least)[:, None], "setup")[0])
+
+
+def loss_for(loss: Loss, schema: Schema) -> Loss:
+    """The logistic loss becomes the multinomial one for more than two classes."""
+    if len(schema.classes or ()) <= 2 or isinstance(loss, Multinomial):
+        return loss
+    if isinstance(loss, Logistic):
+        return Multinomial()
+    raise InputError(
+        f"the {loss.name} loss takes two classes, but the target has {len(schema.classes or ())}; "
+        "use the multinomial loss, or name the positive labels"
+    )
+
+
+def make_penalty(settings: Settings, schema: Schema, outputs: int, deviation: np.ndarray | None) -> Penalty:
+    """The penalty on the columns that are not site indicators. With `deviation`, its argument is standardised."""
+    if settings.penalty is not None:
+        return settings.penalty
+    lower, upper = bounds(settings, schema)
+    l1 = settings.l1 * _per_column("l1_weights", settings.l1_weights, 1.0, schema)
+    if deviation is not None:
+        if any(size is not None for size in (settings.l1_ball, settings.l2_ball, settings.simplex)):
+            raise InputError("balls and the simplex hold in the user's units, so they cannot be standardised")
+        lower, upper = (bound * deviation[: schema.width - len(schema.free_columns)] for bound in (lower, upper))
+    l1, lower, upper = (part[:, None] if part.ndim and outputs > 1 else part for part in (l1, lower, upper))
+    base = ElasticNetPenalty(l1, settings.l2, lower, upper)
+    if settings.group_l1:
+        return GroupLasso(settings.group_l1, column_groups(settings.groups, schema), base=base)
+    for kind, size in ((L1Ball, settings.l1_ball), (L2Ball, settings.l2_ball), (Simplex, settings.simplex)):
+        if size is not None:
+            return kind(size, base)
+    return base
+
+
+def bounds(settings: Settings, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
+    """In the user's units, for the columns that are not site indicators."""
+    lower = _per_column("lower", settings.lower, -np.inf, schema)
+    return lower.clip(0) if settings.nonnegative else lower, _per_column("upper", settings.upper, np.inf, schema)
+
+
+def _per_column(name: str, given: Any, default: float, schema: Schema) -> np.ndarray:
+    """A number, or one for each penalised column."""
+    width = schema.width - len(schema.free_columns)
+    try:
+        if not isinstance(given, Mapping):
+            values = np.asarray(default if given is None else given, np.float64)
+        else:
+            values = np.full(width, float(given.get("*", default)))
+            for column, value in given.items():
+                values[_places(name, column, schema) if column != "*" else []] = value
+    except InputError:
+        raise
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must hold numbers") from None
+    if np.isnan(values).any():
+        raise InputError(f"{name} must hold numbers; write inf or -inf for no bound")
+    if values.shape not in ((), (width,)):
+        raise InputError(f"{name} has {values.size} entries, but the data has {width} columns")
+    return values
+
+
+def _places(setting: str, column: str, schema: Schema) -> list[int]:
+    """The feature of this name, or all levels of the text column."""
+    features = schema.features[: schema.width - len(schema.free_columns)]
+    wanted = str(column).strip().casefold()
+    places = [at for at, feature in enumerate(features) if feature == column] or [
+        at
+        for at, feature in enumerate(features)
+        if wanted in (feature.casefold(), feature.partition("=")[0].casefold())
+    ]
+    if not places:
+        raise InputError(f"{setting} names the column {column!r}, which the data does not have")
+    return places
+
+
+def column_groups(given: Any, schema: Schema) -> np.ndarray:
+    """The group of each column that is not a site indicator."""
+    default = schema.groups[: schema.width - len(schema.free_columns)]
+    if given is None:
+        return default
+    if not isinstance(given, Mapping):
+        return np.broadcast_to(_per_column("groups", given, 0, schema), default.shape)
+    groups, labels = default.copy(), list(dict.fromkeys(given.values()))
+    for column, label in given.items():
+        groups[_places("groups", column, schema)] = len(default) + labels.index(label)
+    return groups
+
+
+def _class_weights(network: Network, rows: RowBlock, classes: Sequence[Any], given: Any) -> np.ndarray:
+    if given == "balanced":
+        own = [np.bincount(rows.targets[at].astype(np.intp), rows.weights[at], len(classes)) for at in rows.node_rows]
+        totals = network.all_total(np.array(own), "setup")
+        return totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf))
+    return named_class_weights(classes, given)
+
+
+def named_class_weights(classes: Sequence[Any], given: Any) -> np.ndarray:
+    """Each class's weight, from a mapping of some labels."""
+    if not isinstance(given, Mapping):
+        raise InputError(f"class_weight is 'balanced' or a weight for each label, not {given!r}")
+    weights = np.ones(len(classes))
+    for label, weight in given.items():
+        places = [at for at, known in enumerate(classes) if label in (known, str(known))]
+        if not places or not 0 <= weight < np.inf:
+            raise InputError(f"class_weight needs labels from {list(classes)} and weights of 0 or more: {label!r}")
+        weights[places[0]] = weight
+    return weights

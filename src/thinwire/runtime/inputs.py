@@ -1,0 +1,92 @@
+"""From what the user gives as data to the rows of this process's nodes."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from thinwire._utils.errors import InputError
+from thinwire.data import (
+    DataOptions,
+    Rows,
+    clean,
+    from_arrays,
+    has_named_columns,
+    is_frame,
+    list_files,
+    partition_keys,
+    pool_labels,
+    read_file,
+    split_rows,
+)
+from thinwire.network import mpi
+from thinwire.settings import Settings
+
+
+def own_rows(data: Any, settings: Settings, place: mpi.Place = mpi.ALONE) -> list[Rows]:
+    """Files are the whole job's, and each rank reads its share. Arrays are this rank's own already."""
+    parts = node_list(data)
+    files = all(isinstance(part, str | os.PathLike) for part in parts)
+    if files:
+        parts = list_files(parts)
+    options, keys = settings.data_options, partition_keys(parts if files else ())
+    count, (rank, ranks) = settings.nodes or len(parts), place
+    if ranks > count and (files or settings.nodes):
+        raise InputError(f"{ranks} ranks need at least {ranks} nodes, not {count}; give more files, or set the nodes")
+    share = place.share(count)
+    if settings.nodes is None and files:
+        return [read_file(parts[node], options, keys) for node in share]
+    prefix = f"rank {rank}, " if ranks > 1 else ""
+    rows = [
+        read_file(part, options, keys) if files else node_rows(part, f"{prefix}node {node}", options)
+        for node, part in enumerate(parts)
+    ]
+    if settings.nodes is None:
+        return rows
+    rows = pool_labels([clean(rows.pop(0), options) for _ in parts], options)
+    read = files or all(map(has_named_columns, parts))  # so the numbers are not the user's own arrays
+    nodes, keep = (count, share) if files else (len(share), range(len(share)))
+    return split_rows(
+        rows,
+        nodes,
+        settings.split,
+        settings.seed,
+        keep,
+        consume=read,
+    )
+
+
+def node_list(data: Any) -> list[Any]:
+    """One entry for each node. A single file, frame or `(X, y)` stands for a list of one."""
+    if isinstance(data, str | os.PathLike) or _is_matrix(data):
+        return [data]
+    if (
+        isinstance(data, tuple)
+        and len(data) > 1
+        and _is_matrix(data[0])
+        and not is_frame(data[1])
+        and np.ndim(data[1]) == 1
+    ):
+        return [data]
+    parts = list(data) if isinstance(data, Iterable) and not isinstance(data, Mapping) else []
+    if not parts:
+        raise InputError("the data must be a list with a file or an (X, y) pair for each node")
+    return parts
+
+
+def _is_matrix(data: Any) -> bool:
+    return is_frame(data) or hasattr(data, "shape")
+
+
+def node_rows(part: Any, name: str, options: DataOptions) -> Rows:
+    """The rows of one entry of the data."""
+    if isinstance(part, Rows):
+        return part
+    if isinstance(part, str | os.PathLike):
+        return read_file(part, options)
+    if is_frame(part):
+        return from_arrays(part, None, name=name, options=options)
+    if not (isinstance(part, tuple | list) and 2 <= len(part) <= 4):
+        raise InputError(f"{name} must be a file, a DataFrame, or a tuple (X, y[, weights[, offset]])")
+    return from_arrays(*part, name=name, options=options)  # type: ignore[misc]

@@ -1,0 +1,132 @@
+"""One process's part in a fit. Every process of every engine runs the same functions on its own nodes."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from thinwire._utils.errors import InputError
+from thinwire._utils.interrupts import Interrupts
+from thinwire.certificate.criteria import EXACT_FIT
+from thinwire.data import Rows, Schema, Shard, prepare
+from thinwire.methods import check_pairing, driver
+from thinwire.network import Engine, Network, make_topology, mpi
+from thinwire.problem.linear import LinearProblem
+from thinwire.protocols.run import Run
+from thinwire.results.extras import extras
+from thinwire.results.inference import infer
+from thinwire.results.model import Model
+from thinwire.results.result import Result
+from thinwire.results.terms import find_undetermined
+from thinwire.runtime.backends import make_engine, process
+from thinwire.runtime.checkpoint import Folder, supervise
+from thinwire.runtime.formulation import bounds, formulate
+from thinwire.runtime.inputs import own_rows
+from thinwire.settings import MAX_NODES, RunSettings, Settings
+
+
+@dataclass
+class Job:
+    """Agreed rows on a network."""
+
+    settings: Settings
+    network: Network
+    shards: list[Shard]
+    schema: Schema
+    started: float
+    min_batch: int = 1  # the fewest rows that a message may describe, the same in every process
+
+    @classmethod
+    def agree(cls, engine: Engine, rows: Iterable[Rows], settings: Settings, min_level_rows: int = 0) -> Self:
+        """Costs one round trip, or two for some tables."""
+        started, network = time.perf_counter(), connect(engine, settings)
+        shards, schema = prepare(rows, settings.data_options, network.agree, min_level_rows, engine.names)
+        return cls(settings, network, shards, schema, started)
+
+    def formulate(self, any_strength: bool = False) -> Run:
+        settings = self.settings
+        problem = formulate(self.network, self.shards, self.schema, settings, any_strength)
+        problem.min_batch = self.min_batch
+        check_pairing(settings.solver, problem, self.network.topology is not None)
+        return Run(problem, self.network, settings.seed, settings.tol, settings.solver.preconditioned)
+
+    def fit(self, callback: driver.Callback | None = None) -> Result:
+        self.settings.check_for_one_fit()
+        run, method = self.formulate(), self.settings.solver
+        progress = driver.solve(run, method, driver.begin(run, method), self.settings.max_rounds, callback)
+        model = self.model(run, progress)
+        checks = extras(run, self.shards, model, self.settings)
+        undetermined = checks["undetermined"] = find_undetermined(run, progress, self.schema)
+        if self.settings.inference:
+            checks["inference"] = infer(run, progress.point, model, self.settings, undetermined)
+        if undetermined:
+            undetermined.warn()
+        return Result(coef=model.coef, model=model, **checks, **figures(run, self.settings, progress, self.started))
+
+    def model(self, run: Run, progress: driver.Progress) -> Model:
+        problem = run.problem
+        assert isinstance(problem, LinearProblem)
+        if progress.stopped_by == EXACT_FIT and self.schema.classes and not self.settings.is_confined:
+            raise InputError("the classes are separable, so no unpenalised fit is the best one; add an l2 penalty")
+        coef, intercept = problem.model(progress.point)
+        coef = np.ascontiguousarray(coef.T)
+        if self.settings.is_bounded:  # rescaling may have crossed a bound by a rounding error
+            penalised = coef[..., : len(problem.penalised)]
+            penalised.clip(*bounds(self.settings, self.schema), out=penalised)
+        return Model(coef + 0.0, intercept, problem.loss, self.schema)
+
+
+def connect(engine: Engine, settings: RunSettings) -> Network:
+    if not 1 <= engine.nodes <= MAX_NODES:
+        raise InputError(f"a fit takes from 1 to {MAX_NODES:,} nodes, not {engine.nodes:,}")
+    graph = settings.graph
+    return Network(engine, None if graph is None else make_topology(graph, engine.nodes, settings.seed))
+
+
+def figures(run: Run, settings: RunSettings, progress: driver.Progress, started: float) -> dict[str, Any]:
+    """The fields of a `Solution` but its point. Every process must ask."""
+    rounds, per_link, total = run.network.final_counts()
+    return {
+        "objective": float(progress.users_objective),
+        "gap": progress.gap,
+        "converged": progress.converged,
+        "stopped_by": progress.stopped_by,
+        "method": settings.solver.name,
+        "nodes": run.network.nodes,
+        "rounds": rounds,
+        "bytes_per_link": per_link,
+        "bytes_total": total,
+        "bytes_by_purpose": run.network.ledger.bytes_by_purpose if run.network.is_coordinator else {},
+        "seconds": time.perf_counter() - started,
+        "resumed_from_round": run.network.resumed_from_round,
+        "history": progress.history,
+        "details": settings.solver.details(run, progress.state),
+    }
+
+
+@contextmanager
+def open_job(
+    data: Any, settings: Settings, engine: str = "auto", checkpoint: Folder | None = None, interruptible: bool = False
+) -> Iterator[Job]:
+    """Read this process's rows and agree on them with the others.
+
+    The job's solves are saved in `checkpoint` and resumed from it. With a checkpoint, or if `interruptible`, Ctrl-C and
+    SIGTERM end a solve at its best point so far.
+    """
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise InputError(f"checkpoint takes a folder, not {checkpoint!r}")
+    with process(engine) as under_mpi:
+        rows = own_rows(data, settings, mpi.place(under_mpi))
+        names, unread = [part.name for part in rows], iter(rows)
+        del rows  # a table as read is then freed once it is encoded
+        job = Job.agree(make_engine(names, under_mpi), unread, settings)
+        if checkpoint is None and not interruptible:
+            yield job
+            return
+        with Interrupts() as interrupts:
+            supervise(job, checkpoint, interrupts)
+            yield job

@@ -1,0 +1,100 @@
+"""A series of fits to the same rows, each started from the last ones."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from thinwire.certificate.criteria import GAP, judge
+from thinwire.methods import driver
+from thinwire.methods.base import objective_at
+from thinwire.problem.linear import LinearProblem
+from thinwire.problem.penalties import Penalty
+from thinwire.protocols.run import Run
+from thinwire.runtime.formulation import make_penalty
+from thinwire.runtime.job import Job
+from thinwire.settings.path import PathSettings
+
+HALTS = (driver.INTERRUPTED, driver.CALLBACK)  # these end the whole series
+MAX_KNOTS = 5  # the solutions that a start is extrapolated from
+MAX_GAIN = 100  # the most by which that may amplify their errors
+
+
+class Walk:
+    """The job's rows, pooled once. All penalties share their coordinates, so that a method's state carries over."""
+
+    def __init__(self, job: Job, callback: driver.Callback | None = None) -> None:
+        self.job, self.callback = job, callback
+        self._first = job.formulate(any_strength=True)
+        assert isinstance(self._first.problem, LinearProblem)
+        self.problem = self._first.problem
+        self.start: np.ndarray | None = None
+
+    def run(self, penalty: Penalty) -> Run:
+        return replace(self._first, problem=self.problem.varied(given_penalty=penalty))
+
+    def follow(self, progress: driver.Progress) -> bool:
+        """Take over the columns' new scales if a solve has changed them, which outdates all earlier points."""
+        if (frame := progress.safeguards.frame) is not None:
+            self.problem.reframe(frame)
+            self.start = None
+        return frame is not None
+
+    def along(self, plan: PathSettings, alphas: np.ndarray) -> Iterator[tuple[Run, driver.Progress]]:
+        """The finished fit at each strength in turn. The round limit holds for each fit on its own.
+
+        The series ends early if a fit uses up the method's own generous limit: weaker penalties would fare no better.
+        """
+        job, method, limit = self.job, self.job.settings.solver, self.job.settings.max_rounds
+        points: list[np.ndarray] = []
+        state = None
+        for at, alpha in enumerate(alphas):
+            settings, outputs = plan.at(job.settings, alpha), self.problem.rows.outputs
+            run = self.run(make_penalty(settings, job.schema, outputs, self.problem.pooled.deviation))
+            start = _extrapolate(run, points, alphas[at - len(points) : at + 1]) if points else self.start
+            progress = driver.begin(run, method, start, state)
+            progress = driver.solve(run, method, progress, limit and job.network.ledger.rounds + limit, self.callback)
+            if self.follow(progress):
+                points, start = [], None
+            if at == 0:
+                progress = _sparser(run, progress, start)
+            points, state = [*points[-MAX_KNOTS:], progress.point], progress.state if progress.converged else None
+            yield run, progress
+            if progress.stopped_by in HALTS or (progress.stopped_by == driver.ROUND_LIMIT and limit is None):
+                return
+
+
+def _sparser(run: Run, progress: driver.Progress, start: np.ndarray | None) -> driver.Progress:
+    """Go back to the start if it is as good with fewer columns: at the largest strength, one may just slip in."""
+    start = run.problem.start if start is None else start
+    if not (progress.converged and progress.point[start == 0].any()):
+        return progress
+    objective = objective_at(run, start, "certificate")
+    is_proven = judge(run, objective, progress.lower_bound).passed == GAP
+    is_as_good = objective <= progress.objective * (1 + max(1e-14, is_proven * run.tol / 100))
+    return replace(progress, point=start, objective=objective) if is_as_good else progress
+
+
+def _extrapolate(run: Run, points: list[np.ndarray], alphas: np.ndarray) -> np.ndarray:
+    """Continue a polynomial through the last solutions: the one that would have foreseen the very last one best.
+
+    It is a polynomial in alpha, since a lasso's path has straight pieces, or in the place on the grid.
+    """
+    if len(points) < 2:
+        return points[-1]
+    kinks = run.problem.penalty.thresholds(points[0].shape) > 0
+
+    def guess(knots: list[float], count: int, place: int) -> np.ndarray:
+        used, last = range(place - count, place), points[place - 1]
+        weights = [math.prod((knots[place] - knots[j]) / (knots[i] - knots[j]) for j in used if j != i) for i in used]
+        if not sum(map(abs, weights)) <= MAX_GAIN:
+            return last
+        point = sum(weight * points[i] for weight, i in zip(weights, used, strict=True))
+        return np.where((last == 0) | (kinks & (point * last < 0)), 0.0, point)  # a coefficient stops at zero
+
+    now, scales = len(points), (alphas.tolist(), [float(place) for place in range(len(alphas))])
+    rules = [(knots, count) for count in range(2, now) for knots in scales] or [(scales[0], 2)]
+    if len(rules) > 1:
+        rules.sort(key=lambda rule: np.abs(guess(rule[0], rule[1], now - 1) - points[-1]).max())
+    return guess(*rules[0], now)

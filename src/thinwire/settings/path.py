@@ -1,0 +1,81 @@
+"""The settings of a path and of its cross-validation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from thinwire._utils.errors import InputError
+from thinwire.settings.fit import Settings
+
+MAX_ALPHAS = 10_000
+MAX_FOLDS = 1_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class PathSettings:
+    """At strength alpha the penalty is alpha (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2). All fields suit JSON."""
+
+    alphas: int | Sequence[float] = 50  # how many strengths, from the automatic largest; or the strengths themselves
+    eps: float | None = None  # the smallest automatic strength over the largest
+    l1_ratio: float = 1.0  # 1 is the lasso and 0 is ridge
+    group: bool = False  # the group lasso takes the place of |w|_1
+    cv: int | str | None = None  # a number of folds, or "sites" to leave out one node at a time
+    metric: str = "loss"  # what cross-validation scores
+    rule: str = "best"  # or "1se": the strongest penalty within one standard error of the best score
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.alphas, Integral):
+            object.__setattr__(self, "alphas", _descending(self.alphas))
+        if not 1 <= self.count <= MAX_ALPHAS:
+            raise InputError(f"a path takes from 1 to {MAX_ALPHAS:,} strengths, not {self.count:,}")
+        if not (self.eps is None or (isinstance(self.eps, Real) and 0 < self.eps < 1)):
+            raise InputError(f"eps must lie between 0 and 1, not {self.eps}")
+        if not (isinstance(self.l1_ratio, Real) and 0 <= self.l1_ratio <= 1):
+            raise InputError(f"l1_ratio must be a number from 0 to 1, not {self.l1_ratio}")
+        if self.group and not self.l1_ratio:
+            raise InputError("the group lasso needs an l1_ratio above 0")
+        if not (2 <= self.cv <= MAX_FOLDS if isinstance(self.cv, Integral) else self.cv in (None, "sites")):  # type: ignore[operator]
+            raise InputError(f"cv is a number of folds from 2 to {MAX_FOLDS:,}, or 'sites', not {self.cv!r}")
+        if self.rule == "1se" and self.cv is None:
+            raise InputError("the 1se rule chooses by cross-validation, so it needs cv")
+        if self.rule not in ("best", "1se"):
+            raise InputError(f"the rule is best or 1se, not {self.rule!r}")
+
+    @property
+    def count(self) -> int:
+        return len(self.alphas) if isinstance(self.alphas, Sequence) else int(self.alphas)
+
+    @classmethod
+    def split(cls, keywords: Mapping[str, Any]) -> tuple[Settings, "PathSettings"]:
+        """The settings of the job and of its path, from the keywords of both."""
+        own = {setting.name for setting in fields(cls)}
+        plan = cls(**{name: value for name, value in keywords.items() if name in own})
+        return plan.prepare(Settings.from_keywords({k: v for k, v in keywords.items() if k not in own})), plan
+
+    def prepare(self, settings: Settings) -> Settings:
+        """The settings to open the job with. They must be penalised, or text columns would lose a level."""
+        if settings.is_penalised:
+            raise InputError("a path sets the penalty itself; shape it with l1_ratio, group, l1_weights and bounds")
+        if settings.l1_weights is not None and (self.group or not self.l1_ratio):
+            raise InputError("l1_weights act on |w|_1, which a ridge or group lasso path does not have")
+        if settings.groups is not None and not self.group:
+            raise InputError("groups are for a group lasso path; ask for one with group")
+        return self.at(settings, 1.0)
+
+    def at(self, settings: Settings, alpha: float) -> Settings:
+        """The settings of a single fit at this strength."""
+        sparse, l2 = float(alpha * self.l1_ratio), float(alpha * (1 - self.l1_ratio))
+        return replace(settings, group_l1=sparse, l2=l2) if self.group else replace(settings, l1=sparse, l2=l2)
+
+
+def _descending(alphas: Any) -> tuple[float, ...]:
+    try:
+        values = np.asarray(alphas, np.float64)
+    except (TypeError, ValueError):
+        values = np.array(np.nan)
+    if values.ndim != 1 or not ((values > 0) & (values < np.inf)).all():
+        raise InputError("alphas is a whole number of strengths, or a list of positive strengths")
+    return tuple(np.unique(values)[::-1].tolist())

@@ -64,7 +64,6 @@ def test_the_saved_point_is_where_it_goes_on(sample, copy):
     assert first_objective(checkpoint=copy(sample)) - best < (first_objective() - best) / 2
 
 
-@pytest.mark.xfail(reason="unpenalised fits do not yet have a duality gap")
 def test_a_claim_of_convergence_in_format_1_is_checked_again(copy):
     table, steps = pd.read_csv(YEARS), []
     folder = copy("checkpoints-1/falsely-converged")

@@ -65,7 +65,6 @@ def test_the_saved_model_outlives_a_change_of_coordinates(nodes, tmp_path, monke
     np.testing.assert_allclose(resumed.coef, first.coef, atol=1e-3)
 
 
-@pytest.mark.xfail(reason="the driver does not yet take back the round limit")
 def test_a_finished_fit_may_pass_its_round_limit_to_be_checked_again(nodes, tmp_path, upgrade):
     limit = thinwire.fit(nodes, **RIDGE).rounds + 4
     assert thinwire.fit(nodes, checkpoint=tmp_path, max_rounds=limit, **RIDGE).converged

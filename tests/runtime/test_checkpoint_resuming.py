@@ -116,6 +116,20 @@ def test_paths_and_cross_validation_resume(nodes, tmp_path, saving_every_step, s
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("kind", ["cell", "target", "collinear"])
+@pytest.mark.parametrize("solve", [thinwire.fit, thinwire.path])
+def test_fits_that_change_their_coordinates_resume(nodes, tmp_path, saving_every_step, kind, solve):
+    data = [(X, X[:, :3].sum(axis=1) + y) for X, y in nodes]
+    for X, _ in data if kind == "collinear" else ():
+        X[:, 1] = X[:, 0] + 1e-7 * X[:, 1]
+    data[1][0][3, 2] *= 1e9 if kind == "cell" else 1
+    data[1][1][3] *= 1e9 if kind == "target" else 1
+    settings = {"loss": "huber" if kind == "target" else "squared"}
+    settings |= {"alphas": [0.1, 0.01], "cv": 2} if solve is thinwire.path else {}
+    every = 9 if solve is thinwire.path else 2
+    assert_same(crash_and_resume(solve, data, tmp_path, every, **settings), solve(data, **settings))
+
+
 @pytest.mark.parametrize("method", ["auto", "eclk", "ds-admm"])
 def test_a_run_cut_short_goes_on_under_a_higher_limit(nodes, tmp_path, method):
     settings = {**RIDGE, "method": method, "tol": 1e-12}

@@ -87,7 +87,7 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
             {
                 "alpha": float(alphas[at]),
                 "features": int(np.atleast_2d(model.coef).any(axis=0).sum()),
-                "objective": progress.objective,
+                "objective": progress.users_objective,
                 "gap": progress.gap,
                 "converged": progress.converged,
                 "rounds": ledger.rounds - rounds,

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.methods import Auto, Method, driver
+from thinwire.methods import Method, driver
 from thinwire.methods.base import objective_at
 from thinwire.methods.driver import ROUND_LIMIT, Progress
 from thinwire.network.ledger import Ledger
@@ -62,7 +62,7 @@ class Journal:
     def is_first_solve(self) -> bool:
         return not self._ended
 
-    def enter(self, run: Run, progress: Progress, max_rounds: int, method: Method[Any] | None) -> int:
+    def enter(self, run: Run, progress: Progress, max_rounds: int, method: Method[Any]) -> int:
         """Put back what was saved of this solve, and return its round limit."""
         assert isinstance(run.problem, LinearProblem)
         self._problem, self._cache = run.problem, Cache(run, progress)
@@ -91,8 +91,6 @@ class Journal:
             if progress.stopped_by is not None:
                 self._end(progress, solves[number])
         else:
-            if method is None:
-                method = Auto() if type(progress.state).__name__ == "AutoState" else self.job.settings.solver
             resumed_from = saved.ledger.rounds
             self._restart(run, method, progress, saved)
         if number == len(solves) - 1:
@@ -140,7 +138,8 @@ class Journal:
             point = problem.penalty.project(np.nan_to_num(problem.point(saved.coef, saved.intercept)))
             objective, otherwise = (objective_at(run, start, PURPOSE) for start in (point, progress.point))
         judges = self._saved.format == 1 and self.network.is_coordinator  # it alone has the saved objective
-        if judges and format1.has_other_strength(self._saved.solves[number], problem, point, objective):
+        users_objective = objective + progress.safeguards.constant
+        if judges and format1.has_other_strength(self._saved.solves[number], problem, point, users_objective):
             raise self._refusal(OTHER_SOLVES)
         if not objective <= otherwise:
             point, objective = progress.point, otherwise
@@ -154,11 +153,12 @@ class Journal:
     def _record(self, progress: Progress) -> SavedSolve:
         with np.errstate(all="ignore"):
             coef, intercept = self._problem.model(progress.point)
+            objective, gap = float(progress.users_objective), progress.gap
         return SavedSolve(
             coef=coef,
             intercept=intercept,
-            objective=progress.objective,
-            lower_bound=progress.lower_bound,
+            objective=objective,
+            lower_bound=-np.inf if gap is None else objective - gap * abs(objective),
             steps=progress.steps,
             stopped_by=progress.stopped_by,
             history=progress.history,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from thinwire._utils.interrupts import Interrupts
+from thinwire.methods import Method
 from thinwire.methods.driver import Progress
 from thinwire.network.engine import NOT_YET, STOP, Engine
 from thinwire.protocols.run import Run
@@ -41,7 +42,7 @@ class Supervisor:
         self._stopping = False
         self._resumable = False  # whether the solve under way may still be saved
 
-    def enter(self, run: Run, progress: Progress, max_rounds: int, method: Any = None) -> int:
+    def enter(self, run: Run, progress: Progress, max_rounds: int, method: Method[Any]) -> int:
         self._interrupts.deferred = True
         self._resumable = self.journal is not None and not self._stopping
         return max_rounds if self.journal is None else self.journal.enter(run, progress, max_rounds, method)

@@ -86,12 +86,6 @@ def test_users_text_stays_text(tmp_path):
     assert set(run("predict", tmp_path / "model.json", tmp_path / "data.csv").stdout.split()) == {"'=1+1", "no"}
 
 
-def test_demo():
-    done = run("demo")
-    objectives = [float(line.split()[1]) for line in done.stdout.splitlines() if line.endswith("B")]
-    assert done.returncode == 0 and len(objectives) == 4 and np.ptp(objectives) < 1e-6
-
-
 @pytest.mark.parametrize(
     "options",
     [

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from thinwire.data import Shard
 from thinwire.problem.losses import Logistic
-from thinwire.problem.rows import RowBlock
+from thinwire.problem.rows import Keep, RowBlock
 
 
 def fused_pass(X, y, w, threads):
@@ -23,7 +23,7 @@ def fused_pass(X, y, w, threads):
 
     def work():
         os.environ["THINWIRE_THREADS"] = str(threads)
-        rows.loss_and_gradient(loss, loss.parameters, point)
+        rows.evaluate(loss, loss.parameters, point, Keep.DUALS)
 
     return work
 

@@ -4,7 +4,7 @@ import pytest
 from oracle import Reference, make_rows
 
 import thinwire
-from thinwire.network import LocalEngine, Network, make_topology
+from thinwire.network import LocalEngine, Network, Revealed, make_topology
 
 GRAPHS = ["ring", "grid", "star", "complete", "exponential", "random:0.4"]
 
@@ -58,8 +58,8 @@ def test_bad_graphs(tmp_path):
 
 def test_the_ledger_of_a_star():
     network = Network(LocalEngine(3))
-    network.gather_rows(np.zeros((3, 5), np.uint8), "a")
-    network.fold(lambda node, _: bytes(10 * node), "b")
+    network.reveal_rows(Revealed.COMPRESSED, np.zeros((3, 5), np.uint8), "a")
+    network.reveal(Revealed.MOMENTS, lambda node, _: bytes(10 * node), "b")
     network.broadcast(b"xy", "a")
     ledger = network.ledger
     assert (ledger.rounds, ledger.bytes_per_link, ledger.bytes_by_purpose) == (1, 27, {"a": 14, "b": 30})
@@ -67,10 +67,10 @@ def test_the_ledger_of_a_star():
 
 def test_a_sum_over_a_graph_costs_a_round_per_hop():
     network = Network(LocalEngine(6), make_topology("ring", 6))
-    assert network.all_total(np.arange(12.0).reshape(6, 2), "sum").tolist() == [30, 36]
+    assert network.all_sum(np.arange(12.0).reshape(6, 2), "sum").tolist() == [30, 36]
     assert network.ledger.rounds == 6
     assert sorted(network.ledger.spent["sum"]) == [0, 32, 32, 32, 32, 32]
-    assert network.agree(list("abcdef"), "".join) == "abcdef"
+    assert network.agree(Revealed.COLUMNS, list("abcdef"), "".join) == "abcdef"
 
 
 @pytest.mark.parametrize("name", GRAPHS)

@@ -14,7 +14,7 @@ from thinwire.data import Shard
 from thinwire.problem import hessians
 from thinwire.problem.local_prox import KinkedProx, NewtonProx
 from thinwire.problem.losses import Logistic, Poisson, make_loss
-from thinwire.problem.rows import RowBlock
+from thinwire.problem.rows import Keep, RowBlock
 from thinwire.runtime.job import open_job
 
 seeds = st.integers(0, 10_000)
@@ -31,7 +31,7 @@ def test_passes_match_numpy(seed, width, intercept):
     moments = rows.moments()
     rows.frame[:] = rng.random((2, width)) + 0.5
     points = rng.normal(size=(3, rows.size))
-    losses, gradients = rows.loss_and_gradient(Logistic(), (0.0, 0.0), points)
+    losses, gradients = found = rows.evaluate(Logistic(), (0.0, 0.0), points, Keep.CURVATURES)
     for node, (X, y, weights, offset) in enumerate(parts):
         A = np.column_stack([(X - rows.frame[1]) * rows.frame[0], np.ones((len(X), int(intercept)))])
         z, own = A @ points[node] + offset, rows.node_rows[node]
@@ -41,7 +41,7 @@ def test_passes_match_numpy(seed, width, intercept):
         np.testing.assert_allclose(rows.squared_norms()[own], (A**2).sum(axis=1))
         some = np.arange(0, rows.size, 2)
         expected = A[:, some].T * (weights * expit(z) * expit(-z)) @ A[:, some]
-        np.testing.assert_allclose(hessians.hessian(rows, node, rows.curvatures, some), expected, atol=1e-9)
+        np.testing.assert_allclose(hessians.hessian(rows, node, found.curvatures, some), expected, atol=1e-9)
         if len(X):
             mean = np.average(X, 0, weights)
             np.testing.assert_allclose(moments[node][1:], [mean, np.average((X - mean) ** 2, 0, weights)], atol=1e-12)
@@ -55,7 +55,7 @@ def test_compiled_exp_and_log_keep_their_digits():
         (Poisson(), y, np.exp(z) - y * z + y * np.log(y.clip(1)) - y),
     ]:
         rows = RowBlock([Shard(z[at : at + 1, None], targets[at : at + 1]) for at in range(len(z))], False)
-        losses = rows.loss_and_gradient(loss, loss.parameters, np.ones(1))[0]
+        losses = rows.evaluate(loss, loss.parameters, np.ones(1))[0]
         np.testing.assert_allclose(losses, expected, rtol=2e-14, atol=0 if loss.name == "logistic" else 1e-13)
 
 
@@ -79,12 +79,12 @@ def test_fenchel_equality_and_derivatives(loss):
     problem, rng = problem_of(loss).problem, np.random.default_rng(0)
     x, direction = rng.normal(size=(2, problem.size)) / 3
     ahead, behind = (problem.evaluate(x + h * direction) for h in (1e-6, -1e-6))
-    losses, gradients = problem.evaluate(x)
+    losses, gradients = found = problem.evaluate(x, keep=Keep.CURVATURES)
     rows = problem.rows
-    conjugates = make_loss(loss).conjugate(rows.slopes, problem.dual_targets())
-    np.testing.assert_allclose(rows.node_sums(rows.slopes * rows.forward(x) - conjugates), losses, atol=1e-12)
+    conjugates = make_loss(loss).conjugate(found.duals, problem.dual_targets())
+    np.testing.assert_allclose(rows.node_sums(found.duals * rows.forward(x) - conjugates), losses, atol=1e-12)
     np.testing.assert_allclose((ahead[0] - behind[0]) / 2e-6, gradients @ direction, atol=1e-7)
-    hessian = hessians.hessian(rows, 3, rows.curvatures, np.arange(problem.size))
+    hessian = hessians.hessian(rows, 3, found.curvatures, np.arange(problem.size))
     np.testing.assert_allclose((ahead[1] - behind[1])[3] / 2e-6, hessian @ direction, atol=1e-7)
 
 

@@ -17,7 +17,7 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from thinwire._utils.errors import InputError
 
 T = TypeVar("T")
-THREAD_ENTRIES = 400_000  # reading fewer is not worth a thread
+THREAD_ENTRIES = 200_000  # reading fewer is not worth a thread
 
 # Reordered sums vectorise; infinities and NaN keep their meaning. A loop that sums must not also store: whether it
 # vectorises would then depend on where its arrays lie, and engines would differ in the last bit.

@@ -96,7 +96,7 @@ class Estimator(BaseEstimator):
 
     def _total_weight(self, job: Job) -> float:
         own = [[shard.row_weights.sum()] for shard in job.shards]
-        return float(job.network.all_total(np.array(own), "setup")[0])
+        return float(job.network.all_sum(np.array(own), "setup")[0])
 
     def _settings(self) -> Settings:
         """With an l2 term that only says whether there is a penalty, which decides how text columns are encoded."""

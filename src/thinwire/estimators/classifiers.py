@@ -79,7 +79,7 @@ def _weighted(job: Job, factors: list[float]) -> Job:
 
 def _class_totals(job: Job) -> np.ndarray:
     own = [np.bincount(shard.y.astype(np.intp), shard.weights, len(job.schema.labels)) for shard in job.shards]
-    return job.network.all_total(np.array(own), "setup")
+    return job.network.all_sum(np.array(own), "setup")
 
 
 def _strength(C: Any) -> float:

@@ -69,8 +69,8 @@ class Search(Estimator):
             Fold(f"fold {at}", *(sample.by_node(_times(rows, count)) for rows in split))
             for at, split in enumerate(splitter.split(np.empty((count, 0)), sample.y, groups), 1)
         ]
-        own = np.tile([len(folds), -len(folds)], (len(job.shards), 1))
-        if not folds or (sample.under_mpi and job.network.all_total(own, "setup", np.maximum).sum()):
+        own = np.tile([len(folds), len(folds) ** 2], (len(job.shards), 1))
+        if not folds or (sample.under_mpi and (job.network.all_sum(own, "setup") != job.network.nodes * own[0]).any()):
             raise InputError("cv must give at least one fold, and equally many on every rank")
         return folds
 

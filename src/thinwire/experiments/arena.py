@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from thinwire.certificate.criteria import EXACT_FIT
+from thinwire.certificate.verdict import EXACT_FIT
 from thinwire.data import Rows
 from thinwire.experiments.tracing import Target, Trace, scaled, trace, tune
 from thinwire.methods import Method, TunableMethod, driver

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from thinwire.certificate.check import PURPOSE, Candidate
+from thinwire.certificate.verdict import PURPOSE
 from thinwire.methods.base import TunableMethod, pooled_constants
 from thinwire.network.topology import Topology
 from thinwire.problem.base import LocalProx
+from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.run import Run
 
 FIRST_ADAPTATION = 10  # beta changes after iterations 10, 20, 40, ...
@@ -45,10 +46,10 @@ class GraphMethod(TunableMethod[Agents]):
         problem, network = run.problem, run.network
         point = network.share(state.v[0] if network.is_coordinator else None, problem.size, PURPOSE)
         own = np.column_stack([_squares(state.v - point), state.unsettled(), _squares(state.v - problem.start)])
-        apart, moved, travelled = network.all_total(own, PURPOSE)
+        apart, moved, travelled = network.all_sum(own, PURPOSE)
         state.disagreement = math.sqrt(apart / network.nodes) / (float(np.linalg.norm(point)) or 1)
         if problem.is_kinked or (problem.has_gradient and not problem.has_own_penalties):
-            return Candidate(point, state.memory.get("slopes"))
+            return Candidate(point, state.memory.get("duals"))
         return Candidate(point, residual=math.sqrt(max(moved, apart) / (travelled or 1)))
 
     def details(self, run: Run, state: Agents) -> dict[str, Any]:
@@ -107,7 +108,7 @@ class ADMM(GraphMethod[Splitting]):
         marks = np.array([state.v, *multipliers])
         changes, state.marks = _squares(marks - state.marks), marks
         own = np.column_stack([changes[0], changes[1:].sum(axis=0), _squares(state.v)])
-        primal, dual, whole = np.sqrt(run.network.all_total(own, "adaptation"))
+        primal, dual, whole = np.sqrt(run.network.all_sum(own, "adaptation"))
         if min(primal, dual / state.beta) > 1e-13 * whole:
             state.beta = math.sqrt(state.beta * math.sqrt(2) * dual / primal / self.step_factor)
         return True

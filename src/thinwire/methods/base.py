@@ -25,6 +25,7 @@ class Report(NamedTuple):
     is_best: bool | None = None
     wants_check: bool = False
     is_stuck: bool = False
+    multipliers: np.ndarray | None = None  # of a non-smooth loss, for each local row
 
 
 @dataclass(frozen=True)
@@ -176,8 +177,8 @@ def pooled_constants(run: Run, exact: bool = False) -> Constants:
     own, network = run.problem.smoothness(), run.network
     # to the nearest power of two
     samples = own.samples if exact else np.ldexp(1.0 * (own.samples > 0), np.frexp(own.samples * 0.5**0.5)[1])
-    sums = network.total(np.column_stack([own.nodes, own.nodes**2, own.traces]), "setup")
-    peaks = network.total(np.column_stack([own.nodes, samples]), "setup", np.maximum)
+    sums = network.sum(np.column_stack([own.nodes, own.nodes**2, own.traces]), "setup")
+    peaks = network.maximum(np.column_stack([own.nodes, samples]), "setup")
     both = network.share(None if sums is None or peaks is None else np.append(sums, peaks), 5, "setup")
     mean, squares, trace, largest, sample = np.maximum(both, 1e-30 * run.problem.curvature).tolist()
     return Constants(mean, (network.nodes * squares) ** 0.5, network.nodes * largest, network.nodes * sample, trace)
@@ -185,7 +186,7 @@ def pooled_constants(run: Run, exact: bool = False) -> Constants:
 
 def objective_at(run: Run, point: np.ndarray, purpose: str = "measurement") -> float:
     """In every process. Costs a pass and one round trip."""
-    loss = run.network.all_total(run.problem.evaluate(point)[0][:, None], purpose)[0]
+    loss = run.network.all_sum(run.problem.evaluate(point)[0][:, None], purpose)[0]
     return float(loss + run.problem.penalty.value(point))
 
 

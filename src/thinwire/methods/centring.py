@@ -29,14 +29,14 @@ class Centring:
     @classmethod
     def agree(cls, run: Run, wanted: bool) -> "Centring":
         """Where it could apply, it costs one round trip to decide, and another to pool the moments."""
-        problem = run.problem
-        if not (wanted and isinstance(problem, LinearProblem)) or problem.rows.intercept or problem.rows.outputs > 1:
+        problem = run.problem.rowwise
+        if not (wanted and problem is not None) or problem.rows.intercept or problem.rows.outputs > 1:
             return cls()
         constants, inverse_scales = pooled_constants(run), problem.rows.frame[0]
         if constants.mean < DOMINANT * problem.size * constants.trace:
             return cls()
         own = [weight * np.append(mean, variance + mean**2) for weight, mean, variance in problem.rows.moments()]
-        means, squares = run.network.all_total(np.array(own), "setup").reshape(2, -1)
+        means, squares = run.network.all_sum(np.array(own), "setup").reshape(2, -1)
         variances = np.maximum(squares - means**2, 1e-10 * squares) * inverse_scales**2
         variances += problem.penalty.split_ridge()[0] / problem.curvature
         deviations = np.ldexp(1.0, np.frexp(variances)[1] // 2)  # powers of two, so points on a bound map back onto it
@@ -46,8 +46,7 @@ class Centring:
         """The run on the centred problem."""
         if self.means is None:
             return run
-        assert isinstance(run.problem, LinearProblem)
-        self.problem = self.problem or _Centred(run.problem, self.means, self.deviations)
+        self.problem = self.problem or _Centred(run.problem.rowwise, self.means, self.deviations)
         return replace(run, problem=self.problem)
 
     def inward(self, point: np.ndarray) -> np.ndarray:

@@ -7,9 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from thinwire.certificate import check as certificate
-from thinwire.certificate import criteria
-from thinwire.certificate.criteria import Verdict
+from thinwire.certificate.check import check
+from thinwire.certificate.verdict import EXACT_FIT, GAP, PURPOSE, RESIDUAL, Verdict
 from thinwire.methods import safeguards
 from thinwire.methods.base import Method, Report, objective_at
 from thinwire.methods.safeguards import Safeguards
@@ -38,6 +37,7 @@ class Progress:
     stopped_by: str | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
     safeguards: Safeguards = field(default_factory=Safeguards)
+    multipliers: np.ndarray | None = None  # of a non-smooth loss, for each local row: part of the answer
     separation: np.ndarray | None = None  # that of the check that passed
 
     @property
@@ -47,12 +47,12 @@ class Progress:
 
     @property
     def converged(self) -> bool:
-        return self.stopped_by in (criteria.GAP, criteria.RESIDUAL, criteria.EXACT_FIT)
+        return self.stopped_by in (GAP, RESIDUAL, EXACT_FIT)
 
     @property
     def gap(self) -> float | None:
         """A proven bound on (F - F*) / F, if there is one."""
-        if self.lower_bound == -math.inf or self.stopped_by in (criteria.RESIDUAL, criteria.EXACT_FIT):
+        if self.lower_bound == -math.inf or self.stopped_by in (RESIDUAL, EXACT_FIT):
             return None
         if self.objective < 0:  # as under a user's penalty
             return max(0.0, self.lower_bound / self.objective - 1)
@@ -102,13 +102,12 @@ def solve(
     supervisor: Supervisor | None = network.supervisor
     if supervisor is not None:
         max_rounds = supervisor.enter(run, progress, max_rounds, method)
-        progress.safeguards.restore(run.problem)
+        progress.safeguards.restore(run.problem.rowwise)
         if progress.stopped_by is not None:  # it had ended before the checkpoint
             return progress
-    check_rounds = safeguards.round_trips(run) * network.round_trip
+    check_rounds, closing = (trips * network.round_trip for trips in safeguards.round_trips(run))
     ending = 0 if method.schedules_checks else 2 * check_rounds  # a last candidate, its check and a final point
-    ending += safeguards.closing_trips(run) * network.round_trip
-    last_step = max_rounds - ending - method.step_rounds(run)
+    last_step = max_rounds - ending - closing - method.step_rounds(run)
     unhurried = (max_rounds if method.schedules_checks else last_step) - check_rounds - method.step_rounds(run)
     last_look = unhurried - LOOK_TRIPS * network.round_trip if safeguards.can_rescale(run) else 0
     with np.errstate(all="ignore"):  # overflow shows as an infinite objective, which every method handles
@@ -131,7 +130,7 @@ def solve(
             guards, is_stuck = progress.safeguards, report is not None and report.is_stuck
             is_due = is_stuck or (method.schedules_checks and progress.steps >= guards.next_look)
             if is_due and ledger.rounds < last_look and progress.stopped_by is None and guards.restart is None:
-                guards.rescale(run, progress.point, progress.steps)
+                guards.rescale(run, Candidate(progress.point, progress.multipliers), progress.steps)
             if guards.restart is not None:
                 _start_afresh(run, method, progress)
             elif is_stuck:
@@ -156,6 +155,8 @@ def _start_afresh(run: Run, method: Method[Any], progress: Progress) -> None:
 
 
 def _note(run: Run, progress: Progress, report: Report) -> None:
+    if report.multipliers is not None:
+        progress.multipliers = report.multipliers
     if report.objective < progress.objective if report.is_best is None else report.is_best:
         progress.point, progress.objective = report.point, report.objective
     if run.network.is_coordinator and math.isfinite(report.objective):
@@ -169,13 +170,13 @@ def _note(run: Run, progress: Progress, report: Report) -> None:
 def _check(run: Run, progress: Progress, candidate: Candidate, noted: bool = False) -> Verdict:
     tracked = progress.tracked if candidate.tracked is None else candidate.tracked
     assert tracked is not None
-    verdict = certificate.check(run, candidate, progress.lower_bound, tracked)
+    verdict = check(run, candidate, progress.lower_bound, tracked)
     if verdict.passed:
         verdict = progress.safeguards.review(run, candidate, verdict, progress.steps)
     progress.lower_bound, progress.separation = verdict.lower_bound, verdict.separation if verdict.passed else None
     # A point that passes is returned, even if a less sparse one was lower by a rounding error.
     is_best = True if verdict.passed else (False if noted else None)
-    _note(run, progress, Report(verdict.objective, candidate.point, is_best))
+    _note(run, progress, Report(verdict.objective, candidate.point, is_best, multipliers=candidate.duals))
     if verdict.passed or verdict.objective == math.inf:
         progress.stopped_by = verdict.passed or DIVERGED
     return verdict
@@ -184,28 +185,24 @@ def _check(run: Run, progress: Progress, candidate: Candidate, noted: bool = Fal
 def _check_and_schedule(run: Run, method: Method[Any], progress: Progress) -> None:
     """Check, then space the next check by what this one cost, and further apart as the run goes on."""
     network, problem, ledger = run.network, run.problem, run.network.ledger
-    rounds, spent = ledger.rounds, ledger.bytes_by_purpose.get(certificate.PURPOSE, 0)
+    rounds, spent = ledger.rounds, ledger.bytes_by_purpose.get(PURPOSE, 0)
     _check(run, progress, method.candidate(run, progress.state))
     if progress.stopped_by or progress.safeguards.restart is not None:
         return
     spacing = None
     if network.is_coordinator:
         purposes, call = ledger.bytes_by_purpose, CALL_WORK / network.nodes
-        stepping = sum(purposes.values()) - purposes[certificate.PURPOSE] - purposes.get("setup", 0)
+        stepping = sum(purposes.values()) - purposes[PURPOSE] - purposes.get("setup", 0)
         work, stepping_work = problem.work(), method.step_work(run, progress.state) + call
         in_steps = max(
-            (purposes[certificate.PURPOSE] - spent) * progress.steps / max(stepping, 1),
+            (purposes[PURPOSE] - spent) * progress.steps / max(stepping, 1),
             (ledger.rounds - rounds + 1) / method.exchanges,
             8 * work / stepping_work,
         )
         # On tiny problems a check is mostly the interpreter's time, which must not make a run much longer.
         for_interpreter = min((8 * work + 20 * call) / stepping_work / CHECK_SHARE, progress.steps)
         spacing = np.array([max(in_steps / CHECK_SHARE, for_interpreter, progress.steps / 10)])
-        spacing *= -1 if progress.tracked and progress.tracked.is_worn(problem.gradient_scale) else 1
-    steps = float(np.nan_to_num(network.share(spacing, 1, certificate.PURPOSE)[0]))
-    progress.next_check = progress.steps + int(abs(steps))
-    if steps < 0 and progress.tracked:  # the sign says that the tracked gradients are worn
-        progress.tracked.forget()
+    progress.next_check = progress.steps + int(np.nan_to_num(network.share(spacing, 1, PURPOSE)[0]))
 
 
 def _finish(run: Run, method: Method[Any], progress: Progress) -> None:

@@ -21,6 +21,7 @@ from thinwire.methods.base import CompressingMethod, Report, pooled_constants, s
 from thinwire.methods.centring import Centring
 from thinwire.methods.dual_averaging import DualAverage
 from thinwire.methods.restarts import Guard, Restarts
+from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.penalties import Penalty
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.compressed import all_sum, exact_sum
@@ -128,7 +129,7 @@ class EControlDA(CompressingMethod[EControlState]):
         weight = _at(self.weights, t)
         losses, gradients = self._evaluate(run, x, t)
         ends_stage = state.restarts is not None and t % state.restarts.length == 0
-        loss = run.network.total(losses[:, None], "adaptation") if ends_stage else None
+        loss = run.network.sum(losses[:, None], "adaptation") if ends_stage else None
         direction = self._exchange(run, state, gradients, weight) + ridge * x
         state.rounds += 1
         if ends_stage:
@@ -175,7 +176,7 @@ class EControlDA(CompressingMethod[EControlState]):
     def _split(self, run: Run) -> tuple[Any, Penalty]:
         return run.problem.penalty.split_ridge() if self.update == "averaging" else (0.0, run.problem.penalty)
 
-    def _evaluate(self, run: Run, x: np.ndarray, t: int) -> tuple[np.ndarray, np.ndarray]:
+    def _evaluate(self, run: Run, x: np.ndarray, t: int) -> Evaluation:
         return run.problem.evaluate(x, self.batch, run.keys(ROWS, t)) if self.batch else run.problem.evaluate(x)
 
     def _exchange(self, run: Run, state: EControlState, gradients: np.ndarray, weight: float) -> np.ndarray:

@@ -42,7 +42,7 @@ class Reference:
         losses, self.node_gradients = run.problem.evaluate(self.point)
         changes, total = send(run, dense_codec(compressor), self.node_gradients - self.sent, 0, "refresh")
         self.sent += changes
-        return total, run.network.total(losses[:, None], "refresh")
+        return total, run.network.sum(losses[:, None], "refresh")
 
     def receive(self, run: Run, compressor: Compressor, refresh: Refresh) -> float:
         """Update `gradient`, and return the objective at the point."""

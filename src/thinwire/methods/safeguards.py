@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from thinwire.certificate import check as certificate
-from thinwire.certificate.criteria import EXACT_FIT, GAP, PURPOSE, Verdict
+from thinwire.certificate.two_rounds import TwoRoundGap
+from thinwire.certificate.verdict import EXACT_FIT, GAP, PURPOSE, Verdict
 from thinwire.problem.base import Problem
 from thinwire.problem.linear import LinearProblem, Pooled
+from thinwire.problem.winsorised import Winsorised
 from thinwire.protocols import hidden_columns
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.outliers import robust_moments
@@ -35,35 +37,34 @@ class Safeguards:
 
     @classmethod
     def of(cls, problem: Problem) -> "Safeguards":
-        held = problem.winsorised if isinstance(problem, LinearProblem) else None
+        held = _winsorised(problem)
         return cls(further=held.further if held else 0.0, constant=problem.constant)
 
-    def restore(self, problem: Problem) -> None:
+    def restore(self, problem: LinearProblem) -> None:
         """Make the changes again, to a problem that is resumed."""
-        if isinstance(problem, LinearProblem):
-            if self.frame is not None:
-                problem.reframe(self.frame)
-            if problem.winsorised:
-                problem.winsorised.move(self.further)
-            if self.negligible is not None:
-                problem.negligible = self.negligible
+        if self.frame is not None:
+            problem.reframe(self.frame)
+        if problem.winsorised:
+            problem.winsorised.move(self.further)
+        if self.negligible is not None:
+            problem.negligible = self.negligible
 
-    def rescale(self, run: Run, x: np.ndarray, steps: int) -> bool:
-        """Give the columns other scales if huge cells hide the rest of them at x. Says whether x is in doubt."""
-        if not (can_rescale(run) and isinstance(run.problem, LinearProblem)):
+    def rescale(self, run: Run, candidate: Candidate, steps: int) -> bool:
+        """Give the columns other scales if huge cells hide the rest of them. Says whether the candidate is in doubt."""
+        if not can_rescale(run):
             return False
-        frame, point, is_unresolved = hidden_columns.look(run, x)
+        frame, point, is_unresolved = hidden_columns.look(run, candidate.point, candidate.multipliers)
         self.wait = 2 * self.wait if frame is None else FIRST_LOOK
         self.next_look = steps + self.wait
         if frame is not None and self.rescalings < MOST_RESCALINGS:
             self.frame, self.rescalings, self.restart = frame, self.rescalings + 1, point
-            run.problem.reframe(frame)
+            run.problem.rowwise.reframe(frame)
         return frame is not None or is_unresolved
 
     def review(self, run: Run, candidate: Candidate, verdict: Verdict, steps: int) -> Verdict:
         """Let a check that has passed stand only if no huge cell can have helped it to."""
-        problem, failed = run.problem, verdict._replace(passed=None, lower_bound=-np.inf)
-        if not isinstance(problem, LinearProblem):
+        problem, failed = run.problem.rowwise, Verdict(verdict.objective)
+        if problem is None:
             return verdict
         if verdict.passed == EXACT_FIT and problem.loss.target_kind != "class" and verdict.objective > 0:
             rows = problem.rows
@@ -74,15 +75,15 @@ class Safeguards:
         if problem.winsorised:
             return self._confirm(run, problem, candidate, verdict)
         is_doubtful = verdict.passed != EXACT_FIT and (verdict.is_provisional or problem.faint is not None)
-        return failed if is_doubtful and self.rescale(run, candidate.point, steps) else verdict
+        return failed if is_doubtful and self.rescale(run, candidate, steps) else verdict
 
     def conclude(self, run: Run, x: np.ndarray, objective: float) -> bool:
         """For a solve that ends unproven: find the user's objective. Says whether it differs from the one minimised."""
-        problem = run.problem
-        if not (isinstance(problem, LinearProblem) and problem.winsorised):
+        problem, held = run.problem, _winsorised(run.problem)
+        if held is None:
             return False
-        with problem.winsorised.released():
-            loss = run.network.all_total(problem.evaluate(x)[0][:, None], PURPOSE)[0]
+        with held.released():
+            loss = run.network.all_sum(problem.evaluate(x)[0][:, None], PURPOSE)[0]
         self.constant = float(loss) + problem.penalty.value(x) - objective
         return True
 
@@ -90,16 +91,13 @@ class Safeguards:
         """The point is optimal with the far targets held in. It must also pass a check with the user's own."""
         held, x, network = problem.winsorised, candidate.point, run.network
         assert held is not None
-        failed = verdict._replace(passed=None, lower_bound=-np.inf)
-        if network.all_total(held.sums(problem.rows.forward(x))[:, :1], PURPOSE)[0]:
+        failed = Verdict(verdict.objective)
+        if network.all_sum(held.sums(problem.rows.forward(x))[:, :1], PURPOSE)[0]:
             self.further, self.restart = WIDENING * (held.further or held.limit), x
             held.move(self.further)
             return failed
-        slopes = (
-            candidate.slopes if candidate.slopes is not None or not problem.is_kinked else problem.rows.slopes.copy()
-        )
         with held.released():
-            again = Candidate(x, slopes, is_foreseen=True)
+            again = Candidate(x, candidate.multipliers if problem.is_kinked else None, has_small_residual=True)
             true = certificate.check(run, again, -np.inf, TrackedSum.empty(network, len(x)))
         if not true.passed:
             return failed
@@ -110,18 +108,16 @@ class Safeguards:
 
 def can_rescale(run: Run) -> bool:
     """Only where a row's loss can level off does the row lose its say."""
-    return run.rescales and isinstance(run.problem, LinearProblem) and run.problem.loss.target_kind != "number"
+    return run.rescales and run.problem.rowwise is not None and run.problem.rowwise.loss.target_kind != "number"
 
 
-def round_trips(run: Run) -> int:
-    """The most that a check and its review take, unless they lead to a fresh start."""
-    problem, check = run.problem, certificate.round_trips(run)
-    if isinstance(problem, LinearProblem) and problem.winsorised:
-        return 2 * check + 1
-    is_doubtful = check > certificate.ROUND_TRIPS or (isinstance(problem, LinearProblem) and problem.faint is not None)
-    return check + (is_doubtful and can_rescale(run))
+def round_trips(run: Run) -> tuple[int, int]:
+    """The most that a check and its review take, unless they lead to a fresh start; and what `conclude` takes."""
+    check = certificate.round_trips(run)
+    if _winsorised(run.problem):
+        return 2 * check + 1, 1
+    return check + (can_rescale(run) and (check > TwoRoundGap.round_trips or run.problem.rowwise.faint is not None)), 0
 
 
-def closing_trips(run: Run) -> int:
-    """What `Safeguards.conclude` takes."""
-    return int(isinstance(run.problem, LinearProblem) and run.problem.winsorised is not None)
+def _winsorised(problem: Problem) -> Winsorised | None:
+    return problem.rowwise and problem.rowwise.winsorised

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
@@ -20,8 +21,22 @@ from thinwire.network.topology import Topology
 Inbox = dict[int, bytes]  # messages by sending node
 
 
+class Revealed(StrEnum):
+    """All that the coordinator can learn of a single node, rather than as a sum over all."""
+
+    COLUMNS = "its columns, levels, labels and counts of rows"
+    MOMENTS = "its columns' means and variances"
+    FOLDS = "how many of its rows have weight"
+    METRICS = "its metrics"
+    MAXIMA = "its largest curvatures"
+    COMPRESSED = "its compressed gradients"
+
+
 class Network:
     """Collective operations over a star (no topology) or a graph. Every process makes the same calls in order.
+
+    What goes to the coordinator is either added up, by `sum` and `sum_encoded`, or read node by node, by the
+    operations that name what is `Revealed`.
 
     On a star, all gathers up to the next broadcast are one round. On a graph, messages to and from node 0 follow
     a spanning tree and cost a round per hop.
@@ -36,6 +51,7 @@ class Network:
         self.ledger = Ledger(self.nodes - 1 if topology is None else len(topology.edges))
         self.supervisor: Any = None  # a `driver.Supervisor`, for all solves on this network
         self.resumed_from_round = 0
+        self.revealed: set[Revealed] = set()
         self._owners = engine.owners.tolist()
         self._parents: list[int] = [0] * self.nodes if topology is None else topology.parents.tolist()
         self._levels = self._tree_levels()
@@ -47,27 +63,6 @@ class Network:
     def round_trip(self) -> int:
         """The rounds that one gather and its broadcast cost."""
         return 1 if self.topology is None else max(1, 2 * len(self._levels))
-
-    def gather_rows(self, rows: np.ndarray, purpose: str) -> np.ndarray | None:
-        """Send one uint8 row per local node; the coordinator gets all nodes' rows. For stars."""
-        assert self.topology is None
-        self._count_ascent(purpose, rows.shape[1])
-        self.engine.purpose = purpose
-        return self.engine.gather_rows(rows)
-
-    def fold(self, send: Callable[[int, Inbox], bytes], purpose: str, heavy: bool = False) -> Inbox | None:
-        """Pass messages up the tree. Each node but node 0 sends `send(local index, its children's messages)`.
-
-        The coordinator gets node 0's inbox. With `heavy`, the nodes of a star encode in threads.
-        """
-        if self.topology is not None:
-            return self._fold_graph(send, purpose)
-        senders = range(self.is_coordinator, len(self.local))
-        own = in_threads(lambda index: send(index, {}), senders) if heavy else [send(index, {}) for index in senders]
-        self.engine.purpose = purpose
-        messages = self.engine.gather([b""] * self.is_coordinator + own)
-        self._count_ascent(purpose, _lengths(messages[1:]) if messages else 0)
-        return None if messages is None else dict(enumerate(messages[1:], 1))
 
     def broadcast(self, message: bytes | None, purpose: str) -> bytes:
         """Return the coordinator's message in every process."""
@@ -86,41 +81,68 @@ class Network:
         self.ledger.charge(purpose, slice(None), 2 * 8 * vectors.shape[1])
         return self._neighbours.mix(vectors)
 
-    def total(self, values: np.ndarray, purpose: str, combine: np.ufunc = np.add) -> np.ndarray | None:
+    def sum(self, values: np.ndarray, purpose: str) -> np.ndarray | None:
         """The sum over all nodes of one float64 row each, on the coordinator."""
-        values = np.ascontiguousarray(values, np.float64)
-        if self.topology is None:
-            rows = self.gather_rows(values.view(np.uint8), purpose)
-            if rows is not None and purpose == "setup" and not self.engine.is_trusted:
-                for node, row in enumerate(rows.view(np.float64)):
-                    self._expect_finite(node, row)
-            return None if rows is None else combine.reduce(rows.view(np.float64))
+        return self._combine(values, purpose, np.add)
 
-        def subtotal(index: int, inbox: Inbox) -> np.ndarray:
-            return combine.reduce([values[index], *map(np.frombuffer, inbox.values())])
+    def all_sum(self, values: np.ndarray, purpose: str) -> np.ndarray:
+        """`sum`, in every process."""
+        return self.share(self.sum(values, purpose), values.shape[1], purpose)
 
-        inbox = self.fold(lambda index, inbox: subtotal(index, inbox).tobytes(), purpose)
-        return None if inbox is None else subtotal(0, inbox)
+    def sum_encoded(
+        self, encode: Callable[[int], bytes], add: Callable[[int, bytes], None], purpose: str, heavy: bool = False
+    ) -> None:
+        """A sum in the caller's own encoding. Each local node `add`s its children's messages to its subtotal, and then
+        sends `encode` of that; both take its local index. With `heavy`, the nodes of a star encode in threads."""
+
+        def receive(index: int, inbox: Inbox | None) -> int:
+            for child, message in (inbox or {}).items():
+                with self.reading(child):
+                    add(index, message)
+            return index
+
+        receive(0, self._reduce(lambda index, inbox: encode(receive(index, inbox)), purpose, heavy))
+
+    def reveal(
+        self, what: Revealed, send: Callable[[int, Inbox], bytes], purpose: str, heavy: bool = False
+    ) -> Inbox | None:
+        """Each node but node 0 sends `send(local index, its children's messages)`. The coordinator gets node 0's."""
+        self.revealed.add(what)
+        return self._reduce(send, purpose, heavy)
+
+    def reveal_rows(self, what: Revealed, rows: np.ndarray, purpose: str) -> np.ndarray | None:
+        """`reveal` for one uint8 row of a fixed length per node, on a star. The coordinator gets all nodes' rows."""
+        self.revealed.add(what)
+        return self._gather_rows(rows, purpose)
+
+    def maximum(self, values: np.ndarray, purpose: str) -> np.ndarray | None:
+        """Like `sum`, but the coordinator must read each node's row."""
+        self.revealed.add(Revealed.MAXIMA)
+        return self._combine(values, purpose, np.maximum)
 
     def share(self, values: np.ndarray | None, count: int, purpose: str) -> np.ndarray:
         """Broadcast `count` float64 values."""
         message = self.broadcast(None if values is None else np.asarray(values, np.float64).tobytes(), purpose)
-        self._expect(message, 8 * count)
+        received = self.floats(message, count)
         if purpose == "setup" and not self.engine.is_trusted:
-            self._expect_finite(0, np.frombuffer(message))
+            self._expect_finite(0, received)
+        return received
+
+    def floats(self, message: bytes, count: int) -> np.ndarray:
+        """A broadcast as `count` float64 values."""
+        if len(message) != 8 * count:
+            raise NodeError(f"{self.engine.names[0]} sent {len(message)} bytes where {8 * count} were due")
         return np.frombuffer(bytearray(message))
 
-    def all_total(self, values: np.ndarray, purpose: str, combine: np.ufunc = np.add) -> np.ndarray:
-        """`total`, in every process."""
-        return self.share(self.total(values, purpose, combine), values.shape[1], purpose)
-
-    def agree(self, reports: list[Any], decide: Callable[[list[Any]], Any], purpose: str = "setup") -> Any:
-        """Gather one JSON value per node and return the coordinator's `decide(all reports)` everywhere."""
+    def agree(
+        self, what: Revealed, reports: list[Any], decide: Callable[[list[Any]], Any], purpose: str = "setup"
+    ) -> Any:
+        """Reveal one JSON value per node, and return the coordinator's `decide(all reports)` everywhere."""
 
         def relay(index: int, inbox: Inbox) -> bytes:
             return b",".join([to_json(reports[index]), *inbox.values()])
 
-        inbox, reply = self.fold(relay, purpose), None
+        inbox, reply = self.reveal(what, relay, purpose), None
         if inbox is not None:
             heard = [reports[0]]
             for child, message in inbox.items():
@@ -166,9 +188,41 @@ class Network:
         except MessageError as error:
             raise NodeError(f"{self.engine.names[sender]} sent a malformed message: {error}") from error
 
-    def _expect(self, message: bytes, length: int) -> None:
-        if len(message) != length:
-            raise NodeError(f"{self.engine.names[0]} sent {len(message)} bytes where {length} were due")
+    def _gather_rows(self, rows: np.ndarray, purpose: str) -> np.ndarray | None:
+        """Send one uint8 row per local node; the coordinator gets all nodes' rows. For stars."""
+        assert self.topology is None
+        self._count_ascent(purpose, rows.shape[1])
+        self.engine.purpose = purpose
+        return self.engine.gather_rows(rows)
+
+    def _reduce(self, send: Callable[[int, Inbox], bytes], purpose: str, heavy: bool = False) -> Inbox | None:
+        """Pass messages up the tree. Each node but node 0 sends `send(local index, its children's messages)`.
+
+        The coordinator gets node 0's inbox. With `heavy`, the nodes of a star encode in threads.
+        """
+        if self.topology is not None:
+            return self._reduce_on_graph(send, purpose)
+        senders = range(self.is_coordinator, len(self.local))
+        own = in_threads(lambda index: send(index, {}), senders) if heavy else [send(index, {}) for index in senders]
+        self.engine.purpose = purpose
+        messages = self.engine.gather([b""] * self.is_coordinator + own)
+        self._count_ascent(purpose, _lengths(messages[1:]) if messages else 0)
+        return None if messages is None else dict(enumerate(messages[1:], 1))
+
+    def _combine(self, values: np.ndarray, purpose: str, combine: np.ufunc) -> np.ndarray | None:
+        values = np.ascontiguousarray(values, np.float64)
+        if self.topology is None:
+            rows = self._gather_rows(values.view(np.uint8), purpose)
+            if rows is not None and purpose == "setup" and not self.engine.is_trusted:
+                for node, row in enumerate(rows.view(np.float64)):
+                    self._expect_finite(node, row)
+            return None if rows is None else combine.reduce(rows.view(np.float64))
+
+        def subtotal(index: int, inbox: Inbox) -> np.ndarray:
+            return combine.reduce([values[index], *map(np.frombuffer, inbox.values())])
+
+        inbox = self._reduce(lambda index, inbox: subtotal(index, inbox).tobytes(), purpose)
+        return None if inbox is None else subtotal(0, inbox)
 
     def _expect_finite(self, sender: int, values: np.ndarray) -> None:
         """Only for set-up. Later, a sum that is not finite means overflow, which methods and checks handle."""
@@ -183,7 +237,7 @@ class Network:
             self.ledger.round_is_open = True
         self.ledger.charge(purpose, self._tree_links, sizes)
 
-    def _fold_graph(self, send: Callable[[int, Inbox], bytes], purpose: str) -> Inbox | None:
+    def _reduce_on_graph(self, send: Callable[[int, Inbox], bytes], purpose: str) -> Inbox | None:
         inboxes: dict[int, Inbox] = defaultdict(dict)
         sizes = [b""] * len(self.local)
         for level in reversed(self._levels):

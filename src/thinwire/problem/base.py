@@ -1,12 +1,13 @@
 """What a method may ask of a problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.hessians import triangle
 from thinwire.problem.penalties import Penalty
 
@@ -24,9 +25,11 @@ class Smoothness:
 
 
 class Problem(ABC):
-    """F(x) = sum over all nodes of f_i(x), plus penalty(x). An instance holds the f_i of one process's nodes.
+    """F(x) = sum over all nodes of the data term f_i(x), plus penalty(x). An instance holds one process's f_i.
 
-    Points are flat. Where a call takes `points`, they are one point for all local nodes, or one row each.
+    A data term need not be a sum over rows: methods and tests ask only for what is here, and take shortcuts where
+    `rowwise` offers more. Points are flat. Where a call takes `points`, they are one point for all local nodes, or one
+    row each.
     """
 
     size: int
@@ -35,9 +38,11 @@ class Problem(ABC):
     curvature: float  # a typical second derivative of the sum of the f_i, the same in every process
     gradient_scale: float  # likewise, a typical entry of its gradient at the start
     description: str  # how messages name the f_i
+    rowwise: Any = None  # a `LinearProblem` is its own: its data terms are sums of a loss over rows
+    is_nonnegative = False  # whether no f_i is ever negative, which gives it a duality gap
     has_gradient = True
     is_smooth = True  # whether gradients are Lipschitz everywhere
-    has_prox = True
+    has_prox = False
     is_kinked = False  # whether it is a linear model whose loss has a kink, which methods can smooth
     has_own_penalties = False  # whether nodes bring regularisers of their own
     negligible = -np.inf  # an objective this small is an exact fit
@@ -45,8 +50,19 @@ class Problem(ABC):
     min_batch = 1  # the fewest rows that a message may describe
 
     @abstractmethod
-    def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = None) -> Evaluation:
         """Each local f_i and its gradient; with a `batch`, estimates from that many rows, drawn by `keys`."""
+
+    def evaluate_for_check(self, x: np.ndarray) -> Evaluation:
+        """`evaluate`, with whatever `conjugates` needs."""
+        return self.evaluate(x)
+
+    def conjugates(self, x: np.ndarray, at: Evaluation, scales: Sequence[float]) -> np.ndarray:
+        """For each local node and scale s, an upper bound on the conjugate of f_i at s times the gradient `at` x.
+
+        At s = 1 it is Fenchel's equality. If no f_i is negative, it is at most 0 at s = 0, and convex in between.
+        """
+        return np.outer([gradient @ x for gradient in at.gradients] - at.losses, scales)
 
     def objective_scale(self, objective: float) -> float:
         """What the tolerance is a share of."""
@@ -65,13 +81,13 @@ class Problem(ABC):
         errors = np.abs(matrices - matrices.mT) / np.where(products > 0, products, np.inf)
         return np.array([triangle(matrix + matrix.T) / 2 for matrix in matrices]), errors.max(axis=(1, 2))
 
-    @abstractmethod
     def smoothness(self) -> Smoothness:
-        """For a loss with no bound on its curvature, these take a typical one."""
+        """For the methods that need it. For a loss with no bound on its curvature, these take a typical one."""
+        raise NotImplementedError
 
-    @abstractmethod
     def local_prox(self, memory: dict[str, np.ndarray]) -> LocalProx:
-        """The function (inputs, step) -> each f_i's prox. It keeps its warm starts in `memory`, for checkpoints."""
+        """If it `has_prox`: the function (inputs, step) -> each f_i's prox. It keeps its warm starts in `memory`."""
+        raise NotImplementedError
 
     def local_penalties(self, nodes: int) -> LocalProx:
         """The function (inputs, step) -> the prox of each local node's part of the penalty."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from thinwire._utils.errors import InputError
 from thinwire.problem.base import REACH, LocalProx, Problem, Smoothness
+from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.penalties import Penalty
 
 POWER_ITERATIONS = 20
@@ -45,7 +46,7 @@ class FunctionProblem(Problem):
         self.curvature = self.gradient_scale = 1.0
         self.first_objective = 0.0
 
-    def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = None) -> Evaluation:
         values, gradients = np.empty(len(self.functions)), np.zeros((len(self.functions), self.size))
         for node, (function, point) in enumerate(
             zip(self.functions, np.broadcast_to(points, gradients.shape), strict=True)
@@ -55,7 +56,7 @@ class FunctionProblem(Problem):
                 values[node] += function.penalty.value(self._shaped(point))
             if function.gradient:
                 gradients[node] = self._checked(function.gradient(self._shaped(point)), "gradient")
-        return values, gradients
+        return Evaluation(values, gradients)
 
     def objective_scale(self, objective: float) -> float:
         return max(abs(objective), SMALLEST_SCALE * (self.first_objective - objective))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thinwire._utils.jit import exact_kernel, in_threads
+from thinwire._utils.jit import THREAD_ENTRIES, exact_kernel, in_threads
 from thinwire.problem.chunks import open_chunk, row_entries
-from thinwire.problem.rows import CHUNK_ENTRIES, RowBlock
+from thinwire.problem.rows import RowBlock
 
 BLOCK_ENTRIES = 65_536  # dense rows are handed to BLAS in blocks that stay in cache
 RESOLUTION = 1e-12  # of the largest eigenvalue: smaller ones of a sum over rows may be rounding errors
@@ -97,7 +97,7 @@ def gram(rows: RowBlock, node: int, factors: np.ndarray, lines: np.ndarray, stri
 
 def _in_parts(summed: Callable[[np.ndarray], np.ndarray], sample: np.ndarray, entries: int, size: int) -> np.ndarray:
     """`summed(sample)`, in threads if the sample's `entries` outweigh the parts' own matrices."""
-    if entries <= max(CHUNK_ENTRIES, PARTS * size**2):
+    if entries <= max(THREAD_ENTRIES, PARTS * size**2):
         return summed(sample)
     return np.add.reduce(in_threads(summed, np.array_split(sample, PARTS)))
 

@@ -1,6 +1,7 @@
 """A linear model on rows, in the coordinates that methods work in."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,10 +10,12 @@ import numpy as np
 
 from thinwire.problem.base import LocalProx, Problem, Smoothness
 from thinwire.problem.basis import Basis
+from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.hessians import triangles
+from thinwire.problem.local_prox import make_local_prox
 from thinwire.problem.losses import Kinked, Loss
 from thinwire.problem.penalties import Penalty
-from thinwire.problem.rows import NO_KEYS, Narrow, RowBlock
+from thinwire.problem.rows import NO_KEYS, Keep, RowBlock, Submatrix
 from thinwire.problem.winsorised import Winsorised
 
 POWER_ITERATIONS = 30
@@ -51,6 +54,7 @@ class LinearProblem(Problem):
     `rows.weights` must sum to 1 over all nodes. `penalised` lists the columns that the penalty sees.
     """
 
+    is_nonnegative = has_prox = True
     basis: Basis | None = None  # if `rows` are not in the user's columns
     winsorised: Winsorised | None = None
     least: np.ndarray | None = None  # each row's lowest loss, unless all are zero; losses here are measured from it
@@ -75,7 +79,6 @@ class LinearProblem(Problem):
     def reframe(self, pooled: Pooled) -> None:
         """Take these centres and scales for the columns, which changes what a point means."""
         rows, penalised, self.pooled = self.rows, self.penalised, pooled
-        rows.keeps_predictions = self.is_kinked
         rows.frame[0], rows.frame[1] = 1 / pooled.scale, pooled.centre
         places = penalised[:, None] * rows.outputs + np.arange(rows.outputs)
         factors = (1 if pooled.deviation is None else pooled.deviation[penalised]) / pooled.scale[penalised]
@@ -87,42 +90,65 @@ class LinearProblem(Problem):
         self.start, self.negligible = self.penalty.project(start), self._negligible()
         vars(self).pop("faint", None)
 
-    def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS) -> tuple[np.ndarray, np.ndarray]:
-        return self._above_least(*self.rows.loss_and_gradient(self.loss, self.loss.parameters, points, batch, keys))
+    @property
+    def rowwise(self) -> "LinearProblem":  # type: ignore[override]
+        return self
 
-    def evaluate_lean(self, point: np.ndarray, narrow: Narrow | None) -> tuple[np.ndarray, np.ndarray]:
-        """`evaluate` by a lean pass. Outside `narrow` the point must be zero, and the gradients are left at zero."""
-        if narrow is None:
-            return self._above_least(*self.rows.lean_pass(self.loss, point))
+    def evaluate(
+        self, points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS, keep: Keep = Keep.NOTHING
+    ) -> Evaluation:
+        return self._above_least(self.rows.evaluate(self.loss, self.loss.parameters, points, keep, batch, keys))
+
+    def evaluate_for_check(self, x: np.ndarray) -> Evaluation:
+        return self.evaluate(x, keep=Keep.DUALS)
+
+    def evaluate_in(self, submatrix: Submatrix, point: np.ndarray) -> Evaluation:
+        """Outside the `submatrix` the point must be zero, and the gradients are left at zero."""
+        found = submatrix.rows.evaluate(self.loss, self.loss.parameters, point[submatrix.places], Keep.DUALS)
         gradients = np.zeros((len(self.rows.shards), self.size))
-        losses, gradients[:, narrow.places] = narrow.rows.lean_pass(self.loss, point[narrow.places])
-        return self._above_least(losses, gradients)
+        gradients[:, submatrix.places], found.gradients = found.gradients, gradients
+        return self._above_least(found)
 
-    def _above_least(self, losses: np.ndarray, gradients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return losses if self.least is None else losses - self.rows.node_sums(self.least), gradients
-
-    def hessians(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A kinked loss has no curvature, so a typical one stands in."""
-        rows = self.rows
-        if not self.is_kinked:
-            self.evaluate(x)
-        curvatures = np.full(rows.starts[-1], self.curvature) if self.is_kinked else rows.curvatures
-        return triangles(rows, curvatures, np.arange(self.size)), np.zeros(len(rows.shards))
-
-    def evaluate_smoothed(self, point: np.ndarray, anchors: np.ndarray, sharpness: float) -> tuple[Any, np.ndarray]:
-        """For a kinked loss: its augmented Lagrangian around each row's slope in `anchors`, and the gradient."""
+    def evaluate_smoothed(self, point: np.ndarray, multipliers: np.ndarray, parameter: float) -> Evaluation:
+        """For a non-smooth loss: its augmented Lagrangian, with this penalty `parameter`."""
         rows = self.rows
         offsets = rows.offsets.copy()
-        rows.offsets += anchors / sharpness
-        losses, gradients = rows.loss_and_gradient(self.loss, (sharpness, self.loss.parameters[1]), point)
-        rows.predictions -= anchors / sharpness
+        rows.offsets += multipliers / parameter
+        found = rows.evaluate(self.loss, (parameter, self.loss.parameters[1]), point, Keep.PREDICTIONS)
+        found.predictions -= multipliers / parameter
+        found.losses -= rows.node_sums(multipliers**2) / (2 * parameter)
         rows.offsets[:] = offsets
-        return losses - rows.node_sums(anchors**2) / (2 * sharpness), gradients
+        return found
 
-    def kinked_losses(self) -> np.ndarray:
-        """Each node's unsmoothed loss at the latest predictions."""
-        residuals, (low, high) = self.rows.predictions - self.rows.targets, self.slope_range()
+    def unsmoothed_losses(self, predictions: np.ndarray) -> np.ndarray:
+        """Each node's non-smooth loss."""
+        residuals, (low, high) = predictions - self.rows.targets, self.slope_range()
         return self.rows.node_sums(np.maximum(low * residuals, high * residuals))
+
+    def _above_least(self, found: Evaluation) -> Evaluation:
+        if self.least is not None:
+            found.losses -= self.rows.node_sums(self.least)
+        return found
+
+    def conjugates(self, x: np.ndarray, at: Evaluation, scales: Sequence[float]) -> np.ndarray:
+        """The weighted sums of loss*(s a), for any dual variables a; infinite where a leaves its domain."""
+
+        def values(rows: slice) -> list[np.ndarray]:
+            targets, own = self.dual_targets(rows), at.duals[rows]
+            inside = own.clip(*self.loss.slope_range(targets))
+            linear = (inside.T * self.rows.offsets[rows]).T
+            sums = [self.loss.conjugate(s * inside, targets) - s * linear for s in scales]
+            return [np.abs(inside - own), *(sums if self.least is None else sums + self.least[rows])]
+
+        totals = self.rows.summed(values, 1 + len(scales))
+        return np.where(totals[:, :1] > 1e-15 * self.gradient_scale, np.inf, totals[:, 1:])
+
+    def hessians(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A non-smooth loss has no curvature, so a typical one stands in."""
+        rows, curvatures = self.rows, np.full(self.rows.starts[-1], self.curvature)
+        if not self.is_kinked:
+            curvatures = self.evaluate(x, keep=Keep.CURVATURES).curvatures
+        return triangles(rows, curvatures, np.arange(self.size)), np.zeros(len(rows.shards))
 
     def dual_targets(self, rows: slice = slice(None)) -> np.ndarray:
         """Some rows' targets as `Loss.conjugate` takes them."""
@@ -190,9 +216,7 @@ class LinearProblem(Problem):
         return Smoothness(bound * np.linalg.norm(vectors, axis=1), bound * np.array(samples), bound * traces)
 
     def local_prox(self, memory: dict[str, np.ndarray]) -> LocalProx:
-        from thinwire.problem.local_prox import make_local_prox
-
-        return make_local_prox(self, memory)
+        return make_local_prox(self, self.rows, self.loss, memory, self.pooled.target_spread)
 
     def work(self, batch: int = 0) -> float:
         rows = self.rows

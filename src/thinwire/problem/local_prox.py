@@ -7,34 +7,37 @@ import numpy as np
 
 from thinwire._utils.jit import exact_kernel, kernel
 from thinwire.problem import chunks
-from thinwire.problem.base import LocalProx
+from thinwire.problem.base import LocalProx, Problem
 from thinwire.problem.hessians import hessian, triangle
-from thinwire.problem.linear import LinearProblem
-from thinwire.problem.losses import Kinked, Squared
+from thinwire.problem.losses import Kinked, Loss, Squared
+from thinwire.problem.rows import Keep, RowBlock
 
 DIRECT_LIMIT = 600  # the most coordinates for which a node keeps an inverse Hessian
 
 
-def make_local_prox(problem: LinearProblem, memory: dict[str, np.ndarray]) -> LocalProx:
-    if isinstance(problem.loss, Kinked):
-        return KinkedProx(problem, memory)
-    if type(problem.loss) is Squared and problem.size <= DIRECT_LIMIT:
-        return QuadraticProx(problem)
-    return NewtonProx(problem, memory)
+def make_local_prox(
+    problem: Problem, rows: RowBlock, loss: Loss, memory: dict[str, np.ndarray], target_spread: float
+) -> LocalProx:
+    """For a `problem` that is this loss on these rows."""
+    if isinstance(loss, Kinked):
+        return KinkedProx(rows, loss, memory, 1e-10 * target_spread)
+    if type(loss) is Squared and problem.size <= DIRECT_LIMIT:
+        return QuadraticProx(problem, rows)
+    return NewtonProx(problem, rows, loss, memory)
 
 
 class QuadraticProx:
     """One product with (I + step H)^-1, which is stored as a triangle: the product is bound by memory."""
 
-    def __init__(self, problem: LinearProblem) -> None:
-        self._problem, self._step = problem, 0.0
+    def __init__(self, problem: Problem, rows: RowBlock) -> None:
+        self._problem, self._rows, self._step = problem, rows, 0.0
         self._gradients = problem.evaluate(problem.start)[1]
 
     def __call__(self, inputs: np.ndarray, step: float) -> np.ndarray:
         problem = self._problem
         if step != self._step:
-            ones = np.ones(problem.rows.starts[-1])
-            self._inverses = np.array([_inverse(problem, node, ones, step) for node in range(len(inputs))])
+            ones = np.ones(self._rows.starts[-1])
+            self._inverses = np.array([_inverse(self._rows, node, ones, step) for node in range(len(inputs))])
             self._step, self._shift = step, problem.start + step * self._gradients
         return problem.start + _symmetric_products(self._inverses, inputs - self._shift)
 
@@ -46,10 +49,17 @@ class NewtonProx:
     gradients instead.
     """
 
-    def __init__(self, problem: LinearProblem, memory: dict[str, np.ndarray], accuracy: float = 1e-3) -> None:
-        self._problem, self._memory, self.accuracy = problem, memory, accuracy
+    def __init__(
+        self,
+        problem: Problem,
+        rows: RowBlock,
+        loss: Loss,
+        memory: dict[str, np.ndarray],
+        accuracy: float = 1e-3,
+    ) -> None:
+        self._problem, self._rows, self._loss, self._memory, self.accuracy = problem, rows, loss, memory, accuracy
         if not memory:
-            nodes, size = len(problem.rows.shards), problem.size
+            nodes, size = len(rows.shards), problem.size
             memory["points"], memory["step"] = np.tile(problem.start, (nodes, 1)), np.zeros(1)
             memory["losses"], memory["gradients"] = problem.evaluate(memory["points"])
             memory["inverses"] = np.zeros((nodes, size * (size + 1) // 2 if size <= DIRECT_LIMIT else 0))
@@ -81,24 +91,24 @@ class NewtonProx:
 
     def _solve(self, u: np.ndarray, residuals: np.ndarray, step: float, stale: np.ndarray) -> np.ndarray:
         """(I + step H)^-1 residuals."""
-        problem, inverses = self._problem, self._memory["inverses"]
+        inverses, loss = self._memory["inverses"], self._loss
         if stale.any() or not inverses.size:
-            problem.evaluate(u)
+            curvatures = self._rows.evaluate(loss, loss.parameters, u, Keep.CURVATURES).curvatures
         if not inverses.size:
-            return self._conjugate_gradients(residuals, step)
+            return self._conjugate_gradients(curvatures, residuals, step)
         for node in np.flatnonzero(stale).tolist():
-            inverses[node] = _inverse(problem, node, problem.rows.curvatures, step)
+            inverses[node] = _inverse(self._rows, node, curvatures, step)
         return _symmetric_products(inverses, residuals)
 
-    def _conjugate_gradients(self, wanted: np.ndarray, step: float) -> np.ndarray:
-        rows = self._problem.rows
+    def _conjugate_gradients(self, curvatures: np.ndarray, wanted: np.ndarray, step: float) -> np.ndarray:
+        rows = self._rows
         solution, left, direction = np.zeros_like(wanted), wanted.copy(), wanted
         sizes = first = _dots(left, left)
         for _ in range(200):
             busy = sizes > 1e-4 * first
             if not busy.any():
                 break
-            image = direction + step * rows.backward(rows.curve(rows.curvatures, rows.forward(direction)))
+            image = direction + step * rows.backward(rows.curve(curvatures, rows.forward(direction)))
             lengths = (busy * sizes / _dots(direction, image).clip(1e-300))[:, None]
             solution += lengths * direction
             left -= lengths * image
@@ -108,30 +118,35 @@ class NewtonProx:
 
 
 class KinkedProx:
-    """Coordinate ascent on each row's slope, warm-started; stops once a pass moves no prediction, or after `sweeps`."""
+    """Dual coordinate ascent, warm-started. It stops once a pass moves no prediction, or after `sweeps`."""
 
-    def __init__(self, problem: LinearProblem, memory: dict[str, np.ndarray], sweeps: int = 10) -> None:
-        rows = problem.rows
-        self._rows, self.sweeps = rows, sweeps
-        self._slopes = memory.setdefault("slopes", np.zeros(rows.starts[-1]))
-        self._tolerance = 1e-10 * problem.pooled.target_spread
+    def __init__(
+        self,
+        rows: RowBlock,
+        loss: Loss,
+        memory: dict[str, np.ndarray],
+        tolerance: float,
+        sweeps: int = 10,
+    ) -> None:
+        self._rows, self._tolerance, self.sweeps = rows, tolerance, sweeps
+        self._duals = memory.setdefault("duals", np.zeros(rows.starts[-1]))
         self._lines = np.empty((4, rows.starts[-1]))
-        self._lines[0], self._lines[1] = problem.slope_range()
+        self._lines[0], self._lines[1] = loss.slope_range(rows.targets)
         self._lines[2] = rows.squared_norms()
         self._lines[3] = rows.forward(np.append(rows.frame[0] * rows.frame[1], [0.0] * rows.intercept))
 
     def __call__(self, inputs: np.ndarray, step: float) -> np.ndarray:
         rows = self._rows
-        points = inputs - step * rows.backward(self._slopes)
+        points = inputs - step * rows.backward(self._duals)
         settings = (step, self.sweeps, self._tolerance)
-        _ascend(rows.node_table, rows.frame, rows.given, self._lines, self._slopes, points, *settings)
+        _ascend(rows.node_table, rows.frame, rows.given, self._lines, self._duals, points, *settings)
         return points
 
 
-def _inverse(problem: LinearProblem, node: int, curvatures: np.ndarray, step: float) -> np.ndarray:
+def _inverse(rows: RowBlock, node: int, curvatures: np.ndarray, step: float) -> np.ndarray:
     """The lower triangle of (I + step H)^-1, row by row."""
-    matrix = hessian(problem.rows, node, curvatures, np.arange(problem.size))
-    return triangle(np.linalg.inv(np.eye(problem.size) + step * matrix))
+    matrix = hessian(rows, node, curvatures, np.arange(rows.size))
+    return triangle(np.linalg.inv(np.eye(rows.size) + step * matrix))
 
 
 def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -164,13 +179,13 @@ def _ascend(
     frame: np.ndarray,
     given: np.ndarray,
     lines: np.ndarray,
-    slopes: np.ndarray,
+    duals: np.ndarray,
     points: np.ndarray,
     step: float,
     sweeps: int,
     tolerance: float,
 ) -> None:
-    """Update `slopes` and `points` in place. `lines` holds each row's lowest and highest slope, its squared length
+    """Update `duals` and `points` in place. `lines` holds the range of each row's dual variable, its squared length
     and its product with the scaled centre.
 
     Sparse rows stay sparse: w is kept in raw units, short of `owed` times the centre over the squared scale.
@@ -194,11 +209,11 @@ def _ascend(
                     z += values[at] * w[at - np.uint64(first) if dense else indices[at]]
                 residual = z + owed * lines[3, i] + given[2, i] - given[0, i]
                 reach = step * given[1, i] * lines[2, i]
-                wanted = slopes[i] + residual / reach if residual != 0 else slopes[i]
-                change = min(max(wanted, lines[0, i]), lines[1, i]) - slopes[i]
+                wanted = duals[i] + residual / reach if residual != 0 else duals[i]
+                change = min(max(wanted, lines[0, i]), lines[1, i]) - duals[i]
                 if change == 0:
                     continue
-                slopes[i] = min(max(wanted, lines[0, i]), lines[1, i])
+                duals[i] = min(max(wanted, lines[0, i]), lines[1, i])
                 largest, move = max(largest, abs(change) * reach), step * given[1, i] * change
                 for at in range(np.uint64(first), np.uint64(last)):
                     column = at - np.uint64(first) if dense else indices[at]

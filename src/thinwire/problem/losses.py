@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, is_dataclass
 from functools import cache
 from typing import Any, ClassVar, Literal
 
@@ -19,16 +19,61 @@ TILE = 256  # the rows that a compiled pass hands to a loss at once
 Y, VALUE, Z = range(3)  # the lines of a tile. From Z on: each output's prediction, then each slope, then each curvature
 
 
+LOSSES: dict[str, type["Loss"]] = {}  # by name; defining a loss registers it
+
+
 class Loss(ABC):
-    """A convex function of z that is bounded below. A new loss defines `row`, `slope_range` and `conjugate`."""
+    """A convex function of one row's prediction z and target y, bounded below.
+
+    A new loss is a frozen dataclass with a `name` of its own, which defines `row`, `slope_range` and `conjugate`. Its
+    fields are its parameters, written as in `huber:1.35`. Defining the class is all that it takes for `loss=NAME`,
+    model files and sites to know it, in every process that has imported it.
+
+    Attributes
+    ----------
+    name : str
+        In lower case, with hyphens.
+    target_kind : {"number", "count", "class"}
+        How targets are read. Counts may not be negative, and two classes become -1 and 1. See also `accepts`.
+    dispersion : {None, "fixed", "estimated"}
+        For standard errors: None if the loss is no negative log-likelihood and has none, "fixed" if the dispersion is
+        1, and "estimated" for Pearson's estimate, with t tests.
+    ratio_name : str or None
+        What exp(coefficient) is called, if it means anything.
+    has_probabilities : bool
+        Whether `mean` gives those of classes.
+    max_curvature : float
+        A bound on the second derivative, without which only `auto` and the ADMM methods can fit it.
+    typical_curvature : float
+        It only guides preconditioning.
+    is_of_residual : bool
+        Whether it depends on z - y alone, so that targets can be centred.
+    has_straight_tails : bool
+        Whether it is linear far from its minimum.
+    is_exponential : bool
+        Whether the curvature changes exponentially with z. Then long steps mislead, and rows can be separated.
+    has_zero_minimum : bool
+        Whether every row's infimum is known to be 0, as for a deviance. Otherwise it is found from the conjugate.
+    """
 
     name: ClassVar[str]
     target_kind: ClassVar[Literal["number", "count", "class"]] = "number"
-    max_curvature: ClassVar[float] = math.inf  # a bound on the second derivative, which first-order methods need
-    typical_curvature: ClassVar[float] = 1.0  # only guides preconditioning
-    is_of_residual: ClassVar[bool] = False  # whether it depends on z - y alone, so that targets can be centred
-    has_straight_tails: ClassVar[bool] = False  # then scaling a dual point costs in proportion to the whole loss
-    is_exponential: ClassVar[bool] = False  # whether the curvature changes exponentially with z, so long steps mislead
+    dispersion: ClassVar[Literal["fixed", "estimated"] | None] = None
+    ratio_name: ClassVar[str | None] = None
+    has_probabilities: ClassVar[bool] = False
+    max_curvature: ClassVar[float] = math.inf
+    typical_curvature: ClassVar[float] = 1.0
+    is_of_residual: ClassVar[bool] = False
+    has_straight_tails: ClassVar[bool] = False
+    is_exponential: ClassVar[bool] = False
+    has_zero_minimum: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        """A later class takes over a name, as when a notebook's cell is run again, but never a built-in one's."""
+        if "row" in vars(cls) and cls.__module__ != __name__:  # what held for the parent's formula may not now
+            cls.has_zero_minimum = vars(cls).get("has_zero_minimum", False)
+        if "name" in vars(cls) and getattr(LOSSES.get(cls.name), "__module__", None) != __name__:
+            LOSSES[cls.name] = cls
 
     @staticmethod
     @abstractmethod
@@ -47,9 +92,21 @@ class Loss(ABC):
     def parameters(self) -> tuple[float, float]:
         return 0.0, 0.0
 
-    def least(self, y: np.ndarray) -> np.ndarray | None:
-        """Each row's infimum over z; None for the built-in losses, whose infimum is zero."""
-        return None if type(self).__module__ == __name__ else -self.conjugate(np.zeros(y.shape), y)
+    @property
+    def spec(self) -> str:
+        """The text from which `make_loss` builds it again."""
+        if LOSSES.get(self.name) is not type(self):
+            raise InputError(f"the loss {type(self).__name__} needs a name of its own, not {self.name!r}")
+        values: Any = astuple(self) if is_dataclass(self) else ()
+        return ":".join([self.name, *(repr(float(value)) for value in values)])
+
+    def accepts(self, y: np.ndarray) -> np.ndarray | None:
+        """Which targets lie in its domain, if that is narrower than those of its `target_kind`."""
+        return None
+
+    def information(self, curvatures: np.ndarray) -> np.ndarray:
+        """Each row's Fisher information, for standard errors. For a canonical link it is the second derivative."""
+        return curvatures
 
     def link(self, mean: np.ndarray) -> np.ndarray:
         """A good constant prediction for targets with this mean."""
@@ -74,6 +131,8 @@ class Squared(Loss):
     """(z - y)^2 / 2."""
 
     name = "squared"
+    dispersion: ClassVar[Any] = "estimated"
+    has_zero_minimum = True
     is_of_residual = True
     max_curvature = 1.0
 
@@ -93,6 +152,7 @@ class Huber(Squared):
     """(z - y)^2 / 2 while |z - y| <= delta, and linear beyond."""
 
     name = "huber"
+    dispersion = None
     has_straight_tails = True
     delta: float = 1.35
 
@@ -121,6 +181,9 @@ class Logistic(Loss):
     """log(1 + exp(-y z))."""
 
     name = "logistic"
+    dispersion = "fixed"
+    ratio_name = "odds ratio"
+    has_zero_minimum = has_probabilities = True
     target_kind = "class"
     max_curvature = 0.25
     typical_curvature = 0.125
@@ -151,6 +214,7 @@ class SquaredHinge(Squared):
     """max(0, 1 - y z)^2."""
 
     name = "squared-hinge"
+    dispersion = None
     is_of_residual = False
     target_kind = "class"
     max_curvature = 2.0
@@ -172,6 +236,9 @@ class Poisson(Loss):
     """Half the deviance with a log link: exp(z) - y z + y log(y) - y."""
 
     name = "poisson"
+    dispersion = "fixed"
+    ratio_name = "rate ratio"
+    has_zero_minimum = True
     target_kind = "count"
     is_exponential = True
 
@@ -202,7 +269,7 @@ class Kinked(Loss):
     `row` is its Moreau envelope, with curvature p around the kink.
     """
 
-    has_straight_tails = True
+    has_straight_tails = has_zero_minimum = True
 
     @property
     def parameters(self) -> tuple[float, float]:
@@ -266,6 +333,9 @@ class Multinomial(Loss):
     """log(sum(exp(z))) - z[y], with a z for each class. A row's curvature is diag(c) - c c', for probabilities c."""
 
     name = "multinomial"
+    dispersion = "fixed"
+    ratio_name = "odds ratio"
+    has_zero_minimum = has_probabilities = True
     target_kind = "class"
     max_curvature = 0.5
     typical_curvature = 0.05
@@ -293,12 +363,6 @@ class Multinomial(Loss):
     def mean(self, z: np.ndarray) -> np.ndarray:
         odds = np.exp(z - z.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
-
-
-LOSSES: dict[str, type[Loss]] = {
-    loss.name: loss  # type: ignore[misc]
-    for loss in (Squared, Logistic, Hinge, Multinomial, Poisson, Huber, SquaredHinge, Quantile)
-}
 
 
 def make_loss(spec: str | Loss) -> Loss:

@@ -148,11 +148,11 @@ class ElasticNetPenalty(DiagonalProx):
         return _prox(self.table(rows.shape[1:]), rows, np.array([float(step)]))
 
     def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
-        return self.tilted_conjugate(low, high, np.zeros(low.shape))
+        return self.corrected_conjugate(low, high, np.zeros(low.shape))
 
-    def tilted_conjugate(self, low: np.ndarray, high: np.ndarray, tilt: np.ndarray) -> float:
-        """`conjugate` less u.tilt. Under l2, tilted by the w that u calls for, it hardly grows with the box."""
-        return _conjugate(self.table(low.shape), low.ravel(), high.ravel(), tilt.ravel())
+    def corrected_conjugate(self, low: np.ndarray, high: np.ndarray, anchor: np.ndarray) -> float:
+        """`conjugate` less u.anchor. Under l2, anchored at the w that u calls for, it hardly grows with the box."""
+        return _conjugate(self.table(low.shape), low.ravel(), high.ravel(), anchor.ravel())
 
     def dual_scales(self, low: np.ndarray, high: np.ndarray) -> list[float]:
         return sorted(set(_dual_scales(self.table(low.shape), low.ravel(), high.ravel())))
@@ -175,7 +175,11 @@ class ElasticNetPenalty(DiagonalProx):
         return np.broadcast_to(np.where(harmless > 0, harmless, np.inf), shape)
 
     def split_ridge(self) -> tuple[Any, Penalty]:
-        return self.l2, ElasticNetPenalty(self.l1, 0.0, self.lower, self.upper) if self.l2.any() else self
+        return self.l2, self._without_ridge if self.l2.any() else self
+
+    @cached_property
+    def _without_ridge(self) -> Penalty:
+        return ElasticNetPenalty(self.l1, 0.0, self.lower, self.upper)
 
     def project(self, w: np.ndarray) -> np.ndarray:
         return w.clip(self.lower, self.upper) if self.is_bounded else w
@@ -320,21 +324,21 @@ def _value(table: np.ndarray, w: np.ndarray) -> float:
 
 
 @exact_kernel
-def _one_conjugate(u: float, l1: float, l2: float, lower: float, upper: float, tilt: float) -> float:
+def _one_conjugate(u: float, l1: float, l2: float, lower: float, upper: float, anchor: float) -> float:
     excess = u - min(max(u, -l1), l1)
     w = min(max(excess / l2 if excess != 0 else 0.0, lower), upper)
-    return u * (w - tilt) - abs(w) * (l1 + 0.5 * l2 * abs(w)) if abs(w) < np.inf else np.inf
+    return u * (w - anchor) - abs(w) * (l1 + 0.5 * l2 * abs(w)) if abs(w) < np.inf else np.inf
 
 
 @kernel
-def _conjugate(table: np.ndarray, low: np.ndarray, high: np.ndarray, tilt: np.ndarray) -> float:
+def _conjugate(table: np.ndarray, low: np.ndarray, high: np.ndarray, anchor: np.ndarray) -> float:
     """Each coordinate's conjugate is convex, so it peaks at an end of its interval."""
     total = 0.0
     for j in range(low.size):
         l1, l2, lower, upper = table[0, j], table[1, j], table[2, j], table[3, j]
         total += max(
-            _one_conjugate(low[j], l1, l2, lower, upper, tilt[j]),
-            _one_conjugate(high[j], l1, l2, lower, upper, tilt[j]),
+            _one_conjugate(low[j], l1, l2, lower, upper, anchor[j]),
+            _one_conjugate(high[j], l1, l2, lower, upper, anchor[j]),
         )
     return total
 

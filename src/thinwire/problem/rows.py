@@ -3,22 +3,32 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from enum import IntEnum
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwire._utils.jit import in_threads, thread_count
+from thinwire._utils.jit import THREAD_ENTRIES, in_threads, thread_count
 from thinwire.data.rows import sparse_rows
 from thinwire.data.shard import Shard
 from thinwire.problem import chunks, passes, summaries
+from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.losses import Loss
 
-CHUNK_ENTRIES = 200_000  # less work than this is not worth a thread
 MAX_CHUNKS = 32  # per node
 RUN_ROWS = 32_768
 NO_KEYS = np.zeros(0, np.uint64)
+
+
+class Keep(IntEnum):
+    """What a pass keeps for each row. Each includes the one before."""
+
+    NOTHING = 0
+    DUALS = 1  # and the curvatures of the first node's rows alone, in an array for all
+    CURVATURES = 2
+    PREDICTIONS = 3
 
 
 class RowBlock:
@@ -28,10 +38,10 @@ class RowBlock:
     Chunks depend on a node's own data alone, so sums do not depend on the engine or the number of threads.
     """
 
-    keeps_predictions = True  # if not, they take no memory
-
-    def __init__(self, shards: Sequence[Shard], intercept: bool, outputs: int = 1, given: Any = None) -> None:
-        """`given` may be that of a block whose rows start with these."""
+    def __init__(
+        self, shards: Sequence[Shard], intercept: bool, outputs: int = 1, given: Any = None, all_ones: Any = None
+    ) -> None:
+        """`given` and `all_ones` may be those of a block whose rows start with these."""
         self.shards = shards
         self.width: int = shards[0].X.shape[1]
         self.intercept = intercept
@@ -45,36 +55,37 @@ class RowBlock:
         self._row_starts = [
             None if _is_dense(shard) else np.ascontiguousarray(shard.X.indptr, np.int32) for shard in shards
         ]
-        self._all_ones = [not _is_dense(shard) and _are_ones(shard.X.data) for shard in shards]
+        self._all_ones = all_ones or [not _is_dense(shard) and _are_ones(shard.X.data) for shard in shards]
         self.table = np.array([line for node in range(len(shards)) for line in self._lines(node, MAX_CHUNKS)])
         self.node_table = np.array([line for node in range(len(shards)) for line in self._lines(node, 1)])
-        self._found = np.zeros((3, outputs, self.starts[-1]))
-        self.predictions, self.slopes, self.curvatures = map(self._by_row, self._found)  # set by `loss_and_gradient`
         self._chunk_shares, self._node_shares = _shares(self.table), _shares(self.node_table)
         self._work = int(self.entries.sum()) * outputs
 
-    def loss_and_gradient(
-        self, loss: Loss, parameters: tuple[float, float], points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def evaluate(
+        self,
+        loss: Loss,
+        parameters: tuple[float, float],
+        points: np.ndarray,
+        keep: Keep = Keep.NOTHING,
+        batch: int = 0,
+        keys: Any = NO_KEYS,
+    ) -> Evaluation:
         """Each node's weighted sum of losses and its gradient; with a `batch`, an unbiased estimate of both."""
-        found = self._found if self.keeps_predictions else self._found[1:]
-        return self._sweep(passes.LOSS_AND_GRADIENT, (loss.address, *parameters), points, found, batch, keys)
-
-    def lean_pass(self, loss: Loss, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`loss_and_gradient`, but only the first node stores curvatures, and none predictions: they take no memory."""
-        task = passes.LOSS_AND_GRADIENT
-        return self._sweep(task, (loss.address, *loss.parameters), point, self._found[1:], 0, NO_KEYS, curved=1)
+        found = np.empty((max(keep, 2) if keep else 0, self.outputs, self.starts[-1]))  # unwritten pages cost nothing
+        task, curved = passes.LOSS_AND_GRADIENT, 1 if keep == Keep.DUALS else len(self.shards)
+        sums = self._sweep(task, (loss.address, *parameters), points, found, batch, keys, curved)
+        return Evaluation(*sums, *(self._by_row(found[part]) for part in (-2, -1, 0)[: len(found)]))
 
     def forward(self, points: np.ndarray) -> np.ndarray:
         """Each row's product with the point, without the offset."""
-        products = np.empty_like(self._found[:1])
-        self._sweep(passes.FORWARD, (0, 0.0, 0.0), points, products, 0, NO_KEYS)
+        products = np.empty((1, self.outputs, self.starts[-1]))
+        self._sweep(passes.FORWARD, (0, 0.0, 0.0), points, products)
         return self._by_row(products[0])
 
     def backward(self, factors: np.ndarray) -> np.ndarray:
         """Each node's weighted sum of rows times factors."""
-        lines = np.ascontiguousarray(factors.T).reshape(self._found[:1].shape)
-        return self._sweep(passes.BACKWARD, (0, 0.0, 0.0), np.empty(self.size), lines, 0, NO_KEYS)[1]
+        lines = np.ascontiguousarray(factors.T).reshape(1, self.outputs, self.starts[-1])
+        return self._sweep(passes.BACKWARD, (0, 0.0, 0.0), np.empty(self.size), lines)[1]
 
     def curve(self, curvatures: np.ndarray, changes: Any) -> np.ndarray:
         """Each row's curvature times a change in its prediction. With several outputs that is diag(c) - c c'."""
@@ -123,19 +134,19 @@ class RowBlock:
         """Each row's squared length."""
         return summaries.squared_norms(self.node_table, self.frame, self.starts[-1]) + self.intercept
 
-    def narrow(self, wanted: np.ndarray) -> "Narrow":
-        """A copy of the columns in which a coordinate is `wanted`. Its passes set this block's arrays over rows."""
+    def submatrix(self, wanted: np.ndarray) -> "Submatrix":
+        """A copy of the columns in which a coordinate is `wanted`."""
         kept: Any = wanted.reshape(-1, self.outputs).any(axis=1)
         kept[self.width :] = True
         columns = kept[: self.width].nonzero()[0]
         shards = self._map(lambda shard: replace(shard, X=_columns_of(shard.X, columns)), self.shards)
         rows = RowBlock(shards, self.intercept, self.outputs, self.given)
-        rows.frame, rows._found = self.frame.take(columns, axis=1), self._found
-        return Narrow(rows, kept.repeat(self.outputs).nonzero()[0])
+        rows.frame = self.frame.take(columns, axis=1)
+        return Submatrix(rows, kept.repeat(self.outputs).nonzero()[0])
 
     def first_node(self) -> "RowBlock":
         """Node 0's rows as a block of their own."""
-        own = RowBlock(self.shards[:1], self.intercept, self.outputs, self.given)
+        own = RowBlock(self.shards[:1], self.intercept, self.outputs, self.given, self._all_ones[:1])
         own.frame = self.frame
         return own
 
@@ -154,16 +165,16 @@ class RowBlock:
         loss: tuple[int, float, float],
         points: np.ndarray,
         found: np.ndarray,
-        batch: int,
-        keys: Any,
+        batch: int = 0,
+        keys: Any = NO_KEYS,
         curved: int = 0,
     ) -> tuple[np.ndarray, np.ndarray]:
         table, shares = (self.node_table, self._node_shares) if batch else (self.table, self._chunk_shares)
         losses, gradients = np.empty(len(table)), np.empty((len(table), self.size))
-        by_row = self.given, found, curved or len(self.shards)
+        by_row = self.given, found, curved
         shared = (task, loss, points.reshape(-1, self.size), self.frame, *by_row, min(batch, 1 << 62), keys)
         work = self._work * (min(1, batch * len(table) / max(found.shape[2], 1)) if batch else 1)
-        if work < CHUNK_ENTRIES or len(shares) == 1:
+        if work < THREAD_ENTRIES or len(shares) == 1:
             passes.sweep(table, *shared, losses, gradients)
         else:
             in_threads(lambda part: passes.sweep(table[part], *shared, losses[part], gradients[part]), shares)
@@ -173,7 +184,7 @@ class RowBlock:
         return lines[0] if self.outputs == 1 else lines.T
 
     def _map(self, work: Any, jobs: Any) -> list[Any]:
-        return in_threads(work, jobs) if self.entries.sum() > CHUNK_ENTRIES else [work(job) for job in jobs]
+        return in_threads(work, jobs) if self.entries.sum() > THREAD_ENTRIES else [work(job) for job in jobs]
 
     @cached_property
     def _chunk_starts(self) -> np.ndarray:
@@ -186,7 +197,7 @@ class RowBlock:
 
     def _lines(self, node: int, most: int) -> list[list[int]]:
         shard, starts = self.shards[node], self._row_starts[node]
-        wanted = max(1, min(most, int(self.entries[node]) // max(CHUNK_ENTRIES, 32 * self.width)))
+        wanted = max(1, min(most, int(self.entries[node]) // max(THREAD_ENTRIES, 32 * self.width)))
         count = 1 << (wanted.bit_length() - 1)  # a power of two divides evenly among threads
         arrays = (shard.X, None, None) if starts is None else (shard.X.data, shard.X.indices, starts)
         addresses = [0 if array is None else array.ctypes.data for array in arrays]
@@ -196,7 +207,7 @@ class RowBlock:
         ]
 
 
-class Narrow(NamedTuple):
+class Submatrix(NamedTuple):
     rows: RowBlock
     places: np.ndarray  # of its coordinates in a whole point
 

@@ -33,14 +33,13 @@ class Winsorised:
 
     @contextmanager
     def released(self) -> Iterator[None]:
-        """With the user's targets in place. The rows' slopes are kept."""
-        further, slopes = self.further, self.rows.slopes.copy()
+        """With the user's targets in place."""
+        further = self.further
         self.move(np.inf)
         try:
             yield
         finally:
             self.move(further)
-            self.rows.slopes[:] = slopes
 
     def sums(self, predictions: np.ndarray) -> np.ndarray:
         """Each node's count of held targets that a prediction comes near, and the loss that holding them saves."""

@@ -4,18 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thinwire.problem.evaluation import Evaluation
 from thinwire.protocols.tracked import TrackedSum
 
 
 @dataclass
 class Candidate:
-    """A point that every process knows, with whatever the method can lend to its check."""
+    """A point that every process knows, with whatever the method can lend to its check. Only `point` is needed."""
 
     point: np.ndarray
-    slopes: np.ndarray | None = None  # row multipliers to build the dual point from, if not the loss's derivatives
-    evaluation: tuple[np.ndarray, np.ndarray] | None = None  # each node's loss, and its gradient with those slopes
+    duals: np.ndarray | None = None  # the rows' multipliers, to build the dual point from in place of derivatives
+    evaluation: Evaluation | None = None  # at the point, with its dual variables
     tracked: TrackedSum | None = None  # gradients that the coordinator nearly knows; the check refines them
     coarse: np.ndarray | None = None  # rounding steps that suffice where the penalty has slack, and 0 elsewhere
     residual: float | None = None  # the method's own scale-free residual, where the problem has no gradient
-    rough_objective: float = 0.0  # if given, the check is the short one
-    is_foreseen: bool = False  # whether the method has seen already that the residual is small
+    expected_objective: float | None = None  # roughly; it asks for the one-round certificate
+    has_small_residual: bool = False  # whether the method has seen that already
+
+    @property
+    def multipliers(self) -> np.ndarray | None:
+        """The rows' dual variables, from wherever the candidate has them."""
+        return self.evaluation.duals if self.duals is None and self.evaluation else self.duals

@@ -7,6 +7,7 @@ from thinwire._utils.jit import exact_kernel
 from thinwire.compression import Compressor, Identity
 from thinwire.compression.base import saturate
 from thinwire.compression.integers import Reader, pack_integers, pack_scale
+from thinwire.network import Revealed
 from thinwire.protocols.run import Run
 from thinwire.streams import COMPRESSION
 
@@ -20,7 +21,7 @@ def send(
     keys, size = run.keys(COMPRESSION, step), vectors.shape[1]
     messages = compressor.encode(vectors, keys)
     sent = compressor.decode(messages, size, keys)
-    arrived = run.network.gather_rows(messages, purpose)
+    arrived = run.network.reveal_rows(Revealed.COMPRESSED, messages, purpose)
     if arrived is None:
         return sent, None
     if arrived is messages:  # all nodes are here, and their messages are decoded already

@@ -16,7 +16,7 @@ from thinwire.protocols.run import Run
 from thinwire.protocols.setup import pool_frame
 
 PURPOSE = "adaptation"
-WEIGHTLESS = 1e-3  # a row whose slope is below this share of a typical one hardly shapes the fit
+WEIGHTLESS = 1e-3  # a row whose dual variable is below this share of a typical one hardly shapes the fit
 HIDDEN = 300  # a column is suspect if its scale is this many times the deviation of the rows that shape the fit
 INVISIBLE = 1e11  # beyond this ratio, no sum in float64 shows those rows' part of it
 TRIED = 16  # columns at a time, each of which costs a pass over the rows for each length
@@ -30,22 +30,21 @@ class Finding(NamedTuple):
     is_unresolved: bool = False  # whether a column stays invisible that could yet lower the objective
 
 
-def look(run: Run, x: np.ndarray) -> Finding:
-    """Costs one round trip, or up to five if a column is suspect."""
-    problem, network = run.problem, run.network
-    assert isinstance(problem, LinearProblem)
+def look(run: Run, x: np.ndarray, duals: np.ndarray | None) -> Finding:
+    """Costs one round trip, or up to five if a column is suspect. `duals` are those at x, if they are known."""
+    problem, network = run.problem.rowwise, run.network
     rows, pooled, outputs = problem.rows, problem.pooled, problem.rows.outputs
     rescaled = np.zeros(rows.width, bool) if pooled.reweighted is None else pooled.reweighted
     if (pinned := rescaled & (np.abs(x).reshape(-1, outputs)[: rows.width].max(axis=1) < PINNED)).any():
         frame = replace(pool_frame(network, _weighted(rows, 1.0), pooled, pinned), reweighted=rescaled & ~pinned)
         return Finding(frame, _in_frame(problem, frame, x)[1])
 
-    slopes, counts = _slopes_that_count(problem, x)
+    duals, counts = _duals_that_count(problem, problem.evaluate_for_check(x).duals if duals is None else duals)
     kept, flags = _weighted(rows, counts), np.zeros((len(rows.shards), 1))
     for flag, (_, means, variances) in zip(flags, kept.moments(), strict=True):
         squares = variances + (not rows.intercept) * means**2
         flag[0] = ((squares > 1e-26 * means**2) & (HIDDEN**2 * (squares + pooled.floor) < pooled.scale**2)).any()
-    if not network.all_total(flags, PURPOSE)[0]:
+    if not network.all_sum(flags, PURPOSE)[0]:
         return Finding()
     bulk = pool_frame(network, kept, pooled, np.ones(rows.width, bool))
     ratios = np.where(bulk.constant & rows.intercept, 1.0, pooled.scale / bulk.scale)
@@ -53,7 +52,7 @@ def look(run: Run, x: np.ndarray) -> Finding:
     if not len(suspects):
         return Finding()
     seen, start = _in_frame(problem, bulk, x)
-    moves = _descents(run, seen, start, slopes, suspects)
+    moves = _descents(run, seen, start, duals, suspects)
     freed = np.isin(np.arange(rows.width), suspects[moves.any(axis=1)])
     if not freed.any():  # with several classes the row may pin some and not others, which no one scale suits
         return Finding(is_unresolved=outputs > 1 and ratios.max() > INVISIBLE)
@@ -61,22 +60,20 @@ def look(run: Run, x: np.ndarray) -> Finding:
     return Finding(frame, _in_frame(seen, frame, start + moves.sum(axis=0) / np.count_nonzero(freed))[1])
 
 
-def _slopes_that_count(problem: LinearProblem, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' slopes, but zero where a row's loss has levelled off; and which rows are left."""
+def _duals_that_count(problem: LinearProblem, duals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The dual variables, but zero where a row's loss has levelled off; and which rows are left."""
     rows = problem.rows
-    if not problem.is_kinked:  # whose multipliers are in place already
-        problem.evaluate(x)
     low, high = problem.slope_range()
-    counts = ~((low == 0) | (high == 0)) | (np.abs(rows.slopes) > WEIGHTLESS * min(problem.curvature, 0.125))
+    counts = ~((low == 0) | (high == 0)) | (np.abs(duals) > WEIGHTLESS * min(problem.curvature, 0.125))
     counts = counts if rows.outputs == 1 else counts.any(axis=1)
-    return (rows.slopes.T * counts).T, counts
+    return (duals.T * counts).T, counts
 
 
-def _descents(run: Run, problem: LinearProblem, x: np.ndarray, slopes: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _descents(run: Run, problem: LinearProblem, x: np.ndarray, duals: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """For each column, a gradient step in it alone that lowers the objective of all rows, or else zeros."""
     network, penalty, outputs = run.network, problem.penalty, problem.rows.outputs
     places = columns[:, None] * outputs + np.arange(outputs)
-    gradient = network.all_total(problem.rows.backward(slopes)[:, places.ravel()], PURPOSE).reshape(places.shape)
+    gradient = network.all_sum(problem.rows.backward(duals)[:, places.ravel()], PURPOSE).reshape(places.shape)
     trials = [x]
     for own, slope in zip(places, gradient, strict=True):
         for step in np.divide(LENGTHS, 2 * max(problem.curvature, 0.25)):
@@ -85,7 +82,7 @@ def _descents(run: Run, problem: LinearProblem, x: np.ndarray, slopes: np.ndarra
             trial[own] = penalty.prox(ahead, step)[own]
             trials.append(penalty.project(trial))
     losses = np.column_stack([problem.evaluate(trial)[0] for trial in trials])
-    objectives = np.nan_to_num(network.all_total(losses, PURPOSE), nan=np.inf) + list(map(penalty.value, trials))
+    objectives = np.nan_to_num(network.all_sum(losses, PURPOSE), nan=np.inf) + list(map(penalty.value, trials))
     best = objectives[1:].reshape(len(columns), -1).argmin(axis=1) + 1 + len(LENGTHS) * np.arange(len(columns))
     return (np.array(trials)[best] - x) * (objectives[best] < objectives[0] * (1 - run.tol / 100))[:, None]
 

@@ -72,7 +72,7 @@ def _one_pass(
     size, ones = len(basis.lines), np.ones(rows.starts[-1])
     grams = [hessians.gram(rows, node, ones[own], basis.lines) for node, own in enumerate(rows.node_rows)]
     sums = np.array([hessians.triangle(gram) for gram in grams])
-    totals, message = network.total(np.hstack([sums, telling > 0]) if basis.replaced.any() else sums, PURPOSE), None
+    totals, message = network.sum(np.hstack([sums, telling > 0]) if basis.replaced.any() else sums, PURPOSE), None
     if totals is not None:
         gram, tells = hessians.from_triangle(totals[: sums.shape[1]]), totals[sums.shape[1] :]
         roots = np.sqrt(gram.diagonal().clip(0)) * scale

@@ -29,7 +29,7 @@ def robust_moments(network: Network, rows: RowBlock, values: np.ndarray, purpose
             fence = FENCE * distances[(len(distances) - 1) * 4 // 5] if len(distances) else np.inf
             line[4:] = _sums(weights, plain)
             line[:4] = _sums(weights, plain.clip(median - fence, median + fence)) if len(plain) >= FEWEST else 0
-    totals, reply = network.total(sums, purpose), None
+    totals, reply = network.sum(sums, purpose), None
     if totals is not None:
         reply = np.array([totals[4], *_moments(totals[:4] if totals[0] else totals[4:]), _moments(totals[4:])[1]])
     return tuple(network.share(reply, 4, purpose).tolist())

@@ -7,7 +7,7 @@ import numpy as np
 
 from thinwire._utils.errors import InputError, MessageError
 from thinwire.compression.integers import Reader, pack_integers, pack_scale, power
-from thinwire.network import Inbox, Network
+from thinwire.network import Inbox, Network, Revealed
 from thinwire.problem.functions import FunctionProblem
 from thinwire.problem.linear import Pooled, View
 from thinwire.problem.rows import RowBlock, pool_moments
@@ -128,7 +128,8 @@ def _exchange(
                 parts.append(codec.decode(message))
         return pool_moments(parts)
 
-    inbox = network.fold(lambda index, inbox: codec.encode(subtree(index, inbox)), PURPOSE, heavy=rows.width > 10_000)
+    heavy = rows.width > 10_000
+    inbox = network.reveal(Revealed.MOMENTS, lambda index, inbox: codec.encode(subtree(index, inbox)), PURPOSE, heavy)
     finer = None if inbox is None else subtree(0, inbox)
     if compare and inbox and network.topology is None:
         _, means, variances = zip(own[0], *map(codec.decode, inbox.values()), strict=True)
@@ -173,7 +174,7 @@ def survey(network: Network, problem: FunctionProblem) -> None:
     values, gradients = problem.evaluate(problem.start)
     lacking = [not problem.has_gradient, not problem.has_prox, problem.has_own_penalties]
     own = [problem.smoothness().nodes, (gradients**2).mean(axis=1), np.where(np.isfinite(values), values, 0.0)]
-    totals = network.all_total(np.column_stack([*own, [lacking] * len(gradients)]), PURPOSE)
+    totals = network.all_sum(np.column_stack([*own, [lacking] * len(gradients)]), PURPOSE)
     curvature, squares, problem.first_objective, no_gradient, no_prox, own_penalties = totals.tolist()
     if not np.isfinite(curvature + squares):
         raise InputError("a local gradient is not finite at the start")

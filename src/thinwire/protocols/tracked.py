@@ -9,10 +9,11 @@ from scipy.linalg import blas
 from thinwire._utils.errors import MessageError
 from thinwire._utils.jit import exact_kernel
 from thinwire.compression.integers import INTEGER_LIMIT, padded, read_integers, room_for, write_integers
-from thinwire.network import Inbox, Network
+from thinwire.network import Network
+from thinwire.protocols.run import Run
 
 THREADED_SIZE = 10_000
-WEAR_LIMIT = 2000
+ROUND_OFF_LIMIT = 2000  # times a typical gradient: beyond it, the float64 errors of earlier sums would show
 _FAULTS = "it ends early", "a value is not finite", "its integers are cut short or out of range", "it is too long"
 
 
@@ -55,7 +56,7 @@ class TrackedSum:
 
     sent: np.ndarray  # per local node: its subtree's sum as its parent knows it
     heard: np.ndarray  # per local node that may have children: the sum of what they have sent
-    wear: float = 0.0  # on the coordinator: the sizes that `heard` has had, summed. Its float64 errors follow them
+    round_off: float = 0.0  # on the coordinator: the sizes that `heard` has had, summed. Its float64 errors follow them
 
     @classmethod
     def empty(cls, network: Network, size: int) -> "TrackedSum":
@@ -63,25 +64,37 @@ class TrackedSum:
         return cls(np.zeros((len(network.local), size)), np.zeros((parents, size)))
 
     def copy(self) -> "TrackedSum":
-        return TrackedSum(self.sent.copy(), self.heard.copy(), self.wear)
+        return TrackedSum(self.sent.copy(), self.heard.copy(), self.round_off)
 
     def extrapolate(self, earlier: "TrackedSum", factors: np.ndarray) -> None:
         """Continue the change since `earlier`, by a factor for each coordinate. Every process must do the same."""
         self.sent += factors * (self.sent - earlier.sent)
         self.heard += factors * (self.heard - earlier.heard)
-        self.wear += float(factors.max()) * abs(self.wear - earlier.wear)
+        self.round_off += float(factors.max()) * abs(self.round_off - earlier.round_off)
 
     def error(self, network: Network, precision: Precision) -> np.ndarray:
         """The most by which the last sum is off."""
-        return precision.steps * ((network.nodes - 1) / 2) + 2.0**-52 * self.wear
+        return precision.steps * ((network.nodes - 1) / 2) + 2.0**-52 * self.round_off
 
-    def is_worn(self, scale: float) -> bool:
+    def needs_reset(self, scale: float) -> bool:
         """Whether huge vectors have passed, whose rounding errors now hide the digits of those of size `scale`."""
-        return self.wear > WEAR_LIMIT * scale and self.wear > WEAR_LIMIT * self._largest()
+        return self.round_off > ROUND_OFF_LIMIT * scale and self.round_off > ROUND_OFF_LIMIT * self._largest()
 
-    def forget(self) -> None:
-        """Start again from zero. Every process must do the same."""
-        self.sent[:], self.heard[:], self.wear = 0.0, 0.0, 0.0
+    def reply(self, run: Run, message: bytes | None, purpose: str) -> bytes:
+        """Broadcast the answer to an `update`. If the sum needs a reset, an empty message first tells every node."""
+        if run.network.is_coordinator and self.needs_reset(run.problem.gradient_scale):
+            received = run.network.broadcast(b"", purpose)
+        else:
+            received = run.network.broadcast(message, purpose)
+        if received:
+            return received
+        self.sent[:], self.heard[:], self.round_off = 0.0, 0.0, 0.0
+        return run.network.broadcast(message, purpose)
+
+    def share(self, run: Run, values: np.ndarray | None, count: int, purpose: str) -> np.ndarray:
+        """`reply` with `count` float64 values."""
+        message = None if values is None else np.asarray(values, np.float64).tobytes()
+        return run.network.floats(self.reply(run, message, purpose), count)
 
     def update(
         self, network: Network, vectors: np.ndarray, scalars: np.ndarray, precision: Precision, purpose: str
@@ -90,30 +103,26 @@ class TrackedSum:
 
         A node whose numbers are too large to send reports that instead, and the scalars come back infinite.
         """
-        code = precision.steps, *precision.runs
+        code, totals = (precision.steps, *precision.runs), np.array(scalars, np.float64, order="C")
 
-        def subtree(index: int, inbox: Inbox) -> tuple[np.ndarray, np.ndarray]:
-            if not inbox:
-                return vectors[index], scalars[index]
-            totals, heard = scalars[index].copy(), self.heard[index]
-            for child, message in inbox.items():
-                if not message:
-                    totals += np.inf
-                elif fault := _receive(padded(message), len(message), totals, heard, *code):
-                    with network.reading(child):
-                        raise MessageError(_FAULTS[fault - 1])
-            return vectors[index] + heard, totals
+        def subtree(index: int) -> np.ndarray:
+            return vectors[index] + self.heard[index] if index < len(self.heard) else vectors[index]
 
-        def send(index: int, inbox: Inbox) -> bytes:
-            words, length = _send(*subtree(index, inbox), self.sent[index], *code)
+        def add(index: int, message: bytes) -> None:
+            if not message:
+                totals[index] += np.inf
+            elif fault := _receive(padded(message), len(message), totals[index], self.heard[index], *code):
+                raise MessageError(_FAULTS[fault - 1])
+
+        def encode(index: int) -> bytes:
+            words, length = _send(subtree(index), totals[index], self.sent[index], *code)
             return words.data.cast("B")[:length].tobytes()
 
-        inbox = network.fold(send, purpose, heavy=precision.runs.ends[-1] > THREADED_SIZE)
-        if inbox is None:
+        network.sum_encoded(encode, add, purpose, heavy=precision.runs.ends[-1] > THREADED_SIZE)
+        if not network.is_coordinator:
             return None
-        totals = subtree(0, inbox)
-        self.wear += self._largest()
-        return totals
+        self.round_off += self._largest() if np.isfinite(totals[0]).all() else np.inf
+        return subtree(0), totals[0]
 
     def _largest(self) -> float:
         return abs(float(self.heard[0, blas.idamax(self.heard[0])])) if self.heard.size else 0.0

@@ -4,6 +4,7 @@ import numpy as np
 
 from thinwire.problem import hessians
 from thinwire.problem.linear import LinearProblem
+from thinwire.problem.rows import Keep
 from thinwire.protocols.run import Run
 from thinwire.results.model import Model
 from thinwire.results.records import Inference
@@ -11,28 +12,30 @@ from thinwire.results.terms import Undetermined, term_names, terms_along
 from thinwire.settings import Settings
 
 PURPOSE = "inference"
-RATIOS = {"logistic": "odds ratio", "multinomial": "odds ratio", "poisson": "rate ratio"}
 
 
 def infer(run: Run, x: np.ndarray, model: Model, settings: Settings, undetermined: Undetermined | None) -> Inference:
     """Costs one round trip, and 8 bytes for each pair of coefficients; robust errors cost twice that."""
-    problem, network = run.problem, run.network
-    assert isinstance(problem, LinearProblem)
+    problem, network = run.problem.rowwise, run.network
     rows, total = problem.rows, problem.pooled.weight
     kind = (settings.weight_kind or "sampling") if model.schema.has_weights else None
     robust, outputs = settings.inference == "robust" or kind == "sampling", max(rows.outputs - 1, 1)
-    has_dispersion = problem.loss.name == "squared" and not robust
-    losses, sums = problem.evaluate(x)[0], []
+    has_dispersion = problem.loss.dispersion == "estimated" and not robust
+    found, sums = problem.evaluate(x, keep=Keep.CURVATURES), []
+    information = problem.loss.information(found.curvatures)
+    pearson = rows.node_sums(found.duals**2 / information) if has_dispersion else np.zeros(len(rows.shards))
     for node, own in enumerate(rows.node_rows):
-        triangles = map(hessians.triangle, _matrices(problem, node, robust, kind == "frequency"))
-        sums.append(np.concatenate([[np.count_nonzero(rows.weights[own]), losses[node]], *triangles]))
-    totals, reply = network.total(np.array(sums), PURPOSE), None
+        triangles = map(
+            hessians.triangle, _matrices(problem, node, found.duals, information, robust, kind == "frequency")
+        )
+        sums.append(np.concatenate([[np.count_nonzero(rows.weights[own]), pearson[node]], *triangles]))
+    totals, reply = network.sum(np.array(sums), PURPOSE), None
     if totals is not None:
         matrices = np.array([hessians.from_triangle(part) for part in totals[2:].reshape(1 + robust, -1)])
         variances, rank = _variances(problem, matrices)
         freedom = (total if kind == "frequency" else totals[0]) - rank
         if has_dispersion:
-            variances *= 2 * totals[1] * total / freedom if freedom > 0 else np.nan
+            variances *= totals[1] * total / freedom if freedom > 0 else np.nan
         reply = np.append(freedom, np.sqrt(variances / total))
     shared = network.share(reply, 1 + outputs * (rows.width + 1), PURPOSE)
 
@@ -46,25 +49,32 @@ def infer(run: Run, x: np.ndarray, model: Model, settings: Settings, undetermine
         standard_error=np.where(blank, np.nan, errors)[shown],
         degrees_of_freedom=float(shared[0]) if has_dispersion else None,
         level=settings.confidence,
-        ratio_name=RATIOS.get(problem.loss.name),
+        ratio_name=problem.loss.ratio_name,
         errors="robust" if robust else "classical",
         weight_kind=kind,
     )
 
 
-def _matrices(problem: LinearProblem, node: int, robust: bool, counts: bool) -> list[np.ndarray]:
+def _matrices(
+    problem: LinearProblem,
+    node: int,
+    duals: np.ndarray,
+    information: np.ndarray,
+    robust: bool,
+    counts: bool,
+) -> list[np.ndarray]:
     """A node's Hessian and, for robust errors, the sum of the outer products of its rows' gradients."""
     rows = problem.rows
     at, first = rows.node_rows[node], int(rows.outputs > 1)
-    hessian = hessians.hessian(rows, node, rows.curvatures, _compared(problem))
+    hessian = hessians.hessian(rows, node, information, _compared(problem))
     if not robust:
         return [hessian]
-    slopes, lines = rows.slopes[at].reshape(-1, rows.outputs)[:, first:], np.arange(rows.width + rows.intercept)
+    duals, lines = duals[at].reshape(-1, rows.outputs)[:, first:], np.arange(rows.width + rows.intercept)
     again = 1.0 if counts else rows.weights[at] * problem.pooled.weight  # any other weight counts twice
-    products, outputs = np.empty_like(hessian), slopes.shape[1]
+    products, outputs = np.empty_like(hessian), duals.shape[1]
     for a in range(outputs):
         for b in range(a + 1):
-            factors = again * slopes[:, a] * slopes[:, b]
+            factors = again * duals[:, a] * duals[:, b]
             gram = hessians.gram(rows, node, factors, lines) - hessians.gram(rows, node, -factors, lines)
             products[a::outputs, b::outputs] = products[b::outputs, a::outputs] = gram
     return [hessian, products]

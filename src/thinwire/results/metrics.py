@@ -8,9 +8,9 @@ import numpy as np
 from thinwire._utils.errors import InputError, NodeError
 from thinwire.compression.integers import pack_scale
 from thinwire.data import Shard
-from thinwire.network import Network
+from thinwire.network import Network, Revealed
 from thinwire.problem.losses import Loss, Multinomial
-from thinwire.problem.rows import RowBlock
+from thinwire.problem.rows import Keep, RowBlock
 from thinwire.protocols.outliers import robust_moments
 from thinwire.protocols.tracked import Precision, TrackedSum
 from thinwire.results.model import Model
@@ -27,7 +27,7 @@ def offered(loss: Loss, guarded: bool = False) -> list[str]:
     if loss.target_kind != "class":
         return ["loss", "mse", "rmse", "mae", "r2"]
     by_class = [] if guarded else ["balanced_accuracy", *["auc"] * (not isinstance(loss, Multinomial))]
-    return ["loss", "accuracy", *by_class, *["brier"] * (loss.name in ("logistic", "multinomial"))]
+    return ["loss", "accuracy", *by_class, *["brier"] * loss.has_probabilities]
 
 
 def check_metric(name: str, loss: Loss, min_rows: int = 1) -> None:
@@ -52,7 +52,7 @@ class Scorer:
         """On the coordinator. The sums ride on the next round; the area under the curve costs one of its own."""
         sums = self._sums(model)
         if "auc" not in sums:
-            totals = self.network.total(np.hstack(list(sums.values())), PURPOSE)
+            totals = self.network.sum(np.hstack(list(sums.values())), PURPOSE)
             return None if totals is None else self._metrics(totals, sums)
         counts = sums.pop("auc")
         precision = Precision.even(2 * BINS, pack_scale(self._weight * GRAIN / self.network.nodes**0.5)[1])
@@ -75,14 +75,14 @@ class Scorer:
             return list(self._metrics(lines.sum(axis=0), sums).values())
 
         reports = [[int(value) if value.is_integer() else value for value in line] for line in own.tolist()]
-        pooled = _numbers(self.network.agree(reports, decide, PURPOSE), 1 + len(self.names), names[0])
+        pooled = _numbers(self.network.agree(Revealed.METRICS, reports, decide, PURPOSE), 1 + len(self.names), names[0])
         return Metrics(dict(zip(["weight", *self.names], pooled.tolist(), strict=True)), nodes)
 
     def _sums(self, model: Model) -> dict[str, np.ndarray]:
         """For each kind of sum, a line per local node."""
         rows, loss = self.rows, model.loss
-        losses = rows.loss_and_gradient(loss, loss.parameters, np.append(model.coef.T, model.intercept))[0]
-        scores = np.where(rows.weights > 0, rows.predictions.T, 0.0).T
+        found = rows.evaluate(loss, loss.parameters, np.append(model.coef.T, model.intercept), Keep.PREDICTIONS)
+        scores = np.where(rows.weights > 0, found.predictions.T, 0.0).T
 
         def errors() -> np.ndarray:
             return rows.targets - loss.mean(scores)
@@ -99,7 +99,7 @@ class Scorer:
 
         kinds = {
             "weight": lambda: summed(np.ones(len(scores))),
-            "loss": lambda: losses[:, None],
+            "loss": lambda: found.losses[:, None],
             "mse": lambda: summed(errors() ** 2),
             "rmse": lambda: summed(errors() ** 2),
             "mae": lambda: summed(np.abs(errors())),

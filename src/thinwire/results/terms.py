@@ -8,7 +8,7 @@ import numpy as np
 from thinwire._utils.errors import DataWarning
 from thinwire._utils.text import listed
 from thinwire.certificate import free_gap
-from thinwire.certificate.criteria import GAP, PURPOSE
+from thinwire.certificate.verdict import GAP, PURPOSE
 from thinwire.compression.integers import Reader, pack_integers
 from thinwire.data import Schema
 from thinwire.methods.driver import Progress
@@ -57,11 +57,10 @@ class Undetermined:
 
 def find_undetermined(run: Run, progress: Progress, schema: Schema) -> Undetermined | None:
     """In every process. It costs messages only where rows may be separated."""
-    problem, network = run.problem, run.network
-    assert isinstance(problem, LinearProblem)
+    problem, network = run.problem.rowwise, run.network
     directions = progress.separation
     if directions is None and progress.stopped_by == GAP and not problem.penalty.is_zero:
-        directions = free_gap.find_separation(run, progress.point)
+        directions = free_gap.find_separation(run, problem, progress.point)
     basis, outputs = problem.basis, problem.rows.outputs
     if directions is None and (basis is None or not basis.aliased.any()):
         return None

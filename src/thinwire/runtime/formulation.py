@@ -50,6 +50,12 @@ def formulate(
             "standard errors depend on what the weights mean; give --weight-kind: frequency (a row stands for so many "
             "equal ones), precision (inverse variances) or sampling (survey weights, which get robust errors)"
         )
+    for shard in shards:
+        if (inside := loss.accepts(shard.y)) is not None and not inside.all():
+            raise InputError(
+                f"{shard.name or 'the data'}: {np.count_nonzero(~inside):,} targets, such as "
+                f"{shard.y[inside.argmin()]:g}, lie outside the domain of the {loss.name} loss"
+            )
     rows = RowBlock(shards, settings.intercept, outputs)
     if classes and settings.class_weight is not None:
         rows.weights *= _class_weights(network, rows, classes, settings.class_weight)[rows.targets.astype(np.intp)]
@@ -68,9 +74,9 @@ def formulate(
         problem = orthogonalise(network, problem, free)
     if held is not None:
         held.rows, held.held, problem.winsorised = problem.rows, rows.targets[held.far], held
-        problem.constant = float(network.all_total(held.sums(np.zeros(len(rows.targets)))[:, 1:], "setup")[0])
-    if (least := loss.least(problem.dual_targets())) is not None:
-        _measure_from(network, problem, least)
+        problem.constant = float(network.all_sum(held.sums(np.zeros(len(rows.targets)))[:, 1:], "setup")[0])
+    if not loss.has_zero_minimum:
+        _measure_from_minimum(network, problem)
     return problem
 
 
@@ -83,12 +89,13 @@ def _free_columns(problem: LinearProblem) -> np.ndarray:
     return np.flatnonzero(free.reshape(-1, rows.outputs)[: rows.width].all(axis=1))
 
 
-def _measure_from(network: Network, problem: LinearProblem, least: np.ndarray) -> None:
-    """Bounds and tolerances take the lowest loss of every row to be zero, so a user's loss is shifted to that."""
+def _measure_from_minimum(network: Network, problem: LinearProblem) -> None:
+    """Bounds and tolerances take the lowest loss of every row to be zero, so the loss is shifted to that."""
+    least = -problem.loss.conjugate(np.zeros(len(problem.rows.targets)), problem.rows.targets)
     if not np.isfinite(least[problem.rows.weights > 0]).all():
         raise InputError(f"the {problem.loss.name} loss must be bounded below: its conjugate at 0 is not finite")
     problem.least = np.where(problem.rows.weights > 0, least, 0.0)
-    problem.constant += float(network.all_total(problem.rows.node_sums(problem.least)[:, None], "setup")[0])
+    problem.constant += float(network.all_sum(problem.rows.node_sums(problem.least)[:, None], "setup")[0])
 
 
 def loss_for(loss: Loss, schema: Schema) -> Loss:
@@ -180,7 +187,7 @@ def column_groups(given: Any, schema: Schema) -> np.ndarray:
 def _class_weights(network: Network, rows: RowBlock, classes: Sequence[Any], given: Any) -> np.ndarray:
     if given == "balanced":
         own = [np.bincount(rows.targets[at].astype(np.intp), rows.weights[at], len(classes)) for at in rows.node_rows]
-        totals = network.all_total(np.array(own), "setup")
+        totals = network.all_sum(np.array(own), "setup")
         return totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf))
     return named_class_weights(classes, given)
 

@@ -5,17 +5,17 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from thinwire._utils.errors import InputError
 from thinwire._utils.interrupts import Interrupts
-from thinwire.certificate.criteria import EXACT_FIT
+from thinwire.certificate.verdict import EXACT_FIT
 from thinwire.data import Rows, Schema, Shard, prepare
 from thinwire.methods import check_pairing, driver
-from thinwire.network import Engine, Network, make_topology, mpi
-from thinwire.problem.linear import LinearProblem
+from thinwire.network import Engine, Network, Revealed, make_topology, mpi
 from thinwire.protocols.run import Run
 from thinwire.results.extras import extras
 from thinwire.results.inference import infer
@@ -44,7 +44,9 @@ class Job:
     def agree(cls, engine: Engine, rows: Iterable[Rows], settings: Settings, min_level_rows: int = 0) -> Self:
         """Costs one round trip, or two for some tables."""
         started, network = time.perf_counter(), connect(engine, settings)
-        shards, schema = prepare(rows, settings.data_options, network.agree, min_level_rows, engine.names)
+        shards, schema = prepare(
+            rows, settings.data_options, partial(network.agree, Revealed.COLUMNS), min_level_rows, engine.names
+        )
         return cls(settings, network, shards, schema, started)
 
     def formulate(self, any_strength: bool = False) -> Run:
@@ -68,8 +70,7 @@ class Job:
         return Result(coef=model.coef, model=model, **checks, **figures(run, self.settings, progress, self.started))
 
     def model(self, run: Run, progress: driver.Progress) -> Model:
-        problem = run.problem
-        assert isinstance(problem, LinearProblem)
+        problem = run.problem.rowwise
         if progress.stopped_by == EXACT_FIT and self.schema.classes and not self.settings.is_confined:
             raise InputError("the classes are separable, so no unpenalised fit is the best one; add an l2 penalty")
         coef, intercept = problem.model(progress.point)

@@ -9,6 +9,7 @@ from thinwire._utils.errors import InputError
 from thinwire.data import Shard
 from thinwire.data.structure import expect, matches
 from thinwire.methods import driver
+from thinwire.network import Revealed
 from thinwire.problem.linear import LinearProblem
 from thinwire.results.metrics import PURPOSE, RISING, Scorer
 from thinwire.results.records import Validation
@@ -48,7 +49,7 @@ def _by_site(job: Job) -> tuple[list[np.ndarray], dict[int, str]]:
             raise InputError(f"leaving out sites takes from 2 to {MAX_FOLDS:,} nodes with rows, not {len(held):,}")
         return held
 
-    held = network.agree([bool(shard.row_weights.any()) for shard in job.shards], decide)
+    held = network.agree(Revealed.FOLDS, [bool(shard.row_weights.any()) for shard in job.shards], decide)
     expect(matches(held, [range(network.nodes)]), PLAN)
     places = [np.full(len(shard.y), node) for shard, node in zip(job.shards, network.local, strict=True)]
     return places, {node: network.engine.names[node] for node in held}
@@ -72,7 +73,7 @@ def _dealt(job: Job, folds: int) -> tuple[list[np.ndarray], dict[int, str]]:
             raise InputError(f"{folds} folds need at least {folds} rows, not {before[-1]}")
         return (before[:-1] % folds).tolist()
 
-    firsts = network.agree([int(np.count_nonzero(shard.row_weights)) for shard in job.shards], decide)
+    firsts = network.agree(Revealed.FOLDS, [int(np.count_nonzero(shard.row_weights)) for shard in job.shards], decide)
     expect(matches(firsts, (range(folds),) * network.nodes), PLAN)
     places = [
         (deal(shard, job.settings.seed, node, folds, bool(job.schema.classes)) + firsts[node]) % folds

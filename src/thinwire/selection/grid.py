@@ -33,7 +33,7 @@ def strengths(walk: Walk, plan: PathSettings) -> np.ndarray:
         raise InputError("a path needs a column to penalise")
     largest, eps = (_largest(walk, plan), EPS) if plan.l1_ratio else _ridge_range(problem)
     counts = np.array([[np.count_nonzero(problem.rows.weights[at])] for at in problem.rows.node_rows])
-    rows, own = network.total(counts, PURPOSE), None
+    rows, own = network.sum(counts, PURPOSE), None
     if rows is not None:
         eps = plan.eps or (WIDE_EPS if plan.l1_ratio and rows[0] < problem.rows.width else eps)
         own = np.array([largest or 1.0, eps ** (1 / max(plan.count - 1, 1))])
@@ -101,7 +101,7 @@ def _null_gradients(walk: Walk, l2: float, lower: np.ndarray, upper: np.ndarray)
     if (lower == upper).all() and not problem.is_kinked:  # the start is often the answer
         gradients = problem.evaluate(problem.start)[1]
         free = gradients[:, len(lower) * rows.outputs :]
-        if not free.size or np.abs(run.network.all_total(free, PURPOSE)).max() <= 1e-9 * problem.gradient_scale:
+        if not free.size or np.abs(run.network.all_sum(free, PURPOSE)).max() <= 1e-9 * problem.gradient_scale:
             return gradients
     run = replace(run, tol=run.tol if problem.is_kinked else min(run.tol, NULL_TOL))
     limit = run.network.ledger.rounds + NULL_ROUNDS * run.network.round_trip
@@ -111,7 +111,7 @@ def _null_gradients(walk: Walk, l2: float, lower: np.ndarray, upper: np.ndarray)
         raise InputError("the unpenalised columns have no best fit, as when they separate the classes; penalise them")
     walk.follow(progress)
     walk.start = point = progress.point
-    return rows.backward(rows.slopes) if problem.is_kinked else problem.evaluate(point)[1]
+    return problem.evaluate(point).gradients if progress.multipliers is None else rows.backward(progress.multipliers)
 
 
 class _Pulls:
@@ -140,7 +140,7 @@ class _Pulls:
         with network.reading(0):
             contenders = np.repeat(reader.integers(width) != 0, outputs)
             reader.finish()
-        exact, whole = network.total(gradients[:, contenders], PURPOSE), np.zeros(width * outputs)
+        exact, whole = network.sum(gradients[:, contenders], PURPOSE), np.zeros(width * outputs)
         if exact is not None:
             whole[contenders] = exact * (np.abs(exact) > 1e-14 * self.problem.gradient_scale)
         return float(network.share(self._of(whole, 0.0).max(keepdims=True), 1, PURPOSE)[0])

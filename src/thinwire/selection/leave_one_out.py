@@ -27,7 +27,7 @@ def ridge_errors(job: Job, alphas: np.ndarray) -> np.ndarray:
     rows, pooled, lines = problem.rows, problem.pooled, np.arange(problem.size)
     targets = rows.targets - rows.offsets - rows.intercept * pooled.target_mean[0]
     grams = hessians.triangles(rows, np.ones(len(targets)), lines)
-    totals = network.all_total(np.hstack([rows.backward(targets), grams]), PURPOSE)
+    totals = network.all_sum(np.hstack([rows.backward(targets), grams]), PURPOSE)
     moments, gram, ridge = totals[: len(lines)], hessians.from_triangle(totals[len(lines) :]), np.zeros(len(lines))
     ridge[problem.penalised] = penalty_units(problem) ** -2 / pooled.weight
 
@@ -47,5 +47,5 @@ def ridge_errors(job: Job, alphas: np.ndarray) -> np.ndarray:
                 leverages[own][part] = (solve_triangular(root, block.T, lower=True) ** 2).sum(axis=0)
         with np.errstate(all="ignore"):
             sums[:, at] = pooled.weight * rows.node_sums((residuals / (1 - rows.weights * leverages)) ** 2)
-    totals = network.all_total(sums, PURPOSE)
+    totals = network.all_sum(sums, PURPOSE)
     return totals[:-1] / totals[-1]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thinwire.certificate.criteria import GAP, judge
+from thinwire.certificate.verdict import GAP, judge
 from thinwire.methods import driver
 from thinwire.methods.base import objective_at
 from thinwire.problem.linear import LinearProblem
@@ -27,8 +27,7 @@ class Walk:
     def __init__(self, job: Job, callback: driver.Callback | None = None) -> None:
         self.job, self.callback = job, callback
         self._first = job.formulate(any_strength=True)
-        assert isinstance(self._first.problem, LinearProblem)
-        self.problem = self._first.problem
+        self.problem: LinearProblem = self._first.problem.rowwise
         self.start: np.ndarray | None = None
 
     def run(self, penalty: Penalty) -> Run:

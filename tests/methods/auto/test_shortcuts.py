@@ -57,7 +57,7 @@ def test_the_short_check_takes_one_round_and_never_overstates(monkeypatch, loss,
 def test_a_short_check_of_a_point_that_overflows_does_not_pass():
     with open_job(shards(*make_rows("poisson")), Settings(loss="poisson", l2=0.1)) as job, np.errstate(all="ignore"):
         run = job.formulate()
-        candidate = Candidate(np.full(run.problem.size, 1e3), rough_objective=0.5)
+        candidate = Candidate(np.full(run.problem.size, 1e3), expected_objective=0.5)
         assert check(run, candidate, 0.55, TrackedSum.empty(run.network, run.problem.size)).passed is None
 
 
@@ -140,7 +140,7 @@ def test_a_tracked_sum_is_within_its_stated_error_after_huge_vectors(graph, seed
         vectors, precision = size * rng.normal(size=(5, 20)), Precision.even(20, step)
         total = tracked.update(network, vectors, np.zeros((5, 1)), precision, "updates")[0]
     assert (np.abs(total - vectors.sum(axis=0)) <= tracked.error(network, precision) + 1e-14).all()
-    assert tracked.is_worn(1.0) or digits < 6
+    assert tracked.needs_reset(1.0) or digits < 6
 
 
 def test_a_fit_recovers_from_steps_that_nearly_overflow():
@@ -151,7 +151,7 @@ def test_a_fit_recovers_from_steps_that_nearly_overflow():
         shards(X, counts, cuts=(0, 0.3, 0.6)),
         loss="poisson",
         l1=0.1,
-        callback=lambda _, progress: worn.append(progress.state.tracked.wear == 0),
+        callback=lambda _, progress: worn.append(progress.state.tracked.round_off == 0),
     )
     assert result.converged and any(worn)
     slopes = np.exp(X @ result.coef + result.intercept) - counts
@@ -195,6 +195,6 @@ def test_very_wide_sparse_rows_pass_like_any_others():
     rng, width = np.random.default_rng(0), passes._CACHED + 1
     X, y = sparse.random_array((50, width), density=1e-4, format="csr", random_state=rng), rng.choice([-1.0, 1.0], 50)
     point = rng.normal(size=width)
-    losses, gradients = RowBlock([Shard(X, y)], False).loss_and_gradient(Logistic(), (0.0, 0.0), point)
+    losses, gradients = RowBlock([Shard(X, y)], False).evaluate(Logistic(), (0.0, 0.0), point)
     assert losses[0] == pytest.approx(np.logaddexp(0, -y * (X @ point)).sum())
     np.testing.assert_allclose(gradients[0], X.T @ (-y / (1 + np.exp(y * (X @ point)))), atol=1e-12)

@@ -6,7 +6,8 @@ import numpy as np
 
 from thinwire.methods import Auto, driver
 from thinwire.network import LocalEngine, Network
-from thinwire.problem.base import LocalProx, Problem, Smoothness
+from thinwire.problem.base import Problem, Smoothness
+from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.penalties import ElasticNetPenalty
 from thinwire.protocols.run import Run
 
@@ -25,20 +26,18 @@ class Softmax(Problem):
         self.nodes, self.size, self.start, self.penalty = nodes, SIZE, start, ElasticNetPenalty(LAMBDA)
         self.curvature, self.gradient_scale = 1 / MU, 1.0
 
-    def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = None) -> Evaluation:
         scores = (self.a @ points - self.b) / MU
         shares = np.exp((scores - scores.max()).clip(-100))  # subnormal numbers would slow the product below
         value, gradients = MU * (scores.max() + np.log(shares.sum())), np.zeros((self.nodes, SIZE))
         if batch:
             gradients = np.random.default_rng(keys).normal(0, np.sqrt(VARIANCE / SIZE), gradients.shape)
-        return np.full(self.nodes, value / self.nodes), (gradients + shares @ self.a / shares.sum()) / self.nodes
+        gradients += shares @ self.a / shares.sum()
+        return Evaluation(np.full(self.nodes, value / self.nodes), gradients / self.nodes)
 
     def smoothness(self) -> Smoothness:
         bounds = np.full(self.nodes, (self.a**2).sum(axis=1).max() / MU / self.nodes)
         return Smoothness(bounds, 0 * bounds, bounds)
-
-    def local_prox(self, memory: dict[str, np.ndarray]) -> LocalProx:
-        raise TypeError("the softmax objective has no prox")
 
 
 def softmax_run(nodes: int, start: np.ndarray) -> Run:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwire.certificate.criteria import foreseen_gap, has_dual
+from thinwire.certificate.check import predicted_gap
+from thinwire.certificate.duality import has_gap
 from thinwire.methods.auto.costs import BLOCK_LIMIT, CALL_WORK, block_work, round_work
 from thinwire.methods.auto.curvature import Guess
 from thinwire.methods.auto.reading import Reading
@@ -31,14 +32,14 @@ class Checks:
 
         If one has failed, the own rows may miss a direction: try once more, much later, and then leave it.
         """
-        problem, rows = run.problem, len(guess.curvatures)
-        if error > MARGIN or self.short_count > 1 or not has_dual(problem) or problem.is_kinked:
+        problem, rows = run.problem.rowwise, len(guess.curvatures)
+        if error > MARGIN or self.short_count > 1 or problem is None or problem.is_kinked:
             return False
         work = round_work(problem, run.network.nodes)
         if error > (MARGIN if work > 2 * CALL_WORK else SMALL_MARGIN) * 0.02**self.short_count:
             return False
         size = np.count_nonzero(active)
-        if not 0 < size <= min(rows / 2, BLOCK_LIMIT):
+        if not (0 < size <= min(rows / 2, BLOCK_LIMIT) and has_gap(problem, problem.start)):
             return False
         if 2 * error >= problem.first_share * (1 - size / rows):
             return False
@@ -53,7 +54,7 @@ class Checks:
         if not run.problem.is_kinked and self.gap_per_energy * energy > 10:
             self.gap_per_energy /= 2
             return math.inf
-        gap = foreseen_gap(run, base.x, base.gradient, base.objective)
+        gap = predicted_gap(run, base.x, base.gradient, base.objective)
         self.gap_per_energy = gap / energy if energy and gap < math.inf else 0.0
         return gap
 

@@ -45,20 +45,20 @@ class Guess:
     columns: tuple[np.ndarray, np.ndarray] | None = field(default=None, compare=False)
     factor: np.ndarray | None = field(default=None, compare=False)
 
-    def measure(self, problem: Problem) -> float:
+    def measure(self, problem: Problem, curvatures: np.ndarray) -> float:
         """The level at the point last evaluated."""
         if not isinstance(problem, LinearProblem):
             return problem.curvature
         rows, own = problem.rows, problem.rows.node_rows[0]
         prior, share = 0.1 / max(own.stop, 1), problem.first_share
-        mean = rows.weights[own] @ _per_row(rows.curvatures[own]) / share if share else problem.curvature
+        mean = rows.weights[own] @ _per_row(curvatures) / share if share else problem.curvature
         return float(mean + prior * (problem.curvature - mean))
 
-    def move(self, problem: Problem, level: float) -> None:
+    def move(self, problem: Problem, level: float, curvatures: np.ndarray) -> None:
         """The point last evaluated has become the base."""
         self.level = level
         if isinstance(problem, LinearProblem):
-            self.curvatures = problem.rows.curvatures[problem.rows.node_rows[0]].copy()
+            self.curvatures = curvatures.copy()
 
     def embolden(self, factor: float) -> None:
         self.boldness = min(max(self.boldness * factor, 1.0), 1e4)

@@ -11,7 +11,6 @@ from thinwire.methods.auto.order import (
     ANCHOR,
     BEST,
     CHECK,
-    FORGET,
     HESSIAN,
     NARROW,
     RESTING_ERROR,
@@ -24,8 +23,9 @@ from thinwire.methods.auto.planner import Planner
 from thinwire.methods.auto.reading import Reading
 from thinwire.methods.base import Method, Report
 from thinwire.problem import hessians
+from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.linear import LinearProblem
-from thinwire.problem.rows import Narrow
+from thinwire.problem.rows import Keep, Submatrix
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.run import Run
 from thinwire.protocols.tracked import Precision, Runs, TrackedSum
@@ -54,7 +54,7 @@ class AutoState:
     is_narrow: bool = False  # whether the next evaluation skips the coordinates that are not active
     owes_hessian: bool = False
     resting: tuple[np.ndarray, Runs] | None = field(default=None, compare=False)
-    narrow: Narrow | None = field(default=None, compare=False)
+    narrow: Submatrix | None = field(default=None, compare=False)
     candidate: Candidate | None = field(default=None, compare=False)  # for the check that the last step asked for
 
 
@@ -96,27 +96,25 @@ class Auto(Method[AutoState]):
         problem, network = run.problem, run.network
         x = problem.penalty.project(state.trial)
         state.candidate = None  # frees its memory first
-        (scalars, gradients), (coarse, runs) = _evaluate(run, state, x), _resting(run, state)
+        (scalars, found), (coarse, runs) = _evaluate(run, state, x), _resting(run, state)
         precision = Precision(np.maximum(coarse, state.precision), runs.first if state.is_narrow else runs)
-        totals, message, objective = state.tracked.update(network, gradients, scalars, precision, "updates"), None, 0.0
-        evaluation = None if state.is_narrow else (scalars[:, -1], gradients)
+        totals = state.tracked.update(network, found.gradients, scalars, precision, "updates")
+        evaluation, message, objective = None if state.is_narrow else found, None, 0.0
         if totals is not None and state.planner is not None:
-            order = state.planner.plan(run, _reading(run, state, x, *totals, coarse))
-            if state.tracked.is_worn(problem.gradient_scale) or not np.isfinite(totals[1][0]):
-                order.flags = order.flags & ~NARROW | FORGET
+            order = state.planner.plan(run, _reading(run, state, x, *totals, coarse, found))
+            if state.tracked.needs_reset(problem.gradient_scale):
+                order.flags &= ~NARROW
             message = order.encode(state.trial if order.flags & ACCEPT else state.base, state.active)
             objective = state.planner.best_objective
-        message = network.broadcast(message, "updates")
+        message = state.tracked.reply(run, message, "updates")
         with network.reading(0):
             order = Order.decode(message, state.base, state.trial, state.active)
 
         flags = order.flags
         if flags & ACCEPT:
             state.base = state.trial
-        if flags & ANCHOR and isinstance(problem, LinearProblem):
-            state.anchors = problem.rows.slopes.copy()
-        if flags & FORGET:
-            state.tracked.forget()
+        if flags & ANCHOR and problem.is_kinked:
+            state.anchors = found.duals.copy()
         if flags & STAY:
             state.sharpness = order.sharpness
         if order.active is not state.active:
@@ -127,8 +125,11 @@ class Auto(Method[AutoState]):
         if flags & CHECK:
             point, evaluation = (problem.penalty.project(state.trial), None) if flags & SHORT else (x, evaluation)
             coarse = _resting(run, state)[0]
-            state.candidate = Candidate(point, None, evaluation, state.tracked, coarse, None, order.objective, True)
-        return Report(objective, x, bool(flags & BEST), bool(flags & CHECK), bool(flags & STUCK))
+            state.candidate = Candidate(
+                point, None, evaluation, state.tracked, coarse, None, order.objective or None, True
+            )
+        multipliers = found.duals if problem.is_kinked else None
+        return Report(objective, x, bool(flags & BEST), bool(flags & CHECK), bool(flags & STUCK), multipliers)
 
     def candidate(self, run: Run, state: AutoState) -> Candidate:
         """The point to check, or else the last one accepted."""
@@ -138,40 +139,44 @@ class Auto(Method[AutoState]):
         return run.network.round_trip
 
 
-def _evaluate(run: Run, state: AutoState, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's scalars and gradient. The first scalar is the function being minimised, and the last the loss.
+def _evaluate(run: Run, state: AutoState, x: np.ndarray) -> tuple[np.ndarray, Evaluation]:
+    """Each node's scalars, and the evaluation. The first scalar is the function being minimised, and the last the loss.
 
     Between them comes a kinked loss's linear part, or a Hessian that is owed.
     """
-    problem = run.problem
-    if not isinstance(problem, LinearProblem):
-        losses, gradients = problem.evaluate(x)
-        return losses[:, None], gradients
-    places = state.active.nonzero()[0] if state.owes_hessian else np.zeros(0, np.int64)
+    problem, places = run.problem, state.active.nonzero()[0] if state.owes_hessian else np.zeros(0, np.int64)
+    linear = problem.rowwise
     if can_pool_hessian(problem, run.network.nodes, len(places)):
-        losses, gradients = problem.evaluate(x)
-        triangles = hessians.triangles(problem.rows, problem.rows.curvatures, places)
-        return np.column_stack([losses, triangles, losses]), gradients
+        found = linear.evaluate(x, keep=Keep.CURVATURES)
+        triangles = hessians.triangles(linear.rows, found.curvatures, places)
+        return np.column_stack([found.losses, triangles, found.losses]), found
     if not problem.is_kinked:
-        if state.is_narrow:
-            state.narrow = state.narrow or problem.rows.narrow(state.active)
-        losses, gradients = problem.evaluate_lean(x, state.narrow if state.is_narrow else None)
-        return losses[:, None], gradients
-    smoothed, gradients = problem.evaluate_smoothed(x, state.anchors, state.sharpness)
-    rows = problem.rows
-    linear = rows.node_sums(rows.slopes * (rows.predictions - rows.targets))
-    return np.column_stack([smoothed, linear, problem.kinked_losses()]), gradients
+        if state.is_narrow and linear is not None:
+            state.narrow = state.narrow or linear.rows.submatrix(state.active)
+        found = linear.evaluate_in(state.narrow, x) if state.is_narrow and linear else problem.evaluate_for_check(x)
+        return found.losses[:, None], found
+    found = linear.evaluate_smoothed(x, state.anchors, state.sharpness)
+    smoothed, found.losses = found.losses, linear.unsmoothed_losses(found.predictions)
+    parts = linear.rows.node_sums(found.duals * (found.predictions - linear.rows.targets))
+    return np.column_stack([smoothed, parts, found.losses]), found
 
 
 def _reading(
-    run: Run, state: AutoState, x: np.ndarray, gradient: np.ndarray, sums: np.ndarray, coarse: np.ndarray
+    run: Run,
+    state: AutoState,
+    x: np.ndarray,
+    gradient: np.ndarray,
+    sums: np.ndarray,
+    coarse: np.ndarray,
+    found: Evaluation,
 ) -> Reading:
     penalty, known = run.problem.penalty.value(x), state.active if state.is_narrow else coarse <= 4 * state.precision
     value, objective = float(sums[0]) + penalty, float(sums[-1]) + penalty
     mismatch = float(sums[-1] - sums[1]) if run.problem.is_kinked and value < np.inf else 0.0
     scales = state.precision, state.sharpness
     hessian = hessians.from_triangle(sums[1:-1]) if state.owes_hessian and len(sums) > 2 and value < np.inf else None
-    return Reading(x, gradient, state.active, known, *scales, value, objective, mismatch, state.is_narrow, hessian)
+    own = run.problem.rowwise and found.curvatures[run.problem.rowwise.rows.node_rows[0]]
+    return Reading(x, gradient, state.active, known, *scales, value, objective, mismatch, state.is_narrow, hessian, own)
 
 
 def _resting(run: Run, state: AutoState) -> tuple[np.ndarray, Runs]:

@@ -19,7 +19,6 @@ ANCHOR = 32  # kinked losses: take the rows' slopes as the new multipliers
 _SWITCHES = 64  # the active set changes
 _RARE = 128  # a second byte of flags follows
 SHORT = 256  # with CHECK: check the next point instead, in the short way
-FORGET = 512  # the tracked gradients are worn: send the next ones whole
 HESSIAN = 1024  # with STAY: add the Hessian in the active coordinates to the next message
 STUCK = 2048  # float64 allows no more progress
 

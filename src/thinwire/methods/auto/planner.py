@@ -82,7 +82,7 @@ class Planner:
         """Learn from the step under trial, and accept it or damp the next."""
         problem, base, guess = stepper.problem, self.base, self.guess
         difference, rise = stepper.difference(new, base), new.value - base.value
-        level, accepted = guess.measure(problem), new.value < math.inf
+        level, accepted = guess.measure(problem, new.curvatures), new.value < math.inf
         if self.energy and accepted:
             bend = stepper.curvature_along(difference) / (2 * self.energy)  # the true curvature over the model's
             if self.energy > 1e-10 * abs(base.value):
@@ -97,7 +97,8 @@ class Planner:
             self.base = new
             if self.energy:  # and not just the base, evaluated again
                 self.damping, self.refusals = self.damping / 4, 0
-            guess.move(problem, level)
+            guess.move(problem, level, new.curvatures)
+            new.curvatures = None  # a view of all rows' arrays
         else:
             self.damping = 2 * self.damping + self._extra_damping(problem, new, difference)
             self.refusals += 1
@@ -139,7 +140,7 @@ class Planner:
             return CHECK
         if allowed and self.checks.wants_short(run, self.guess, active, len(self.pairs.values), left / allowed):
             return CHECK | SHORT
-        if isinstance(problem, LinearProblem) and self.energy > max(allowed, 0.1 * base.mismatch):
+        if problem.is_nonnegative and self.energy > max(allowed, 0.1 * base.mismatch):
             return 0
         gap, mismatch = self.checks.forecast(run, base, self.energy), base.mismatch / (allowed or 1)
         is_solved = bool(mismatch > 0.1 and gap < 0.3 * mismatch)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class Reading:
     mismatch: float = 0.0  # there, the part of the duality gap that the rows' multipliers cause
     is_narrow: bool = False  # whether the gradient was renewed in the active set only
     hessian: np.ndarray | None = field(default=None, compare=False)  # the pooled one in the active set, if asked for
+    curvatures: Any = field(default=None, compare=False)  # of the coordinator's own rows
 
     def less(self, base: "Reading") -> Difference:
         return Difference(*_differences(self.x, base.x, self.gradient, base.gradient, self.known, base.known))

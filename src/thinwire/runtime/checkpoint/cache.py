@@ -24,7 +24,7 @@ class Cache:
 
     def encode(self, progress: Progress) -> np.ndarray:
         """All but the method's state, which is large and kept for few solves, and the history."""
-        bare = replace(progress, state=None, history=[])
+        bare = replace(progress, state=None, history=[], multipliers=None)
         return as_array(pack({"code": self._code, "fingerprint": self._fingerprint, "progress": bare}))
 
     def restore(self, encoded: np.ndarray, state: np.ndarray | None) -> Progress | None:

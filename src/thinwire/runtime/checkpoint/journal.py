@@ -79,13 +79,11 @@ class Journal:
         cached = (
             None if self._restarted_from else self._cache.restore(saved.cache, self._saved.states.pop(number, None))
         )
-        if saved.multipliers is not None:
-            run.problem.rows.slopes[:] = saved.multipliers
         if not self._restarted_from and holds_everywhere(self.network, cached is not None):
             assert cached is not None
             if saved.round_limit != max_rounds and (number or saved.stopped_by == ROUND_LIMIT):
                 raise self._refusal("other settings: max_rounds cannot change along a path")
-            vars(progress).update(vars(cached), history=saved.history)
+            vars(progress).update(vars(cached), history=saved.history, multipliers=saved.multipliers)
             vars(ledger).update(vars(saved.ledger))
             self._extra_rounds, resumed_from = saved.extra_rounds, ledger.rounds
             if progress.stopped_by is not None:
@@ -163,7 +161,7 @@ class Journal:
             stopped_by=progress.stopped_by,
             history=progress.history,
             ledger=self.network.ledger,
-            multipliers=self._problem.rows.slopes if self._problem.is_kinked else None,
+            multipliers=progress.multipliers,
             round_limit=self._round_limit,
             extra_rounds=self._extra_rounds,
             cache=self._cache.encode(progress),

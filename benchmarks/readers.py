@@ -1,11 +1,15 @@
-"""Time each reader beside its peer on generated files: `python benchmarks/readers.py [--scale 10]`.
+"""Time each reader beside its peer, and measure peak memory: `python benchmarks/readers.py [--scale 10] [--memory]`.
 
-Prints the best of three runs, from the path to a matrix with its text columns encoded. Needs the `test` extra.
+Times are the best of five runs on generated files, from the path to a matrix with its text columns encoded. Memory is
+the peak of a process that reads and encodes 300,000 rows, less that for 2,000 rows. Needs the `test` extra, and Linux
+for the memory.
 """
 
 import argparse
 import gzip
 import shutil
+import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -13,6 +17,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow.csv import write_csv
+from pyarrow.parquet import write_table
 from scipy.sparse import random_array
 from sklearn.datasets import load_svmlight_file
 
@@ -71,27 +78,78 @@ def cases(folder, scale):
         yield f"Parquet, {name}", folder / "table.parquet"
 
 
-def best_of_three(read):
+def best_of_five(read):
+    """The wall-clock and the processor seconds, and the matrix."""
     seconds = []
-    for _ in range(3):
-        start = time.perf_counter()
+    for _ in range(5):
+        start = np.array([time.perf_counter(), time.process_time()])
         X = read()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), X
+        seconds.append([time.perf_counter(), time.process_time()] - start)
+    return np.min(seconds, axis=0), X
+
+
+def speed(folder, scale):
+    print("| file | thinwire, s | peer | peer, s | ratio | of processor time |\n|---|---|---|---|---|---|")
+    for name, path in cases(folder, scale):
+        libsvm = name.startswith("LIBSVM")
+        ours, X = best_of_five(partial(with_thinwire, path, None if libsvm else "y"))
+        theirs, reference = best_of_five(partial(with_scikit_learn if libsvm else with_pandas, path))
+        assert X.shape == reference.shape and abs(X - reference).max() < 1e-12
+        peer, (wall, processor) = "scikit-learn" if libsvm else "pandas", ours / theirs
+        print(f"| {name} | {ours[0]:.3f} | {peer} | {theirs[0]:.3f} | {wall:.2f} | {processor:.2f} |", flush=True)
+
+
+PEAK = """
+import re, sys
+from thinwire.job import open_job
+from thinwire.settings import Settings
+
+with open_job(sys.argv[1], Settings(target="y", l2=1.0, nodes=int(sys.argv[2]) or None, missing=sys.argv[3])) as job:
+    size = sum(s.X.data.nbytes + s.X.indices.nbytes if hasattr(s.X, "indices") else s.X.nbytes for s in job.shards)
+print(size, 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
+"""
+SHAPES = [(100, 0, 0), (96, 1, 4), (60, 10, 4), (40, 20, 50), (0, 40, 50)]  # numbers, text columns, their levels
+WAYS = {  # the suffix, the number of files, of nodes to split them over, and what to do with missing cells
+    "one CSV": ("csv", 1, 0, "error"),
+    "`--nodes 4`": ("csv", 1, 4, "error"),
+    "`--missing drop`": ("csv", 1, 0, "drop"),
+    "one Parquet": ("parquet", 1, 0, "error"),
+    "four, `--nodes 2`": ("parquet", 4, 2, "mean"),
+}
+
+
+def peak(folder, table, suffix, files, nodes, missing):
+    """The bytes of the encoded matrix, and of the process at its largest."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    if missing != "error":
+        table = table.set_column(1, table.column_names[1], pa.array([None, *table[1].to_pylist()[1:]]))
+    for at in range(files):
+        part = table.slice(at * len(table) // files, len(table) // files)
+        (write_csv if suffix == "csv" else write_table)(part, folder / f"{at}.{suffix}")
+    output = subprocess.check_output([sys.executable, "-c", PEAK, folder, str(nodes), missing])
+    return np.array(output.split(), float)
+
+
+def memory(folder):
+    print("| numbers + text x levels | matrix, MB |", " | ".join(WAYS), "|\n" + "|---" * (2 + len(WAYS)) + "|")
+    rng, rows = np.random.default_rng(0), 300_000
+    for numbers, texts, levels in SHAPES:
+        columns = {f"c{at}" if at else "y": rng.normal(size=rows).round(3) for at in range(numbers + 1)}
+        words = np.char.add("level ", np.arange(levels).astype(str))
+        table = pa.table(columns | {f"t{at}": rng.choice(words, rows) for at in range(texts)})
+        found = [peak(folder, table, *way) - peak(folder, table[:2000], *way) for way in WAYS.values()]
+        ratios = " | ".join(f"{used / size:.2f}" for size, used in found)
+        print(f"| {numbers} + {texts} x {levels} | {found[0][0] / 1e6:.0f} | {ratios} |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=int, default=1, help="multiplies the number of rows")
-    print("| file | thinwire, s | peer | peer, s | ratio |\n|---|---|---|---|---|")
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the number of rows that are timed")
+    parser.add_argument("--memory", action="store_true", help="measure memory, not time")
+    options = parser.parse_args()
     with TemporaryDirectory() as folder:
-        for name, path in cases(Path(folder), parser.parse_args().scale):
-            libsvm = name.startswith("LIBSVM")
-            ours, X = best_of_three(partial(with_thinwire, path, None if libsvm else "y"))
-            theirs, reference = best_of_three(partial(with_scikit_learn if libsvm else with_pandas, path))
-            assert X.shape == reference.shape and abs(X - reference).max() < 1e-12
-            peer = "scikit-learn" if libsvm else "pandas"
-            print(f"| {name} | {ours:.3f} | {peer} | {theirs:.3f} | {ours / theirs:.2f} |", flush=True)
+        memory(Path(folder) / "rows") if options.memory else speed(Path(folder), options.scale)
 
 
 if __name__ == "__main__":

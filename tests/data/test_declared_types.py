@@ -93,11 +93,13 @@ def test_sas_and_spreadsheets(tmp_path):
     with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
         pd.DataFrame({"A trial": []}).to_excel(book, sheet_name="rows", index=False)
         plain.to_excel(book, sheet_name="rows", startrow=2)
-        TRIAL[["y"]].to_excel(book, sheet_name="notes")
+        TRIAL.to_excel(book, sheet_name="old")
     for name in "a.xpt", "a.xlsx":
-        assert_array_equal(encoded([tmp_path / name], levels={"dose": DOSES}, sheet="rows")[1], MATRIX)
-    with pytest.raises(InputError, match=r"--sheet.*'rows', 'notes'"):
+        assert_array_equal(encoded([tmp_path / name], levels={"dose": DOSES}, sheet="rows", na_values=[])[1], MATRIX)
+    with pytest.raises(InputError, match=r"--sheet.*'rows', 'old'"):
         encoded([tmp_path / "a.xlsx"])
+    pd.DataFrame({"k": ["038", "38"], "x": ["1.5", " 2"], "y": 1}).to_excel(tmp_path / "b.xlsx", index=False)
+    assert encoded([tmp_path / "b.xlsx"])[1].tolist() == [[0, 1.5], [1, 2]]
     plain.assign(age=[*range(23), "n.d."]).to_excel(tmp_path / "b.xlsx", index=False)
     with pytest.raises(InputError, match=r"row 25: 'n\.d\.' in column 'age'"):
         encoded([tmp_path / "b.xlsx"])

@@ -58,6 +58,13 @@ def test_a_row_of_empty_cells_is_predicted(tmp_path, text, count):
     assert len(found) == count and found[1] == pytest.approx(TABLE.y.mean(), abs=1e-3)
 
 
+def test_a_model_without_means_refuses_empty_rows_except_at_the_end(tmp_path):
+    result = thinwire.fit([TABLE], target="y", columns=["x"])
+    assert len(result.predict(write(tmp_path / "new.csv", "x,id\n1,a\n,\n,\n"))) == 1
+    with pytest.raises(InputError, match=r"line 2: .*all missing"):
+        result.predict(write(tmp_path / "new.csv", "x,id\n,\n1,a\n"))
+
+
 def test_a_stray_quote_is_refused_but_a_note_of_two_lines_is_read(tmp_path):
     with pytest.raises(InputError, match="line 3: a stray quote"):
         loaded(write(tmp_path / "a.csv", 'x,n,y\n1,a,1\n2,"big,2\n3,15",3\n'), target="y", drop=["n"])

@@ -49,7 +49,7 @@ def factorize(cells: Cells) -> tuple[list[Any], np.ndarray]:
 
 def mapped(codes: np.ndarray, places: Sequence[int] | np.ndarray) -> np.ndarray:
     """`places[codes]` in the narrowest type, with -1 staying -1."""
-    return np.append(places, -1).astype(np.min_scalar_type(-int(np.max(places, initial=0)) - 2))[codes]
+    return np.append(places, -1).astype(np.min_scalar_type(-int(np.max(places, initial=0)) - 2)).take(codes)
 
 
 def text(words: Sequence[str | None], codes: np.ndarray, ordered: bool = False) -> Cells:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -94,10 +95,13 @@ class Encoder:
             return self.held[0]
         if self.starts[-1] > 4 * len(self.encodings) + 32:
             return self._sparse()
-        matrix, whole = np.zeros((self.count, self.width)), {at: c for at, c in inside.items() if at not in self.gaps}
-        features, others = [self.starts[at] for at in whole], [at for at in range(len(self.cells)) if at not in whole]
+        whole = {at: place for at, place in inside.items() if at not in self.gaps}
+        matrix, others = np.zeros((self.count, self.width)), [at for at in range(len(self.cells)) if at not in whole]
+        neighbours = groupby(enumerate(whole), lambda pair: (self.starts[pair[1]] - pair[0], whole[pair[1]] - pair[0]))
+        runs = [(self.starts[run[0]], whole[run[0]], len(run)) for run in ([at for _, at in g] for _, g in neighbours)]
         for rows, block in drain(self.held):
-            matrix[rows, features] = block[:, list(whole.values())]
+            for feature, place, count in runs:
+                matrix[rows, feature : feature + count] = block[:, place : place + count]
             for row, feature, value in self._entries(others, rows, block):
                 matrix[rows][row, feature] = value
         return matrix

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -54,6 +53,7 @@ class Rows:
     offset: np.ndarray | None = None
     where: Callable[[int], str] = "row {}".format  # a row's place, as the user knows it
     columns: dict[str, int | Cells] = field(default_factory=dict)  # of a table: a position in `matrix`, or the cells
+    finite: Sequence[bool] = ()  # for each column of its matrix, whether that is known to hold finite numbers alone
     header: Sequence[str] = ()  # all its names, read or not
     untyped: Mapping[str, str] = field(default_factory=dict)  # the decimal mark of text that no type declares as such
     problems: Sequence[str] = ()  # found in reading, and reported with those of the cells
@@ -78,13 +78,8 @@ class Rows:
         return self.matrix[:, cells] if isinstance(cells := self.columns[name], int) else cells
 
     def is_finite(self, name: str) -> bool:
-        """Whether the column is known to hold finite numbers alone, which spares the passes that look for others."""
-        return isinstance(at := self.columns[name], int) and self._finite[at]
-
-    @cached_property
-    def _finite(self) -> list[bool]:
-        with np.errstate(all="ignore"):
-            return np.isfinite(np.ones(len(self)) @ self.matrix).tolist()
+        """True spares the passes that look for other cells."""
+        return isinstance(at := self.columns[name], int) and self.finite[at]
 
     def gaps(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each column that has missing cells, with a mask of them."""
@@ -121,7 +116,14 @@ class Rows:
     def as_table(self, names: Sequence[str]) -> "Rows":
         matrix = self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.toarray()
         columns = {name: at for at, name in enumerate(names)}
-        return replace(self, layout=Layout.TABLE, matrix=matrix, columns=columns, header=names)
+        return replace(
+            self, layout=Layout.TABLE, matrix=matrix, columns=columns, header=names, finite=finite_columns(matrix)
+        )
+
+
+def finite_columns(matrix: np.ndarray) -> list[bool]:
+    with np.errstate(all="ignore"):
+        return np.isfinite(np.ones(len(matrix)) @ matrix).tolist()
 
 
 def _take_rows(matrix: Matrix, rows: np.ndarray | slice) -> Matrix:

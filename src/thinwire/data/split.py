@@ -26,7 +26,7 @@ from thinwire.data.cells import (
 )
 from thinwire.data.cleaning import COLUMN_ADVICE
 from thinwire.data.in_place import drain, refill, reorder
-from thinwire.data.rows import NO_MATRIX, Layout, Rows, no_rows, sparse_rows
+from thinwire.data.rows import NO_MATRIX, Layout, Rows, no_rows, sparse_rows, finite_columns
 
 
 def split_rows(
@@ -128,7 +128,8 @@ def _joined(parts: list[Rows]) -> Rows:
         else:
             matrices.insert(0, np.take(parts.pop().matrix, own, axis=1))
     if all(isinstance(matrix, np.ndarray) for matrix in matrices):
-        return replace(whole, matrix=refill((block for _, block in drain(matrices)), [len(whole)], width)[0])
+        (matrix,) = refill((block for _, block in drain(matrices)), [len(whole)], width)
+        return replace(whole, matrix=matrix, finite=finite_columns(matrix))
     stacked = vstack(list(map(csr_array, matrices)), format="csr")
     return replace(whole, matrix=sparse_rows(stacked.data, stacked.indices, stacked.indptr, width))
 

@@ -1,6 +1,7 @@
 """Check the structure of JSON values that came from a file or from another node."""
 
 import sys
+from itertools import repeat
 from typing import Any
 
 from thinwire._utils.errors import InputError
@@ -15,12 +16,14 @@ def matches(value: Any, pattern: Any) -> bool:
     `int` is a count, `float` any finite number, `[p]` a list of p, a tuple a list with one item per pattern,
     a set any one of its patterns, a range an integer in it, and a dict an object with no other keys than these.
     """
+    if pattern is str:
+        return type(value) is str
     if isinstance(pattern, set):
         return any(matches(value, choice) for choice in pattern)
     if isinstance(pattern, list):
-        return isinstance(value, list | tuple) and all(matches(item, pattern[0]) for item in value)
+        return type(value) in (list, tuple) and (not value or all(map(matches, value, repeat(pattern[0]))))
     if isinstance(pattern, tuple):
-        return isinstance(value, list | tuple) and len(value) == len(pattern) and all(map(matches, value, pattern))
+        return type(value) in (list, tuple) and len(value) == len(pattern) and all(map(matches, value, pattern))
     if isinstance(pattern, dict):
         return isinstance(value, dict) and all(key in pattern and matches(value[key], pattern[key]) for key in value)
     if isinstance(pattern, range):

@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
@@ -26,14 +27,17 @@ from thinwire.data.readers.openers import opener, rest_of_line
 from thinwire.data.readers.tables import FLOAT, ROW_NUMBERS, TEXT, Table
 from thinwire.data.rows import SHOWN_PROBLEMS, Rows
 
-FIRST_BLOCK, LARGEST_BLOCK = 1 << 16, 1 << 21  # characters
+FIRST_BLOCK, LARGEST_BLOCK = 1 << 16, 1 << 21  # characters: a small block tells the columns' types at little cost
 USUAL_MARKS = sorted({spelling for word in MISSING_WORDS for spelling in (word, word.upper())})
 FRACTION = re.compile(r"\d[.,]\d|(?<!\w)[.,]\d")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def read_delimited(path: Path, options: DataOptions, keep_blank: bool) -> Rows:
-    """With `keep_blank`, a row of empty cells is a row, so that predictions line up with the file."""
+    """With `keep_blank`, a row of empty cells is a row, so that predictions line up with the file.
+
+    If the model cannot fill them, such rows are an error, except at the end.
+    """
     with opener(path)(path, "rt", encoding=options.encoding or "utf-8-sig") as file:
         delimiter, records = find_delimiter(file, path, options.delimiter)
         line, header = find_header(path, records)
@@ -43,7 +47,7 @@ def read_delimited(path: Path, options: DataOptions, keep_blank: bool) -> Rows:
         table = Table(str(path), header, options, list(filter(ROW_NUMBERS.fullmatch, header)))
         body, size = _Body(table, delimiter, line, keep_blank), FIRST_BLOCK
         while block := file.read(size) + next(lines, ""):
-            body.add(block.removesuffix("\n") + "\n", lines)
+            body.add(block if block.endswith("\n") else block + "\n", lines)
             size = min(8 * size, max(LARGEST_BLOCK, 1024 * len(header)))
     return body.rows()
 
@@ -57,32 +61,42 @@ class _Body:
         self.types = {str(at): TEXT if name in table.text else FLOAT for at, name in table.used.items()}
         self.lines: list[Sequence[int]] = []
         self.closing, self.doubt = "", dict[str, str]()
-        self.blank_line = re.compile(rf'\n[\s"{re.escape(delimiter)}]*\n')
+        self.first_blank = 0
 
     def add(self, block: str, rest: Iterator[str]) -> None:
-        count, last = block.count("\n"), block[block.rfind("\n", 0, -1) + 1 :]
-        if self._is_tidy(block, last):
-            with suppress(pa.ArrowInvalid):
-                if (parsed := self._parse(block, thread_count())).num_rows == count:
-                    self._keep(parsed, range(self.line + 1, self.line + 1 + count), last.partition(self.delimiter)[0])
-                    self.line += count
-                    return
+        data, last = block.encode(), block[block.rfind("\n", 0, -1) + 1 :]
+        count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+        self._settle_decimal(block)
+        with suppress(pa.ArrowInvalid):
+            if self._is_tidy(block, last, parsed := self._parse(data, thread_count()), count):
+                self._keep(parsed, range(self.line + 1, self.line + 1 + count), last.partition(self.delimiter)[0])
+                self.line += count
+                return
         if records := dict(self._records(io.StringIO(block).readlines(), rest)):
             csv.writer(tidied := io.StringIO(), delimiter=self.delimiter, lineterminator="\n").writerows(
                 records.values()
             )
-            self._keep(self._parse(tidied.getvalue(), 1), list(records), records[max(records)][0])
+            self._keep(self._parse(tidied.getvalue().encode(), 1), list(records), records[max(records)][0])
 
     def rows(self) -> Rows:
         self.table.problems += self.doubt.values() if self.decimal is None else ()
         lines = self.lines
+        if self.table.options.missing == "error" and lines and 0 < self.first_blank < lines[-1][-1]:
+            problem = "the cells of this row are all missing; remove it, or fit with --missing mean"
+            self.table.problems.append(f"{self.table.name}, line {self.first_blank}: {problem}")
         return self.table.rows(lambda row: f"line {next(islice(chain(*lines), row, None))}", self.closing.strip('"\n'))
 
-    def _is_tidy(self, block: str, last: str) -> bool:
+    def _is_tidy(self, block: str, last: str, parsed: pa.Table, lines: int) -> bool:
         """PyArrow takes a blank row for missing cells, a quote after a space for text, and an open one for closed."""
-        spaced = ' "' in block and re.search(rf'(?<![^\n{re.escape(self.delimiter)}]) +"', block)
-        blank = self.blank_line.search(block) or self.blank_line.match("\n" + block[: block.find("\n") + 1])
-        return not (spaced or blank or last.count('"') % 2)
+        delimiter = re.escape(self.delimiter)
+        if (
+            len(parsed) != lines
+            or last.count('"') % 2
+            or ('"' in block and re.search(rf'[\n{delimiter}] +"', "\n" + block))
+        ):
+            return False
+        full = any(column.type == FLOAT and not column.null_count for column in parsed.itercolumns())
+        return full or not re.search(rf'\n[\s"{delimiter}]*?\n', "\n" + block)
 
     def _keep(self, parsed: pa.Table, lines: Sequence[int], closing: str) -> None:
         self.table.untyped = dict.fromkeys(self.table.used.values(), self.decimal or ".")
@@ -91,10 +105,9 @@ class _Body:
         self.lines.append(lines)
         self.closing = closing
 
-    def _parse(self, block: str, threads: int) -> pa.Table:
+    def _parse(self, data: bytes, threads: int) -> pa.Table:
         """Columns are read as numbers until PyArrow finds something else in them."""
-        self._settle_decimal(block)
-        data, marks = block.encode(), self.table.options.na_values
+        marks = self.table.options.na_values
 
         def read(types: dict[str, pa.DataType]) -> pa.Table:
             parts = threads if len(data) > LARGEST_BLOCK // 2 else 1
@@ -105,7 +118,7 @@ class _Body:
                     block_size=len(data) // min(parts, 4) + 1,
                     column_names=list(map(str, range(self.width))),
                 ),
-                ParseOptions(delimiter=self.delimiter, newlines_in_values='"' in block),
+                ParseOptions(delimiter=self.delimiter, newlines_in_values=b'"' in data),
                 ConvertOptions(
                     column_types=types,
                     include_columns=list(self.types) or ["0"],
@@ -174,7 +187,9 @@ class _Body:
                 ) from error
             if not any(map(str.strip, cells)):
                 if self.keep_blank and (len(cells) >= self.width or (self.width == 1 and reader.line_num < len(lines))):
-                    yield line, [""] * self.width
+                    self.first_blank = self.first_blank or line
+                    if self.table.options.missing != "error":
+                        yield line, [""] * self.width
             elif len(cells) < self.width or any(map(str.strip, cells[self.width :])):
                 problems.append(f"{place}: the header has {self.width} cells, but this row has {len(cells)}")
             elif len(taken) > 1 and self._are_rows(taken):

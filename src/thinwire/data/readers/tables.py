@@ -15,7 +15,7 @@ from thinwire.data import limits
 from thinwire.data.cells import MISSING_WORDS, Cells, as_text, by_value, is_missing, match_names, number, text, tidy
 from thinwire.data.in_place import extend
 from thinwire.data.options import DataOptions
-from thinwire.data.rows import Layout, Problems, Rows
+from thinwire.data.rows import Layout, Problems, Rows, finite_columns
 
 FLOAT, TEXT = pa.float64(), pa.dictionary(pa.int32(), pa.string())
 SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -63,7 +63,7 @@ class Table:
         for name in words.intersection(self._inside) - self._apart.keys():
             self._apart[name] = [pa.array(self._matrix[:, self._inside.index(name)].copy(), from_pandas=True)]
         for name in (columns.keys() - self._inside) | self._apart.keys():
-            self._apart[name].append(columns[name])
+            self._apart[name].append(pa.concat_arrays([columns[name]]))  # a copy: Parquet's has room for a row group
         numbers = [pa.nulls(count, FLOAT) if name in words else columns[name] for name in self._inside]
         extend(self._matrix, self._floats(numbers, count))
 
@@ -77,7 +77,9 @@ class Table:
         unnamed = {name[1:]: columns.pop(name) for name in list(columns) if name[0] == "\0"}
         named = [name for name in self.header if name]
         rows = Rows(self.name, Layout.TABLE, len(self._matrix), self._matrix, where=where, columns=columns)
-        rows = replace(rows, header=named, untyped=self.untyped, problems=self.problems)
+        rows = replace(
+            rows, header=named, finite=finite_columns(self._matrix), untyped=self.untyped, problems=self.problems
+        )
         for at, cells in unnamed.items():
             if (known := ~is_missing(cells)).any():
                 self.problems.append(str(rows.error(f"column {at} has values but no name in the header", known)))

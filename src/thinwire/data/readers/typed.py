@@ -1,5 +1,7 @@
 """Tables whose columns declare their types: DataFrames, Parquet, Arrow, Stata, SPSS, SAS and spreadsheets."""
 
+import io
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -40,7 +42,8 @@ def read_frame(frame: Any, name: str, options: DataOptions) -> Rows:
 def read_arrow(path: Path, file: IO[bytes], options: DataOptions, is_parquet: bool) -> Rows:
     from pyarrow.parquet import ParquetFile
 
-    reader = ParquetFile(file, buffer_size=1 << 16, pre_buffer=False) if is_parquet else pa.ipc.open_file(file)
+    source = pa.OSFile(str(path)) if isinstance(file, io.BufferedReader) else file  # quicker, if not compressed
+    reader = ParquetFile(source, buffer_size=1 << 16, pre_buffer=False) if is_parquet else pa.ipc.open_file(source)
     table = _declared(str(path), reader.schema_arrow if is_parquet else reader.schema, options, saved=True)
     names = [table.header[at] for at in table.used]
     if is_parquet:
@@ -73,11 +76,14 @@ def read_statistical(path: Path, file: IO[bytes], options: DataOptions, kind: st
 
 
 def read_spreadsheet(path: Path, file: IO[bytes], options: DataOptions, keep_blank: bool) -> Rows:
+    """A sheet's columns have no types, so its text is read as a CSV file's is; but codes such as 038 stay text."""
     book = require("python_calamine", "formats").CalamineWorkbook.from_filelike(file)
-    names = [name for name in book.sheet_names if options.sheet in (None, name) and book.get_sheet_by_name(name).height]
-    if len(names) != 1:
+    sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names if options.sheet in (None, name)}
+    used = [sheet for sheet in sheets.values() if sheet.height]
+    tables = [sheet for sheet in used if min(sheet.height, sheet.width) > 1] or used  # not a page of notes
+    if len(tables) != 1:
         raise InputError(f"{path}: say with --sheet which sheet has the table; there are {listed(book.sheet_names)}")
-    sheet = book.get_sheet_by_name(names[0])
+    (sheet,) = tables
     rows = [
         (line, [None if cell == "" else cell for cell in row])
         for line, row in enumerate(sheet.to_python(), sheet.start[0] + 1)
@@ -90,7 +96,11 @@ def read_spreadsheet(path: Path, file: IO[bytes], options: DataOptions, keep_bla
         Table(str(path), header, options, list(filter(ROW_NUMBERS.fullmatch, header))),
         [line for line, _ in body],
     )
-    _add_columns(table, [[row[at] for _, row in body] for at in table.used], len(body))
+    columns = {name: [row[at] for _, row in body] for at, name in table.used.items()}
+    for name, cells in columns.items():
+        if not any(isinstance(cell, str) and re.fullmatch(r"0\d+", cell) for cell in cells):
+            table.untyped[name] = "."
+    _add_columns(table, list(columns.values()), len(body))
     return table.rows(lambda row: f"row {lines[row]}", str(body[-1][1][0]) if body else "")
 
 

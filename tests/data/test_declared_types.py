@@ -2,9 +2,11 @@
 
 import io
 import json
+import socket
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -145,6 +147,10 @@ def test_declared_orders_are_merged_and_decide_the_positive_class():
     assert encoded([unordered])[0] == ["k=b"]
 
 
+def test_the_bands_of_pandas_cut_are_levels():
+    assert encoded([TRIAL.assign(age=pd.cut(TRIAL.age, [5, 40, 100]))], columns=["age"])[0] == ["age=(40, 100]"]
+
+
 def test_numbers_saved_as_text_are_not_silently_levels():
     with pytest.raises(InputError, match="'age' is text that holds numbers"):
         encoded([TRIAL.assign(age=(TRIAL.age / 4).astype(str))])
@@ -247,6 +253,28 @@ def test_nodes_that_code_a_column_differently_are_noticed():
         encoded([north, south])
     with warnings.catch_warnings(action="error"):
         encoded([north, north[north.dose == "low"]])
+
+
+def test_nodes_that_use_other_units_are_noticed():
+    with pytest.warns(DataWarning, match=r"'age' has values of about 4.* at node 1 but 4\d at node 0"):
+        thinwire.fit([TRIAL, TRIAL.assign(age=1000 * TRIAL.age)], target="y", l2=0.01)
+    with warnings.catch_warnings(action="error"):
+        thinwire.fit([TRIAL, TRIAL.assign(age=TRIAL.age + 20)], target="y", l2=0.01)
+
+
+def test_a_site_reads_its_folder_its_own_way(tmp_path):
+    rows = pd.DataFrame({"x": np.tile([*range(19), -99], 2), "year": np.repeat([1, 2], 20), "y": np.arange(40) % 7})
+    rows.to_parquet(tmp_path / "set", partition_cols=["year"])
+    certs = thinwire.make_certificates(tmp_path / "certs", host="127.0.0.1", sites=["north"])
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    job = {"target": "y", "missing": "drop", "levels": {"year": [2, 1]}, "na_values": [3], "timeout": 60}
+    with ThreadPoolExecutor() as pool:
+        site = pool.submit(thinwire.join, address, tmp_path / "set", certs=certs["north"], timeout=60, na_values=[-99])
+        result = thinwire.serve(listen=address, sites=1, certs=certs["coordinator"], **job)
+    assert result.features == site.result().features == ["x", "year=1"]
+    counts, own = (found.model.schema.counts for found in (result, site.result()))
+    assert (counts.used, counts.by_node[0].dropped, own.by_node) == (38, None, [])
 
 
 def test_one_run_reports_all_of_a_files_problems(tmp_path):

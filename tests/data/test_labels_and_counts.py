@@ -67,6 +67,14 @@ def test_fractions_and_absent_positive_labels_are_refused():
         classes("ab", positive=["a", "c"])
 
 
+def test_labels_in_another_coding_are_not_evaluated_as_negative():
+    table = pd.DataFrame({"x": np.arange(6.0), "y": ["Yes", "No"] * 3})
+    result = thinwire.fit([table], target="y", loss="logistic", l2=1.0, positive=["Yes"])
+    assert thinwire.evaluate(result, table.assign(y=table.y.str.upper())) == thinwire.evaluate(result, table)
+    with pytest.raises(InputError, match="a label that the model lacks"):
+        thinwire.evaluate(result, table.assign(y=table.y.str[0]))
+
+
 def sent(parts, min_rows, **options):
     """What the nodes send, or the error that they raise instead."""
     heard = []

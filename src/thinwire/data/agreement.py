@@ -122,7 +122,7 @@ def _unpack(message: Any, pattern: tuple[Any, ...], what: str) -> list[Any]:
 def _report(rows: Rows, options: DataOptions, min_rows: int, tag: str) -> list[Any]:
     labels, counts = report_labels(rows, options, min_rows)
     used = len(rows) if rows.weights is None else int(np.count_nonzero(rows.weights))
-    dropped = match_names(options.drop, rows.header)
+    dropped = options.drop and match_names(options.drop, rows.header)
     return _pack(
         int(rows.layout),
         rows.width,

@@ -43,8 +43,11 @@ def factorize(cells: Cells) -> tuple[list[Any], np.ndarray]:
     if cells.dtype == object:
         places = {None: -1} | {value: at for at, value in enumerate(dict.fromkeys(cells[~is_missing(cells)]))}
         return list(places)[1:], np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
-    values = np.unique(cells[~np.isnan(cells)])
-    return list(map(as_label, values.tolist())), np.where(np.isnan(cells), -1, values.searchsorted(cells))
+    values = np.unique(cells)
+    codes = values.searchsorted(cells)
+    if len(values) and math.isnan(values[-1]):
+        values, codes = values[:-1], np.where(codes == len(values) - 1, -1, codes)
+    return list(map(as_label, values.tolist())), codes
 
 
 def mapped(codes: np.ndarray, places: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -108,18 +111,20 @@ def by_value(label: Label) -> tuple[float, str]:
 
 def locate(values: Sequence[Label], known: Sequence[Label], twins: bool = True) -> np.ndarray:
     """Each value's position in `known`: of the same spelling, or else of its only twin; or -1."""
-    found = np.full(len(values), -1)
+    found = [-1] * len(values)
     for key in (str, whole, twin_key) if twins else (str,):
-        if (absent := np.flatnonzero(found < 0)).size:
+        if -1 in found:
             places: dict[str, int] = {}
             for at, label in enumerate(map(key, map(str, known))):
                 places[label] = -1 if label in places else at
-            found[absent] = [places.get(key(str(values[at])), -1) for at in absent.tolist()]
-    return found
+            found = [places.get(key(str(value)), -1) if at < 0 else at for value, at in zip(values, found, strict=True)]
+    return np.array(found, np.intp)
 
 
 def spelled_alike(nodes: Sequence[Sequence[Label]]) -> list[list[Label]]:
     """Each node's labels, with 1.0 as 1 unless a node has both."""
+    if not any(isinstance(label, str) for own in nodes for label in own):
+        return list(map(list, nodes))
     both = {word for own in nodes for word, n in Counter(whole(str(label)) for label in own).items() if n > 1}
     decimals = {
         label for own in nodes for label in own if isinstance(label, str) and whole(label) not in {label, *both}

@@ -52,8 +52,10 @@ def clean(rows: Rows, options: DataOptions) -> Rows:
     if rows.layout is Layout.TABLE:
         rows = assign_roles(rows, options, problems)
         rows = replace(rows, columns={name: _feature(rows, name, problems, options) for name in rows.columns})
-    elif by_name or options.weights or options.offset:
-        raise rows.error(f"options such as --drop and --weights name columns, but this is {rows.layout.family}")
+    elif by_name or options.weights or options.offset or options.na_values:
+        raise rows.error(
+            f"--drop, --weights, --na-values and the like are for tables that name columns, not for {rows.layout.family}"
+        )
     if rows.target is None and not problems:
         advice = f"say which column to predict with --target; the columns are {listed(rows.header, 30)}"
         raise rows.error(advice if rows.layout is Layout.TABLE else "y is needed for fitting")
@@ -115,7 +117,8 @@ def checked(rows: Rows, options: DataOptions, problems: Problems) -> tuple[Rows,
     what, target = target_name(options), rows.target
     with problems.noted():
         if target is not None and (options.target_kind != "class" or target.dtype != object):
-            rows = replace(rows, target=(y := numbers_of(rows, target, what, LOSS_ADVICE)))
+            y = numbers_of(rows, target, what, LOSS_ADVICE)
+            rows = rows if y is target else replace(rows, target=y)
             if options.target_kind == "count" and (y < 0).any():
                 raise rows.error(f"{what} is negative, but this loss is for counts", y < 0)
     gaps, lost = {}, np.zeros(len(rows), bool) if rows.target is None else is_missing(rows.target)

@@ -120,6 +120,7 @@ def _refuse_other_codings(names: Sequence[str], reports: Sequence[Sequence[Label
 def class_positions(target: np.ndarray, classes: Sequence[Label], options: DataOptions) -> np.ndarray:
     """Each row's position in `classes`, in float32; NaN for a missing or unknown label."""
     labels, codes = factorize(target)
-    positive = set(positive_among(labels, options))
-    places = np.array([label in positive for label in labels], int) if options.positive else locate(labels, classes)
-    return np.append(np.where(places < 0, np.nan, places), np.nan).astype(np.float32)[codes]
+    if options.positive:
+        positive = set(positive_among(labels, options))
+        return np.array([*(label in positive for label in labels), np.nan], np.float32)[codes]
+    return np.array([*(np.nan if at < 0 else at for at in locate(labels, classes).tolist()), np.nan], np.float32)[codes]

@@ -10,6 +10,7 @@ from thinwire.data.cells import match_names, name_key
 from thinwire.data.structure import NOTHING, matches
 
 READING = ("delimiter", "decimal", "na_values", "encoding", "sheet")  # these belong to the process that has the file
+DELIMITERS = (None, *"\t !#$%&*+,/:;<=>?@\\^_`|~\x01\x1f")
 CHOICES = {"target_kind": ("number", "count", "class"), "missing": ("error", "drop", "mean", "level", "indicator")}
 
 
@@ -54,7 +55,7 @@ class DataOptions:
             raise InputError("site_intercepts and reference_levels must be true or false")
         if self.positive and self.target_kind != "class":
             raise InputError("--positive is for classification; choose a loss such as logistic")
-        if self.delimiter not in [None, *"\t !#$%&*+,/:;<=>?@\\^_`|~\x01\x1f"] or self.decimal not in (None, ".", ","):
+        if self.delimiter not in DELIMITERS or self.decimal not in (None, ".", ","):
             raise InputError("the delimiter must be one character, such as ';' or a tab, and the decimal mark . or ,")
         try:
             self.encoding is None or io.TextIOWrapper(io.BytesIO(), self.encoding)
@@ -86,6 +87,6 @@ def check_reading(keywords: Mapping[str, Any]) -> None:
 
 
 def _words(name: str, given: Any) -> tuple[str, ...]:
-    if isinstance(given, str | set | Mapping) or not isinstance(given, Iterable):
+    if type(given) is not tuple and (isinstance(given, str | set | Mapping) or not isinstance(given, Iterable)):
         raise InputError(f"{name} must be a list, not {given!r}")
     return tuple(map(str, given))

@@ -24,6 +24,7 @@ from thinwire.data.cells import (
     number,
     text,
     tidy,
+    twin_key,
 )
 from thinwire.data.cleaning import assign_roles, check_matrix, checked, numbers_of, target_name
 from thinwire.data.counts import Counts
@@ -172,9 +173,16 @@ class Schema:
             y = np.full(len(rows), np.nan)
         elif self.options.target_kind == "class":
             y = class_positions(rows.target, self.labels, self.options)
+            if self.options.positive and self.counts.used is not None and not self._knows(rows.target):
+                y[:] = np.nan
         else:
             y = numbers_of(rows, rows.target, target_name(self.options))
         return Shard(X, y, rows.weights, rows.offset, rows.name)
+
+    def _knows(self, target: np.ndarray) -> bool:
+        """With `positive`, labels in another coding would all pass for negative. A group may gain a new label."""
+        known = {twin_key(str(label)) for side in self.counts.members or [self.labels] for label in side}
+        return (any if self.counts.members else all)(twin_key(str(label)) in known for label in factorize(target)[0])
 
     def _by_value(self, rows: Rows) -> Rows:
         """To a model of format 1, a cell that looks like a number or a missing cell is one, whatever its type."""

@@ -28,7 +28,7 @@ def read_frame(frame: Any, name: str, options: DataOptions) -> Rows:
         _add_arrow(table, frame.select(list(table.used)))
     elif hasattr(frame, "iloc") and not hasattr(frame, "compute"):
         table = Table(name, list(map(str, frame.columns)), options)
-        _add_columns(table, [frame.iloc[:, at].array for at in table.used], len(frame))
+        _add_columns(table, [_from_pandas(frame.iloc[:, at]) for at in table.used], len(frame))
     else:
         import narwhals
 
@@ -140,6 +140,15 @@ def _add_columns(table: Table, columns: Sequence[Any], count: int) -> None:
                 array, table.untyped[name] = pa.array(map(_spelled, column[start : start + step]), pa.string()), "."
             arrays.append(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
         table.add(arrays, min(step, count - start))
+
+
+def _from_pandas(series: Any) -> Any:
+    """Arrow would store periods and the intervals of `pandas.cut` as bare numbers, so they are spelled out."""
+    if series.dtype.kind == "c":
+        raise InputError(f"column {shown(series.name)} must hold real numbers, not {series.dtype}")
+    if series.dtype.name == "category" and series.dtype.categories.dtype.kind == "O":
+        return series.array.rename_categories(str)
+    return series.astype("string").array if series.dtype.name.startswith(("period", "interval")) else series.array
 
 
 def _spelled(cell: Any) -> str | None:

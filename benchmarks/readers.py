@@ -101,7 +101,7 @@ def speed(folder, scale):
 
 PEAK = """
 import re, sys
-from thinwire.job import open_job
+from thinwire.runtime.job import open_job
 from thinwire.settings import Settings
 
 with open_job(sys.argv[1], Settings(target="y", l2=1.0, nodes=int(sys.argv[2]) or None, missing=sys.argv[3])) as job:

@@ -54,7 +54,7 @@ def clean(rows: Rows, options: DataOptions) -> Rows:
         rows = replace(rows, columns={name: _feature(rows, name, problems, options) for name in rows.columns})
     elif by_name or options.weights or options.offset or options.na_values:
         raise rows.error(
-            f"--drop, --weights, --na-values and the like are for tables that name columns, not for {rows.layout.family}"
+            f"--drop, --na-values and the like are for tables, which name columns, not for {rows.layout.family}"
         )
     if rows.target is None and not problems:
         advice = f"say which column to predict with --target; the columns are {listed(rows.header, 30)}"

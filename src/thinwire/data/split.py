@@ -26,7 +26,7 @@ from thinwire.data.cells import (
 )
 from thinwire.data.cleaning import COLUMN_ADVICE
 from thinwire.data.in_place import drain, refill, reorder
-from thinwire.data.rows import NO_MATRIX, Layout, Rows, no_rows, sparse_rows, finite_columns
+from thinwire.data.rows import NO_MATRIX, Layout, Rows, finite_columns, no_rows, sparse_rows
 
 
 def split_rows(

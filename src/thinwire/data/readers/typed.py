@@ -11,7 +11,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from thinwire._utils.errors import DataWarning, InputError, require
-from thinwire._utils.text import listed
+from thinwire._utils.text import listed, shown
 from thinwire.data.cells import as_label, by_value, number
 from thinwire.data.options import DataOptions
 from thinwire.data.readers.header import HEAD_LINES, find_header

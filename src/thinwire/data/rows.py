@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import listed
 from thinwire.data import limits
-from thinwire.data.cells import Cells, Label, is_missing, is_text, match_names
+from thinwire.data.cells import Cells, Label, is_missing, match_names
 from thinwire.data.options import DataOptions
 
 Matrix: TypeAlias = np.ndarray | csr_array
@@ -109,7 +109,8 @@ class Rows:
             count=len(rows),
             where=lambda row: where(int(rows[row])),
             matrix=_take_rows(self.matrix, run) if matrix is None else matrix,
-            columns=self.columns | {name: c.take(rows) if is_text(c) else c[run] for name, c in apart.items()},
+            columns=self.columns
+            | {name: c[run] if isinstance(run, slice) else c.take(rows) for name, c in apart.items()},
             **{role: values[rows] for role, values in vectors.items() if values is not None},
         )
 

@@ -13,11 +13,11 @@ from thinwire._utils.errors import DataWarning, InputError
 from thinwire._utils.text import listed, shown
 from thinwire.data import limits
 from thinwire.data.cells import MISSING_WORDS, Cells, as_text, by_value, is_missing, match_names, number, text, tidy
-from thinwire.data.in_place import extend
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Problems, Rows, finite_columns
 
 FLOAT, TEXT = pa.float64(), pa.dictionary(pa.int32(), pa.string())
+RELEASE_CELLS = 1 << 22  # after a larger table, Arrow's spare memory is worth more than the time to get it again
 SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 ROW_NUMBERS = re.compile(r"Unnamed: 0(\.\d+)?")  # what pandas calls them in a file that it has read and written again
 SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
@@ -50,6 +50,7 @@ class Table:
         self.untyped: dict[str, str] = {}
         self._marks = [value for value in map(number, options.na_values or ()) if value is not None]
         self._inside: list[str] | None = None
+        self.expected = self._count = 0  # rows: a matrix of the right size is quicker to fill than one that grows
         self._matrix, self._refused = np.empty((0, 0)), set[str]()
         self._apart: dict[str, list[pa.Array]] = defaultdict(list)
 
@@ -59,21 +60,28 @@ class Table:
         words = {name for name, array in columns.items() if isinstance(array, pa.DictionaryArray)}
         if self._inside is None:
             self._inside = [name for name in columns if not (name in words or name in self.roles or name[0] == "\0")]
-            self._matrix = np.empty((0, len(self._inside)))
+            self._matrix = np.empty((self.expected, len(self._inside)))
         for name in words.intersection(self._inside) - self._apart.keys():
-            self._apart[name] = [pa.array(self._matrix[:, self._inside.index(name)].copy(), from_pandas=True)]
+            self._apart[name] = [
+                pa.array(self._matrix[: self._count, self._inside.index(name)].copy(), from_pandas=True)
+            ]
         for name in (columns.keys() - self._inside) | self._apart.keys():
             self._apart[name].append(pa.concat_arrays([columns[name]]))  # a copy: Parquet's has room for a row group
         numbers = [pa.nulls(count, FLOAT) if name in words else columns[name] for name in self._inside]
-        extend(self._matrix, self._floats(numbers, count))
+        start, self._count = self._count, self._count + count
+        if self._count > len(self._matrix):
+            self._matrix.resize((self._count, len(numbers)), refcheck=False)
+        self._matrix[start : self._count] = self._floats(numbers, count)
 
     def rows(self, where: Callable[[int], str], closing: str = "") -> Rows:
         """`closing` is the first cell of the last row, where people write totals."""
         if self._inside is None:
             self.add([pa.nulls(0)] * len(self.used), 0)
+        self._matrix.resize((self._count, self._matrix.shape[1]), refcheck=False)
         places = {name: at for at, name in enumerate(self._inside or ())}
         columns = {name: self._joined(name) if name in self._apart else places[name] for name in self.used.values()}
-        pa.default_memory_pool().release_unused()
+        if len(self._matrix) * len(columns) > RELEASE_CELLS:
+            pa.default_memory_pool().release_unused()
         unnamed = {name[1:]: columns.pop(name) for name in list(columns) if name[0] == "\0"}
         named = [name for name in self.header if name]
         rows = Rows(self.name, Layout.TABLE, len(self._matrix), self._matrix, where=where, columns=columns)

@@ -47,6 +47,7 @@ def read_arrow(path: Path, file: IO[bytes], options: DataOptions, is_parquet: bo
     table = _declared(str(path), reader.schema_arrow if is_parquet else reader.schema, options, saved=True)
     names = [table.header[at] for at in table.used]
     if is_parquet:
+        table.expected = reader.metadata.num_rows
         batches = reader.iter_batches(_batch_rows(table), columns=names, use_threads=False)
     else:
         batches = map(reader.get_batch, range(reader.num_record_batches))
@@ -119,7 +120,7 @@ def _batch_rows(table: Table) -> int:
 
 def _add_arrow(table: Table, columns: pa.Table | pa.RecordBatch) -> None:
     """polars' Categorical, unlike its Enum, declares no order."""
-    fields = [field for field in columns.schema if pa.types.is_dictionary(field.type)]
+    fields = [columns.field(at) for at, kind in enumerate(columns.schema.types) if isinstance(kind, pa.DictionaryType)]
     loose = [field.name for field in fields if b"_PL_CATEGORICAL" in b"".join(field.metadata or ())]
     for batch in pa.table(columns).to_batches(_batch_rows(table)):
         arrays = batch.columns[: len(table.used)]
@@ -130,7 +131,7 @@ def _add_arrow(table: Table, columns: pa.Table | pa.RecordBatch) -> None:
 
 def _add_columns(table: Table, columns: Sequence[Any], count: int) -> None:
     """A column of mixed things declares nothing, so it is read as a CSV file's would be."""
-    step = max(_batch_rows(table), count // 16)
+    table.expected, step = count, max(_batch_rows(table), count // 16)
     for start in range(0, count, step):
         arrays = []
         for name, column in zip(table.used.values(), columns, strict=True):

@@ -1,4 +1,6 @@
 import json
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,6 +45,12 @@ def test_a_coordinator_needs_no_rows(consortium, shards, settings):
     alone = thinwire.fit([no_rows(), *shards], **settings)
     assert alone.converged
     assert_all_equal(consortium.run(None, shards, **settings), alone)
+
+
+def test_a_new_loss_runs_at_sites_that_have_imported_it(consortium, shards):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "new_loss.py"))
+    costs, settings = [(X, 1 + y + np.tanh(X[:, 0]) ** 2) for X, y in shards], {"loss": "gamma", "inference": True}
+    assert_all_equal(consortium.run(costs[0], costs[1:], **settings), thinwire.fit(costs, **settings))
 
 
 @pytest.mark.parametrize("cv", [None, 3, "sites"])

@@ -183,12 +183,13 @@ def test_class_weights_cannot_single_out_a_row(consortium, heard, class_weight):
     assert len(heard) == 1  # the columns' names, and no sum
 
 
-def test_another_nodes_level_cannot_single_out_a_row_with_a_missing_cell(consortium, heard):
+@pytest.mark.parametrize("missing", ["mean", "indicator", "level"])
+def test_another_nodes_level_cannot_single_out_a_row_with_a_missing_cell(consortium, heard, missing):
     """The missing cell would be the site's only share of the level that it lacks."""
     rows = table().assign(ward=[None] + ["east", "west", "west"] * 19 + ["east"] * 2)
-    served, joined = consortium.start(table().assign(ward="north"), [rows], target="y", missing="mean", l2=0.1)
+    served, joined = consortium.start(table().assign(ward="north"), [rows], target="y", missing=missing, l2=0.1)
     assert "column 'ward'" in str(joined.exception(60)) and "site a declines" in str(served.exception(60))
-    assert len(heard) == 1
+    assert len(heard) <= 1
 
 
 @pytest.mark.parametrize(

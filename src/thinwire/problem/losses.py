@@ -105,7 +105,7 @@ class Loss(ABC):
         return None
 
     def information(self, curvatures: np.ndarray) -> np.ndarray:
-        """Each row's Fisher information, for standard errors. For a canonical link it is the second derivative."""
+        """Each row's Fisher information, for classical errors. For a canonical link it is the second derivative."""
         return curvatures
 
     def link(self, mean: np.ndarray) -> np.ndarray:

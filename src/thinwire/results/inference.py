@@ -22,7 +22,7 @@ def infer(run: Run, x: np.ndarray, model: Model, settings: Settings, undetermine
     robust, outputs = settings.inference == "robust" or kind == "sampling", max(rows.outputs - 1, 1)
     has_dispersion = problem.loss.dispersion == "estimated" and not robust
     found, sums = problem.evaluate(x, keep=Keep.CURVATURES), []
-    information = problem.loss.information(found.curvatures)
+    information = found.curvatures if robust else problem.loss.information(found.curvatures)
     pearson = rows.node_sums(found.duals**2 / information) if has_dispersion else np.zeros(len(rows.shards))
     for node, own in enumerate(rows.node_rows):
         triangles = map(

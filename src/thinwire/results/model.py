@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from thinwire._utils.errors import InputError
 from thinwire._utils.storage import write_atomically
 from thinwire.data import Schema, Shard, check_reading, from_arrays, list_files
 from thinwire.data.readers.arrays import numbers_by_row
-from thinwire.problem.losses import LOSSES, Loss, make_loss
+from thinwire.problem.losses import Loss, Multinomial, make_loss
 from thinwire.results.model_file import from_record, to_record
 
 FORMAT = 2  # format 1 differs in its schema alone
@@ -49,7 +49,7 @@ class Model:
 
     @property
     def has_probabilities(self) -> bool:
-        return self.loss.name in ("logistic", "multinomial")
+        return self.loss.has_probabilities
 
     def shard(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> Shard:
         check_reading(reading)
@@ -75,11 +75,9 @@ class Model:
 
     def save(self, path: str | os.PathLike[str], fit: dict[str, Any] | None = None) -> None:
         """Write the model as JSON, with any figures of its `fit`."""
-        if LOSSES.get(self.loss.name) is not type(self.loss):
-            raise InputError(f"only models with a built-in loss can be saved, and {self.loss.name!r} is not one")
         stored = {
             "format": FORMAT,
-            "loss": ":".join([self.loss.name, *map(repr, astuple(self.loss))]),  # type: ignore[call-overload]
+            "loss": self.loss.spec,
             "features": self.schema.features,
             "coef": self.coef.tolist(),
             "intercept": np.asarray(self.intercept).tolist(),
@@ -102,7 +100,7 @@ class Model:
             raise InputError(f"{path}: {error}") from error
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{path}: this is not a thinwire model file") from error
-        outputs = (len(model.schema.classes or ()),) if model.loss.name == "multinomial" else ()
+        outputs = (len(model.schema.classes or ()),) if isinstance(model.loss, Multinomial) else ()
         if (coef.shape, intercept.shape) != ((*outputs, model.schema.width), outputs) or not np.isfinite(
             coef.sum() + intercept.sum()
         ):

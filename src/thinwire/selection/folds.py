@@ -125,9 +125,10 @@ def cross_validate(
 
 def _check_training(problem: LinearProblem, fold: Fold) -> None:
     """With these targets the intercept would run off to infinity."""
-    mean, name = problem.pooled.target_mean[0], problem.loss.name
-    if problem.rows.intercept and ((name == "logistic" and abs(mean) > 1 - 1e-12) or (name == "poisson" and not mean)):
-        rest = "are all of one class" if name == "logistic" else "all count zero"
+    mean, kind = problem.pooled.target_mean[0], problem.loss.target_kind
+    is_extreme = abs(mean) > 1 - 1e-12 if kind == "class" else kind == "count" and not mean
+    if is_extreme and problem.rows.intercept and problem.loss.is_exponential and problem.rows.outputs == 1:
+        rest = "are all of one class" if kind == "class" else "all count zero"
         raise InputError(f"without {fold.name}, the rows {rest}; choose other folds")
 
 

@@ -155,8 +155,8 @@ class Settings(RunSettings):
             raise InputError(f"inference is True, False or 'robust', not {self.inference!r}")
         if self.is_penalised or self.is_bounded or self.class_weight is not None:
             raise InputError("standard errors hold only for a fit with no penalty, constraint or class weights")
-        if self.loss_function.name not in ("squared", "logistic", "multinomial", "poisson"):
-            raise InputError("standard errors need the squared, logistic, multinomial or poisson loss")
+        if self.loss_function.dispersion is None:
+            raise InputError("standard errors need the squared, logistic, multinomial or poisson loss, or their kin")
         if not (isinstance(self.confidence, Real) and 0 < self.confidence < 1):
             raise InputError(f"the confidence must lie between 0 and 1, not {self.confidence}")
 

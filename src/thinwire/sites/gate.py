@@ -57,7 +57,7 @@ class Gate:
         job = Job.agree(engine, [unnamed], settings, policy.min_level_rows)
 
         self._is_open = False
-        if settings.missing == "mean" or settings.class_weight is not None:  # other nodes have a say in these
+        if settings.missing not in ("error", "drop") or settings.class_weight is not None:  # other nodes have a say
             agreed = _as_fitted(job)
             policy.check_rows(agreed, settings)
             if folds:

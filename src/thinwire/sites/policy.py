@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from thinwire._utils.errors import InputError
 from thinwire.data import OwnRows, Rows
 from thinwire.methods.eclk import ECLK, SMALLEST_DEFAULT_BATCH
-from thinwire.problem.losses import Poisson, Quantile
+from thinwire.problem.losses import Quantile
 from thinwire.settings import Settings
 from thinwire.sites.disclosure import Profile, effective_size, largest_leverage, profile
 
@@ -70,7 +70,7 @@ class Policy:
         if not weights.any():
             return
         self._check_worth(shard.name, "the weights", weights)
-        if isinstance(settings.loss_function, Poisson) and shard.offset is not None:  # exp(offset) weighs each row
+        if settings.loss_function.target_kind == "count" and shard.offset is not None:  # exp(offset) weighs each row
             offset = np.where(weights > 0, shard.offset, -np.inf)
             self._check_worth(shard.name, "the exposures", weights * np.exp(offset - offset.max()))
         if exposure := next(self._exposures(own), None):

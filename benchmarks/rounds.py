@@ -20,7 +20,7 @@ import numpy as np
 import transcriptions as numpy_methods
 from sklearn.datasets import load_svmlight_file
 
-from thinwire.experiments.arena import open_arena
+from thinwire.experiments.harness import open_harness
 from thinwire.experiments.reproductions.datasets import find_libsvm
 from thinwire.methods import DSADMM, ECLK, EControlDA
 from thinwire.methods.baselines import NIDS
@@ -38,8 +38,8 @@ def shards_of(X, y, nodes, rows=None):
 
 def best_times(shards, loss, method, peer=None, topology="random:0.5", rounds=200, blocks=9):
     """Microseconds a step: thinwire's, then the peer's."""
-    with open_arena(shards, Settings(loss=loss, l1=L1, intercept=False, topology=topology), "local") as arena:
-        run = arena.run(method)
+    with open_harness(shards, Settings(loss=loss, l1=L1, intercept=False, topology=topology), "local") as harness:
+        run = harness.run(method)
         steps = [partial(method.step, run, method.start(run, run.problem.start))]
         if peer:
             weights = run.network.topology and run.network.topology.weights.toarray()

@@ -19,7 +19,7 @@ from scipy.optimize import nnls
 
 import thinwire
 from thinwire._utils.text import byte_size
-from thinwire.network import mpi
+from thinwire.runtime.backends import make_backend
 
 NODES = 4
 
@@ -34,11 +34,11 @@ def shard(kind, rows, width, node):
 
 def one_fit(kind, rows, width):
     """Prints, on rank 0: seconds, rounds, the bytes of this rank's data, and its peak memory above that at rest."""
-    rank, _ = place = mpi.place(mpi.launched())
+    rank = (backend := make_backend()).rank
     model = {"loss": "logistic", "l1": 2 / rows**0.5 / (300 if kind == "sparse" else 1)}
     thinwire.fit([shard(kind, 5000, 5000 if kind == "sparse" else 20, rank)], loss="logistic", l1=1e-3)  # loads kernels
     at_rest = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    shards = [shard(kind, rows // NODES, width, node) for node in place.share(NODES)]
+    shards = [shard(kind, rows // NODES, width, node) for node in backend.share(NODES)]
     arrays = [array for X, y in shards for array in ([y, X] if kind == "dense" else [y, X.data, X.indices, X.indptr])]
     result = thinwire.fit(shards, **model)
     peak = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - at_rest)

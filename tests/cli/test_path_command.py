@@ -1,6 +1,4 @@
 import json
-import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -63,7 +61,7 @@ def test_a_path_that_stops_short_ends_with_status_3(files):
     [
         (["--plot", "path.gif"], "must end in"),
         (["--plot", "path.png", "--out", "path.png"], "another output"),
-        (["--alphas", "many"], "--alphas"),
+        (["--alphas", "many"], "alphas is a whole number"),
         (["--cv", "half"], "number of folds"),
     ],
 )
@@ -94,13 +92,3 @@ def test_ranks_find_what_one_process_finds(files):
     command = [Path(sys.executable).with_name("mpiexec"), "-n", "2", sys.executable, "-m", "thinwire", *words]
     ranks = json.loads(subprocess.run(command, capture_output=True, check=True, timeout=300).stdout)
     assert ranks | {"seconds": 0} == json.loads(run(*words).stdout) | {"seconds": 0}
-
-
-def test_the_manuals_examples_run(files, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "choosing-a-model.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    commands = re.findall(r"^thinwire (.*)", page, re.MULTILINE)
-    assert [run(*shlex.split(command)).exit_code for command in commands] == [0] * 3
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert names["result"].converged

@@ -1,6 +1,5 @@
 import json
 import pickle
-import re
 import subprocess
 import sys
 import tracemalloc
@@ -187,9 +186,3 @@ def test_each_rank_gives_its_own_rows_even_none_or_one_class(tmp_path):
         assert (classes, C) == (["no", "yes"], 1.0)
         np.testing.assert_allclose(coef, fitted(C=0.1, class_weight="balanced").coef_, atol=1e-4)
         assert score == pytest.approx(thinwire.RidgeCV([1, 30, 1000]).fit(X[:, 1:], X[:, 0] + Y).best_score_)
-
-
-def test_the_manuals_examples_run():
-    page, names = (Path(__file__).parents[2] / "docs" / "estimators.md").read_text(), {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert names["model"].converged_

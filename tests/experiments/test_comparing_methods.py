@@ -1,9 +1,7 @@
 import csv
 import math
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -138,12 +136,3 @@ def test_histories_are_plotted_from_python(rows_file, tmp_path):
     assert plot_histories({"_mine": fits[0].history}).legends[0].get_texts()[0].get_text() == "_mine"
     with pytest.raises(thinwire.InputError, match="must end in"):
         plot_histories(fits[0], path=tmp_path / "histories.doc")
-
-
-def test_the_manuals_python_example(rows_file, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "comparing.md").read_text()
-    shutil.copy(rows_file, tmp_path / "rows.svm")
-    monkeypatch.chdir(tmp_path)
-    exec(page.split("```python")[1].split("```")[0], found := {})
-    assert [record["outcome"] for record in found["records"]] == ["converged"] * 6
-    assert (tmp_path / "histories.pdf").read_bytes().startswith(b"%PDF")

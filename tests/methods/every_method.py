@@ -6,7 +6,7 @@ import warnings
 
 import thinwire
 from thinwire.methods import METHODS
-from thinwire.network import mpi
+from thinwire.runtime.backends import make_backend
 
 
 def results(file):
@@ -19,5 +19,5 @@ def results(file):
 
 if __name__ == "__main__":
     found = results(sys.argv[1])
-    if mpi.is_first_rank():
+    if make_backend().rank == 0:
         print(json.dumps(found))

@@ -12,7 +12,7 @@ PIECES = """
 import json, sys, numpy as np, thinwire
 from thinwire.network import mpi
 mpi.PIECE_BYTES = 24
-engine = mpi.MpiEngine(["node"] * (1 + mpi.place(True).rank % 2))
+engine = mpi.MpiEngine(["node"] * (1 + mpi.world().rank % 2))
 for size in range(60):
     message = lambda node: np.random.default_rng([size, node]).bytes(size)
     own, everyone = list(map(message, engine.local)), list(map(message, range(engine.nodes)))
@@ -55,7 +55,7 @@ from mpi4py.MPI import COMM_WORLD as world
 os.sched_getaffinity = lambda _: [range(8), range(8), range(8, 14)][world.rank]
 from thinwire._utils import jit
 from thinwire.network import mpi
-mpi.place(True)
+mpi.world()
 assert jit.thread_count() == [4, 4, 6][world.rank], jit.thread_count()
 """
 

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 
 import thinwire
-from thinwire.experiments.arena import open_arena
+from thinwire.experiments.harness import open_harness
 from thinwire.settings import Settings
 
 
@@ -21,8 +21,8 @@ def make_shards(loss="squared", nodes=4, rows=12, width=8, seed=0):
 
 
 def make_run(shards, method, seed=0, intercept=False, **settings):
-    with open_arena(shards, Settings(intercept=intercept, **settings), "local") as arena:
-        return arena.run(method, seed)
+    with open_harness(shards, Settings(intercept=intercept, **settings), "local") as harness:
+        return harness.run(method, seed)
 
 
 def states(run, method, steps):

@@ -1,4 +1,6 @@
-"""The functions that users call."""
+"""`path` and `evaluate`."""
+
+from __future__ import annotations
 
 import os
 import warnings
@@ -7,37 +9,56 @@ from typing import Any
 import numpy as np
 
 from thinwire._utils.errors import DataWarning, InputError
+from thinwire._utils.storage import AnyPath
 from thinwire.api.fitting import warn_unless_converged
 from thinwire.data import Rows, Shard, check_reading, list_files
-from thinwire.methods import driver
-from thinwire.network import mpi
+from thinwire.methods.driver import Callback
 from thinwire.results.metrics import Scorer, offered
 from thinwire.results.model import Model
 from thinwire.results.records import Metrics
 from thinwire.results.result import Result
 from thinwire.runtime import job
-from thinwire.runtime.backends import make_engine, process
+from thinwire.runtime.backends import Backend, process
 from thinwire.runtime.inputs import node_list, node_rows
 from thinwire.selection.paths import PathResult, fit_path
-from thinwire.settings import Settings
+from thinwire.settings import Settings, takes
+from thinwire.settings.catalogue import FOR_PATH, FOR_READING
 from thinwire.settings.path import PathSettings
 
 
+@takes(FOR_PATH)
 def path(
     data: Any,
     *,
-    engine: str = "auto",
-    callback: driver.Callback | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    engine: str | Backend = "auto",
+    callback: Callback | None = None,
+    checkpoint: AnyPath | None = None,
     **settings: Any,
 ) -> PathResult:
     """Fit a linear model at many strengths of its penalty, and choose one by cross-validation if `cv` is given.
 
-    `data` is as for `fit`. The keywords are the fields of `PathSettings` and those of `Settings`, but for the
-    penalty's strengths. `max_rounds` holds for each fit.
+    At strength alpha the penalty is alpha (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2). `max_rounds` holds for each fit.
 
+    Parameters
+    ----------
+    data
+        One entry for each node, as for `fit`.
+
+    Returns
+    -------
+    PathResult
+        The chosen model, and all others. Without `cv`, the chosen one is that of the weakest penalty.
+
+    Raises
+    ------
+    InputError
+        If the data or a keyword is wrong.
+
+    Examples
+    --------
+    >>> import numpy as np, thinwire
     >>> X, y = np.array([[0.0], [1.0], [2.0], [3.0]]), np.array([1.0, 3.0, 5.0, 7.0])
-    >>> result = path([(X[:1], y[:1]), (X[1:], y[1:])], alphas=3, eps=0.01)
+    >>> result = thinwire.path([(X[:1], y[:1]), (X[1:], y[1:])], alphas=3, eps=0.01)
     >>> result.alphas.round(3), result.coefs[:, 0].round(2)
     (array([2.5  , 0.25 , 0.025]), array([0.  , 1.8 , 1.98]))
     """
@@ -47,30 +68,55 @@ def path(
     return warn_unless_converged(result)
 
 
+@takes(FOR_READING)
 def evaluate(
-    model: Model | Result | str | os.PathLike[str],
+    model: Model | Result | AnyPath,
     data: Any,
     *,
     site: str | None = None,
-    engine: str = "auto",
+    engine: str | Backend = "auto",
     **reading: Any,
 ) -> Metrics:
-    """The metrics of a model, or of a model file, on each node's rows and on all. `data` is as for `fit`.
+    """Measure a model on each node's rows, and on all.
 
-    Missing cells are treated as in the fit, and a `DataWarning` counts any rows left out. With site intercepts, rows
-    belong to the site that their file is named after, or else all to `site`; arrays and DataFrames may also be given
-    one for each site, as in the fit. Further keywords say how to read files, as in `fit`.
+    Parameters
+    ----------
+    model
+        A result, a model, or the path of a model file.
+    data
+        One entry for each node, as for `fit`. Missing cells are treated as in the fit.
+    site
+        With site intercepts, the site of the rows, unless their file is named after one. Arrays and DataFrames need
+        none if there is one for each site, as in the fit.
+
+    Returns
+    -------
+    Metrics
+        Each metric by name, for the `pooled` rows and for each of the `sites`.
+
+    Warns
+    -----
+    DataWarning
+        If rows are left out for missing cells.
+
+    Examples
+    --------
+    >>> import numpy as np, thinwire
+    >>> X, y = np.array([[0.0], [1.0], [2.0], [3.0]]), np.array([1.0, 3.0, 5.0, 7.0])
+    >>> metrics = thinwire.evaluate(thinwire.fit((X, y), l1=0.25), [(X[:2], y[:2]), (X[2:], y[2:])])
+    >>> round(metrics.pooled["r2"], 2), list(metrics.sites)
+    (0.99, ['node 0', 'node 1'])
     """
     check_reading(reading)
-    with process(engine) as under_mpi:
+    with process(engine) as backend:
         if not isinstance(model, Model):
             model = model.model if isinstance(model, Result) else Model.load(model)
-        (rank, ranks), parts = (place := mpi.place(under_mpi)), node_list(data)
+        rank, ranks, parts = backend.rank, backend.ranks, node_list(data)
         if all(isinstance(part, str | os.PathLike) for part in parts):
             files = list_files(parts)
             if ranks > len(files):
                 raise InputError(f"{ranks} ranks need at least {ranks} files, not {len(files)}")
-            parts = [files[at] for at in place.share(len(files))]
+            parts = [files[at] for at in backend.share(len(files))]
         prefix, schema, shards = f"rank {rank}, " if ranks > 1 else "", model.schema, []
         own_sites = [name for name in schema.sites if name.startswith(prefix)]
         for node, part in enumerate(parts):
@@ -83,7 +129,7 @@ def evaluate(
             else:
                 rows = node_rows(part, f"{prefix}node {node}", schema.options_for_new_rows(True, reading))
             shards.append(_labelled(model, rows, site))
-        network = job.connect(make_engine([shard.name for shard in shards], under_mpi), Settings())
+        network = job.connect(backend.make_engine([shard.name for shard in shards]), Settings())
         metrics = Scorer(network, shards, model, offered(model.loss)).by_node(model)
         if not metrics.pooled["weight"]:
             raise InputError("there is no row with weight to evaluate")

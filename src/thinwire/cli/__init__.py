@@ -8,14 +8,14 @@ import typer
 
 from thinwire._utils.errors import ThinwireError
 from thinwire._utils.storage import error_text, explained
-from thinwire.cli import compare, demo, evaluate, fit, path, predict, reproduce, sites, streams
+from thinwire.cli import compare, demo, fit, options, predict, reproduce, sites, streams
 
 COMMANDS = (
     demo.demo,
     fit.fit,
-    path.path,
+    fit.path,
     predict.predict,
-    evaluate.evaluate,
+    predict.evaluate,
     sites.certs,
     sites.serve,
     sites.join,
@@ -31,7 +31,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in COMMANDS:
-    app.command()(command)
+    app.command(cls=options.Command)(command)
 
 
 def main() -> None:

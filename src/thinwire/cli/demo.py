@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit
 
+import thinwire
 from thinwire._utils.errors import StorageError
 from thinwire._utils.storage import error_text, make_folder, write_atomically
 from thinwire._utils.text import byte_size, csv_text, printable
@@ -24,9 +25,9 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write 
     """Write the manual's example files, and fit them with and without compression."""
     import pyarrow
 
-    import thinwire
     from thinwire.cli.progress import live_progress
-    from thinwire.cli.report import NOT_CONVERGED, table
+    from thinwire.cli.running import NOT_CONVERGED
+    from thinwire.results.tables import Table
 
     tables = example_tables()
     try:
@@ -39,12 +40,12 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write 
     with live_progress():
         nodes = list(map(pyarrow.table, tables))
         results = [thinwire.fit(nodes, method=method, engine="local", **model) for method in METHODS]
-    rows = [("method", "", "objective", "proven within", "rounds", "bytes per link")]
+    header, rows = ("method", "", "objective", "proven within", "rounds", "bytes per link"), []
     for result in results:
         figures = f"{result.objective:.7f}", f"{result.gap:.0e}", f"{result.rounds:,}", byte_size(result.bytes_per_link)
         rows.append((result.method, METHODS[result.method], *figures))
     saving = results[-1].bytes_per_link / results[0].bytes_per_link
-    print(f"{table(rows, left=2)}\n\nThe default sends {saving:.0f} times fewer bytes than uncompressed FISTA.")
+    print(f"{Table(header, rows, left=2)}\n\nThe default sends {saving:.0f} times fewer bytes than uncompressed FISTA.")
     print(f"Next: thinwire fit {' '.join(FILES)} --target sick --loss logistic --inference")
     if not all(result.converged for result in results):
         raise Exit(NOT_CONVERGED)

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from thinwire._utils.text import printable
+
 
 def reproduce(
     paper: Annotated[str, Argument(metavar="econtrol-da|eclk|ds-admm", help="The method whose paper to follow.")],
@@ -14,16 +16,15 @@ def reproduce(
     quick: Annotated[bool, Option("--quick", help="Short runs and loose targets: under a minute.")] = False,
 ) -> None:
     """Run a paper's experiments again, and set each of its claims beside the measurement."""
-    from thinwire._utils.text import printable
-    from thinwire.cli.report import table
     from thinwire.experiments import reproductions
     from thinwire.network.launcher import launch
+    from thinwire.results.tables import Table
 
     if launch().rank:  # the experiments run in one process
         return
     study = reproductions.reproduce(paper, out, data, quick, lambda line: print(printable(line), file=sys.stderr))
     for name, rows in study.tables.items():
-        print(f"{name}\n{table(rows, left=2)}\n")
+        print(Table(rows[0], rows[1:], left=2, title=name), end="\n\n")
     for claim in study.claims:
         print(f"{claim.verdict:>3}  {claim.text}\n     {claim.measured}")
     for reason in study.skipped:

@@ -1,5 +1,7 @@
 """What all estimators share: validation, the job, the fitted attributes and the scores of new rows."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,10 +16,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from thinwire._utils.errors import InputError
+from thinwire.compression import Compressor
 from thinwire.data import has_named_columns, is_frame
 from thinwire.estimators.sample import Sample, node_labels
+from thinwire.methods import Method
 from thinwire.results.result import Result
-from thinwire.runtime.backends import make_engine, process
+from thinwire.runtime.backends import Backend, process
 from thinwire.runtime.job import Job
 from thinwire.settings import Settings
 
@@ -29,19 +33,54 @@ OWN_SETTINGS = ("l1", "l2", "intercept", "tol", "max_rounds", "class_weight", "n
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Estimator(BaseEstimator):
-    """The fields are the parameters. A subclass names its `_loss` and says how strong its penalty is."""
+    """The fields are the parameters. A subclass names its `_loss`, and says how strong its penalty is.
+
+    Its docstring describes only what it adds: `documented` fills in the rest from its base classes.
+
+    Parameters
+    ----------
+    fit_intercept
+        Fit an unpenalised intercept.
+    max_iter
+        The most rounds of each fit. By default it is the method's own limit.
+    random_state
+        Seeds the graph and the method, and the folds of several processes.
+    nodes
+        Split the rows into this many runs, unless `fit` is told the node of each row.
+    settings
+        Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
+    warm_start, verbose, precompute, copy_X, selection, solver, dual, intercept_scaling, gcv_mode, n_jobs
+        No effect. It is accepted so that code for scikit-learn runs.
+
+    Attributes
+    ----------
+    coef_, intercept_ : ndarray
+        The model, in scikit-learn's shapes.
+    features_ : list of str
+        The coefficients' names. A DataFrame's text column has one for each level.
+    converged_ : bool
+        Whether every fit met `tol`.
+    gap_ : float or None
+        The proven bound on the objective's relative error.
+    n_rounds_, n_iter_, bytes_per_link_, bytes_total_ : int
+        The traffic of the whole call, folds included.
+    metrics_, inference_ : object or None
+        Those of a `Result`, if `settings` asks for them.
+    results_ : list of Result
+        One for each target, or for each class that is fitted against the rest.
+    """
 
     fit_intercept: bool = True
-    tol: float = 1e-6  # on the relative duality gap
-    max_iter: int | None = None  # the most rounds of each fit
+    tol: float = 1e-6
+    max_iter: int | None = None
     random_state: Any = None
-    nodes: int | None = None  # split the rows over this many nodes, unless `fit` is told the node of each
-    method: Any = "auto"
-    compressor: Any = None
+    nodes: int | None = None
+    method: str | Method[Any] = "auto"
+    compressor: str | Compressor | None = None
     topology: Any = None
-    engine: str = "auto"
-    settings: Mapping[str, Any] | None = None  # further fields of `Settings`, such as standardize or inference
-    warm_start: bool = False  # this and `verbose` have no effect
+    engine: str | Backend = "auto"
+    settings: Mapping[str, Any] | None = None
+    warm_start: bool = False
     verbose: int = 0
 
     _loss: ClassVar[str] = "squared"
@@ -52,13 +91,31 @@ class Estimator(BaseEstimator):
     __metadata_request__fit = __metadata_request__predict = __metadata_request__score = ROW_METADATA
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, node: Any = None, offset: Any = None) -> Self:
-        """Fit to the optimum of all nodes' rows. `node` labels each row; under MPI, each rank gives its own rows."""
-        with process(self.engine) as under_mpi:
-            X, y = self._checked(X, y, under_mpi)
+        """Fit to the optimum of all nodes' rows. Under MPI, each rank gives its own rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame
+            A row for each sample. A DataFrame may have text columns.
+        y : array
+            The targets.
+        sample_weight : array, optional
+            Each row's weight.
+        node : array, optional
+            The label of each row's node.
+        offset : array, optional
+            Added to each row's linear prediction.
+
+        Returns
+        -------
+        self
+        """
+        with process(self.engine) as backend:
+            X, y = self._checked(X, y, backend)
             if isinstance(sample_weight, Real):
                 sample_weight = np.full(len(y), sample_weight)
-            sample = Sample.divide(y, node, self.nodes, under_mpi)
-            engine, settings = make_engine(list(sample.places), under_mpi), self._settings()
+            sample = Sample.divide(y, node, self.nodes, backend)
+            engine, settings = backend.make_engine(list(sample.places)), self._settings()
             job = Job.agree(engine, iter(sample.rows(X, sample_weight, offset, settings.data_options)), settings)
             self._stopped_by: str | None = None
             agreed, tasks = job.network.ledger.rounds, self._tasks(job, sample)
@@ -121,7 +178,7 @@ class Estimator(BaseEstimator):
     def _loss_name(self) -> str:
         return self._loss
 
-    def _checked(self, X: Any, y: Any, under_mpi: bool) -> tuple[Any, np.ndarray]:
+    def _checked(self, X: Any, y: Any, backend: Backend) -> tuple[Any, np.ndarray]:
         """A rank may have no rows. X is searched for NaN later, once."""
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
@@ -133,7 +190,7 @@ class Estimator(BaseEstimator):
             check_classification_targets(y)
         self._encodes = _is_table(X := _collected(X)) or bool(self.settings)  # then the job's schema reads X
         as_table = _is_table(X)
-        rules = {"accept_sparse": True, "ensure_all_finite": False, "ensure_min_samples": int(not under_mpi)}
+        rules = {"accept_sparse": True, "ensure_all_finite": False, "ensure_min_samples": int(backend.ranks == 1)}
         return validate_data(self, X, skip_check_array=as_table, **rules), y
 
     def _keep(self, results: list[Result]) -> None:

@@ -1,5 +1,7 @@
 """Estimators of a class. Sums over rows are weighted by sample weights times class weights."""
 
+from __future__ import annotations
+
 import copy
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
@@ -16,14 +18,28 @@ from thinwire.estimators.base import ROW_METADATA, Estimator, check_numbers, wit
 from thinwire.estimators.sample import Sample
 from thinwire.estimators.search import Search, best_of
 from thinwire.runtime.job import Job
+from thinwire.settings import documented
 
 L1_RATIOS = {"l1": 1.0, "l2": 0.0}
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class _Classifier(ClassifierMixin, Estimator):
+    """What estimators of a class share.
+
+    Parameters
+    ----------
+    C
+        The weight of the summed loss beside the penalty: a smaller one regularises more.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, in order.
+    """
+
     class_weight: Any = None
-    dual: Any = "auto"  # these two have no effect
+    dual: Any = "auto"
     intercept_scaling: float = 1
     _summed = True
     _one_against_rest: ClassVar[bool] = False
@@ -96,7 +112,7 @@ def _l1_ratio(penalty: Any, otherwise: tuple[Any, ...] = (), given: Any = None) 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class _Logistic(_Classifier):
-    solver: str = "lbfgs"  # no effect
+    solver: str = "lbfgs"
     _loss = "logistic"
     __metadata_request__predict_proba = __metadata_request__predict_log_proba = ROW_METADATA
 
@@ -110,14 +126,32 @@ class _Logistic(_Classifier):
         return log_softmax(scores, axis=1) if scores.ndim > 1 else log_expit(np.column_stack([-scores, scores]))
 
 
+@documented
 @dataclass(kw_only=True, repr=False, eq=False)
 class LogisticRegression(_Logistic):
-    """Minimises C sum(log loss) + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2; multinomial for more than two classes."""
+    """Logistic regression, multinomial for more than two classes.
 
-    penalty: str | None = field(default="elasticnet", kw_only=False)  # "l1", "l2" and None overrule l1_ratio
+    It minimises C sum(log loss) + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
+
+    Parameters
+    ----------
+    penalty
+        "l1", "l2" and None overrule `l1_ratio`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from thinwire import LogisticRegression
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LogisticRegression(C=1.0, nodes=3).fit(X, y)
+    >>> model.converged_, round(model.score(X, y), 2)
+    (True, 0.97)
+    """
+
+    penalty: str | None = field(default="elasticnet", kw_only=False)
     C: float = 1.0
     l1_ratio: float | None = 0.0
-    n_jobs: int | None = None  # no effect
+    n_jobs: int | None = None
 
     def _penalty(self) -> tuple[Any, float]:
         l1_ratio = _l1_ratio(self.penalty, ("elasticnet", "deprecated", None), self.l1_ratio)
@@ -126,6 +160,18 @@ class LogisticRegression(_Logistic):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class _Margin(_Classifier):
+    """What support vector machines share.
+
+    Parameters
+    ----------
+    penalty
+        "l2" or "l1".
+    loss
+        "squared_hinge" or "hinge".
+    multi_class
+        Only "ovr": each class against the rest.
+    """
+
     penalty: str = field(default="l2", kw_only=False)
     loss: str = field(default="squared_hinge", kw_only=False)
     multi_class: str = "ovr"
@@ -139,9 +185,22 @@ class _Margin(_Classifier):
         return self.loss
 
 
+@documented
 @dataclass(kw_only=True, repr=False, eq=False)
 class LinearSVC(_Margin):
-    """Minimises C sum(loss) + |w|^2 / 2, or + |w|_1. Unlike liblinear, it does not penalise the intercept."""
+    """A linear support vector machine: minimises C sum(loss) + |w|^2 / 2, or + |w|_1.
+
+    Unlike liblinear, it does not penalise the intercept.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from thinwire import LinearSVC
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LinearSVC(C=1.0, nodes=3).fit(X, y)
+    >>> model.converged_, model.predict(X[:1])
+    (True, array([0]))
+    """
 
     C: float = 1.0
 
@@ -151,8 +210,25 @@ class LinearSVC(_Margin):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class _SearchOfC(Search):
-    Cs: Any = 10  # the values, or how many to take from 1e-4 to 1e4
-    scoring: str | None = None  # accuracy
+    """Chooses C by cross-validation.
+
+    Parameters
+    ----------
+    Cs
+        The values of C to try, or how many to take from 1e-4 to 1e4.
+    scoring
+        The name of one of scikit-learn's scores that nodes can pool as sums. By default it is accuracy.
+
+    Attributes
+    ----------
+    C_, l1_ratio_ : float
+        The chosen penalty.
+    Cs_, l1_ratios_, scores_ : ndarray
+        What was tried, and the scores by fold, l1 ratio and C.
+    """
+
+    Cs: Any = 10
+    scoring: str | None = None
 
     def _l1_ratios(self) -> Any:
         raise NotImplementedError
@@ -168,11 +244,31 @@ class _SearchOfC(Search):
         return [(grid[place], self.l1_ratio_)] * len(tasks)
 
 
+@documented
 @dataclass(kw_only=True, repr=False, eq=False)
 class LogisticRegressionCV(_Logistic, _SearchOfC):
-    """`LogisticRegression` with the best `C_` and `l1_ratio_`. `scores_` runs over folds, l1 ratios and `Cs_`."""
+    """`LogisticRegression` with the best C and l1 ratio.
 
-    penalty: str = "elasticnet"  # "l1" and "l2" overrule l1_ratios
+    Parameters
+    ----------
+    penalty
+        "l1" and "l2" overrule `l1_ratios`.
+    l1_ratios
+        The shares of the penalty that are l1, to choose from.
+    refit, use_legacy_attributes
+        Only the default is accepted.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from thinwire import LogisticRegressionCV
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LogisticRegressionCV(Cs=[0.001, 10.0], cv=3, nodes=3).fit(X, y)
+    >>> model.converged_, model.C_
+    (True, 10.0)
+    """
+
+    penalty: str = "elasticnet"
     l1_ratios: Any = (0.0,)
     refit: bool = True
     use_legacy_attributes: bool = False
@@ -189,9 +285,20 @@ class LogisticRegressionCV(_Logistic, _SearchOfC):
         return get_scorer(self.scoring or "accuracy")(given, X, y, sample_weight=sample_weight)
 
 
+@documented
 @dataclass(kw_only=True, repr=False, eq=False)
 class LinearSVCCV(_Margin, _SearchOfC):
-    """`LinearSVC` with the best `C_`. With several classes, the score is the mean of each one's against the rest."""
+    """`LinearSVC` with the best C. With several classes, the score is the mean of each one's against the rest.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from thinwire import LinearSVCCV
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LinearSVCCV(Cs=[0.001, 10.0], cv=3, nodes=3).fit(X, y)
+    >>> model.converged_, model.C_
+    (True, 10.0)
+    """
 
     def _l1_ratios(self) -> Any:
         return _l1_ratio(self.penalty)

@@ -1,4 +1,6 @@
-"""Estimators of a quantity. Below, W is the sum of the rows' weights, and sums over rows are weighted."""
+"""Estimators of a quantity."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -16,10 +18,21 @@ from thinwire.runtime.job import Job
 from thinwire.selection.grid import strengths
 from thinwire.selection.leave_one_out import ridge_errors
 from thinwire.selection.warm_path import Walk
+from thinwire.settings import documented
 from thinwire.settings.path import PathSettings
 
 
 class _Regressor(RegressorMixin, Estimator):
+    """What estimators of a quantity share.
+
+    Parameters
+    ----------
+    alpha
+        The strength of the penalty.
+    positive
+        Keep coefficients at 0 or above.
+    """
+
     def predict(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
         """The expected target. A model with site intercepts needs the `node` of each row."""
         scores = self._scores(X, node, offset)
@@ -33,14 +46,27 @@ class _Regressor(RegressorMixin, Estimator):
 @dataclass(kw_only=True, repr=False, eq=False)
 class _Sparse(_Regressor):
     positive: bool = False
-    precompute: Any = False  # these three have no effect
+    precompute: Any = False
     copy_X: bool = True
     selection: str = "cyclic"
 
 
+@documented
 @dataclass(kw_only=True, repr=False, eq=False)
 class Lasso(_Sparse):
-    """Minimises sum((y - Xw - b)^2) / (2 W) + alpha |w|_1."""
+    """Least squares with an l1 penalty: minimises sum((y - Xw - b)^2) / (2 W) + alpha |w|_1.
+
+    Sums over rows are weighted, and W is the sum of the weights.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from thinwire import Lasso
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = Lasso(alpha=0.1, nodes=4).fit(X, y)
+    >>> model.converged_, round(model.score(X, y), 2)
+    (True, 0.51)
+    """
 
     alpha: float = field(default=1.0, kw_only=False)
     _several_targets = True
@@ -49,9 +75,23 @@ class Lasso(_Sparse):
         return self.alpha, 1.0
 
 
+@documented
 @dataclass(kw_only=True, repr=False, eq=False)
 class ElasticNet(Lasso):
-    """Minimises sum((y - Xw - b)^2) / (2 W) + alpha (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2)."""
+    """Least squares with l1 and l2 penalties.
+
+    It minimises sum((y - Xw - b)^2) / (2 W) + alpha (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2).
+    Sums over rows are weighted, and W is the sum of the weights.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from thinwire import ElasticNet
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = ElasticNet(alpha=0.001, nodes=4).fit(X, y)
+    >>> model.converged_, round(model.score(X, y), 2)
+    (True, 0.51)
+    """
 
     l1_ratio: float = 0.5
 
@@ -59,13 +99,29 @@ class ElasticNet(Lasso):
         return self.alpha, self.l1_ratio
 
 
+@documented
 @dataclass(kw_only=True, repr=False, eq=False)
 class Ridge(_Regressor):
-    """Minimises sum((y - Xw - b)^2) + alpha |w|^2."""
+    """Least squares with an l2 penalty: minimises sum((y - Xw - b)^2) + alpha |w|^2.
+
+    Parameters
+    ----------
+    alpha
+        The strength of the penalty, or one for each target.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from thinwire import Ridge
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = Ridge(alpha=0.1, nodes=4).fit(X, y)
+    >>> model.converged_, round(model.score(X, y), 2)
+    (True, 0.51)
+    """
 
     alpha: Any = field(default=1.0, kw_only=False)
     positive: bool = False
-    copy_X: bool = True  # these two have no effect
+    copy_X: bool = True
     solver: str = "auto"
     _summed = _several_targets = True
 
@@ -86,12 +142,25 @@ class _Poisson(_Regressor):
         return tags
 
 
+@documented
 @dataclass(kw_only=True, repr=False, eq=False)
 class PoissonRegressor(_Poisson):
-    """Minimises sum(deviance) / (2 W) + alpha |w|^2 / 2, with a log link. An `offset` is the log of an exposure."""
+    """Poisson regression with a log link: minimises sum(deviance) / (2 W) + alpha |w|^2 / 2.
+
+    Sums over rows are weighted, and W is the sum of the weights. An `offset` is the log of an exposure.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from thinwire import PoissonRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = PoissonRegressor(alpha=0.01, nodes=4).fit(X, y)
+    >>> model.converged_, round(model.score(X, y), 2)
+    (True, 0.51)
+    """
 
     alpha: float = 1.0
-    solver: str = "lbfgs"  # no effect
+    solver: str = "lbfgs"
 
     def _penalty(self) -> tuple[Any, float]:
         return self.alpha, 0.0
@@ -104,9 +173,27 @@ def _grid(job: Job, alphas: Any, eps: float | None, l1_ratio: float) -> np.ndarr
     return np.sort(check_numbers("alphas", alphas, np.inf))[::-1]
 
 
+@documented
 @dataclass(kw_only=True, repr=False, eq=False)
 class LassoCV(_Sparse, Search):
-    """`Lasso` with the `alpha_` that has the least mean squared error over the folds."""
+    """`Lasso` with the strength that has the least mean squared error over the folds.
+
+    Attributes
+    ----------
+    alpha_, l1_ratio_ : float
+        The chosen penalty.
+    alphas_, mse_path_ : ndarray
+        The strengths that were tried, and the error of each in each fold.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from thinwire import LassoCV
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = LassoCV(alphas=10, cv=3, nodes=4).fit(X, y)
+    >>> model.converged_, round(model.score(X, y), 2)
+    (True, 0.52)
+    """
 
     eps: float = 1e-3
     alphas: Any = 100
@@ -122,20 +209,59 @@ class LassoCV(_Sparse, Search):
         return [(self.alpha_, self.l1_ratio_)]
 
 
+@documented
 @dataclass(kw_only=True, repr=False, eq=False)
 class ElasticNetCV(LassoCV):
-    """`ElasticNet` with the best `alpha_`, and the best `l1_ratio_` if there are several."""
+    """`ElasticNet` with the penalty that has the least mean squared error over the folds.
+
+    Parameters
+    ----------
+    l1_ratio
+        The share of the penalty that is l1, or several to choose from.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from thinwire import ElasticNetCV
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = ElasticNetCV(l1_ratio=[0.5, 1.0], alphas=10, cv=3, nodes=4).fit(X, y)
+    >>> model.converged_, model.l1_ratio_
+    (True, 1.0)
+    """
 
     l1_ratio: Any = 0.5
 
 
+@documented
 @dataclass(kw_only=True, repr=False, eq=False)
 class RidgeCV(_Regressor, Search):
-    """`Ridge` with the best `alpha_`. Without `cv`, each row is left out in turn, by a formula."""
+    """`Ridge` with the best strength. Without `cv`, each row is left out in turn, by a formula.
+
+    Parameters
+    ----------
+    alphas
+        The strengths to try.
+    scoring
+        The name of one of scikit-learn's scores that nodes can pool as sums. By default it is r2 with `cv`.
+
+    Attributes
+    ----------
+    alpha_, best_score_ : float
+        The chosen strength, and its mean held-out score.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from thinwire import RidgeCV
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = RidgeCV(nodes=4).fit(X, y)
+    >>> model.converged_, model.alpha_
+    (True, 0.1)
+    """
 
     alphas: Any = field(default=(0.1, 1.0, 10.0), kw_only=False)
     scoring: str | None = None
-    gcv_mode: str | None = None  # no effect
+    gcv_mode: str | None = None
     _summed = _several_targets = True
 
     def _penalties(self, tasks: list[Job], sample: Sample) -> list[tuple[float, float]]:
@@ -151,9 +277,32 @@ class RidgeCV(_Regressor, Search):
         return [(self.alpha_, 0.0)] * len(tasks)
 
 
+@documented
 @dataclass(kw_only=True, repr=False, eq=False)
 class PoissonRegressorCV(_Poisson, Search):
-    """`PoissonRegressor` with the best `alpha_`. `scores_` runs over folds and `alphas_`."""
+    """`PoissonRegressor` with the best strength.
+
+    Parameters
+    ----------
+    scoring
+        The name of one of scikit-learn's scores that nodes can pool as sums.
+
+    Attributes
+    ----------
+    alpha_ : float
+        The chosen strength.
+    alphas_, scores_ : ndarray
+        The strengths that were tried, and the score of each (columns) in each fold (rows).
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from thinwire import PoissonRegressorCV
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = PoissonRegressorCV(alphas=[0.01, 10.0], cv=3, nodes=4).fit(X, y)
+    >>> model.converged_, model.alpha_
+    (True, 0.01)
+    """
 
     alphas: Any = 25
     eps: float | None = None

@@ -8,7 +8,7 @@ import numpy as np
 
 from thinwire._utils.errors import InputError
 from thinwire.data import DataOptions, Rows, from_arrays, has_named_columns, pool_labels, split_rows
-from thinwire.network import mpi
+from thinwire.runtime.backends import Backend
 from thinwire.settings import MAX_NODES
 
 
@@ -19,21 +19,19 @@ class Sample:
     y: np.ndarray
     node: Any
     places: dict[str, np.ndarray]  # the rows of each local node, by its name
-    under_mpi: bool
 
     @classmethod
-    def divide(cls, y: np.ndarray, node: Any, nodes: int | None, under_mpi: bool) -> "Sample":
+    def divide(cls, y: np.ndarray, node: Any, nodes: int | None, backend: Backend) -> "Sample":
         """By the `node` of each row, or into runs of rows, which need no copy."""
-        _, ranks = place = mpi.place(under_mpi)
         if node is not None and len(y):
             labels, owners = np.unique(node_labels(node, len(y)), return_inverse=True)
             parts = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
-            return cls(y, node, dict(zip(map(str, labels), parts, strict=True)), under_mpi)
-        count = ranks if nodes is None else nodes
-        if not (isinstance(count, Integral) and ranks <= count <= MAX_NODES):
-            raise InputError(f"nodes must be a whole number from {ranks} to {MAX_NODES:,}, not {nodes!r}")
-        names = [f"node {at}" for at in place.share(int(count))]
-        return cls(y, node, dict(zip(names, np.array_split(np.arange(len(y)), len(names)), strict=True)), under_mpi)
+            return cls(y, node, dict(zip(map(str, labels), parts, strict=True)))
+        count = backend.ranks if nodes is None else nodes
+        if not (isinstance(count, Integral) and backend.ranks <= count <= MAX_NODES):
+            raise InputError(f"nodes must be a whole number from {backend.ranks} to {MAX_NODES:,}, not {nodes!r}")
+        names = [f"node {at}" for at in backend.share(int(count))]
+        return cls(y, node, dict(zip(names, np.array_split(np.arange(len(y)), len(names)), strict=True)))
 
     def rows(self, X: Any, weights: Any, offset: Any, options: DataOptions) -> list[Rows]:
         """With several targets, these hold the first."""

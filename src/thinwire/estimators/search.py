@@ -1,5 +1,7 @@
 """What the cross-validated estimators share: scikit-learn's splitters and names of scores, on pooled sums."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -36,10 +38,16 @@ LOSS_SCORINGS = {"neg_log_loss": (1, ["logistic", "multinomial"]), "neg_mean_poi
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Search(Estimator):
-    """Chooses the penalty by cross-validation, then fits all rows with it."""
+    """Chooses the penalty by cross-validation, then fits all rows with it.
 
-    cv: Any = None  # as in scikit-learn, or "sites" to leave out one node at a time
-    n_jobs: int | None = None  # no effect
+    Parameters
+    ----------
+    cv
+        A number of folds or a splitter, as in scikit-learn; or "sites" to leave out one node at a time.
+    """
+
+    cv: Any = None
+    n_jobs: int | None = None
 
     def _penalty(self) -> tuple[Any, float]:
         return 1.0, 0.0
@@ -59,7 +67,8 @@ class Search(Estimator):
 
     def _folds(self, job: Job, sample: Sample) -> list[Fold]:
         """In one process these are scikit-learn's own folds. Under MPI, a splitter splits each rank's rows."""
-        if isinstance(self.cv, str) or (sample.under_mpi and (self.cv is None or isinstance(self.cv, Integral))):
+        is_shared = len(job.network.engine.counts) > 1
+        if isinstance(self.cv, str) or (is_shared and (self.cv is None or isinstance(self.cv, Integral))):
             return list(make_folds(job, PathSettings(cv=5 if self.cv is None else self.cv).cv))  # type: ignore[arg-type]
         if job.schema.dropped_rows:
             raise InputError("drop the rows with missing cells before fitting, so that the folds refer to the rest")
@@ -70,7 +79,7 @@ class Search(Estimator):
             for at, split in enumerate(splitter.split(np.empty((count, 0)), sample.y, groups), 1)
         ]
         own = np.tile([len(folds), len(folds) ** 2], (len(job.shards), 1))
-        if not folds or (sample.under_mpi and (job.network.all_sum(own, "setup") != job.network.nodes * own[0]).any()):
+        if not folds or (is_shared and (job.network.all_sum(own, "setup") != job.network.nodes * own[0]).any()):
             raise InputError("cv must give at least one fold, and equally many on every rank")
         return folds
 

@@ -1,5 +1,7 @@
 """Several methods on the same rows, network and budget."""
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Callable
@@ -10,14 +12,17 @@ from typing import Any
 from thinwire._utils.errors import InputError
 from thinwire._utils.storage import make_folder
 from thinwire.experiments import plots
-from thinwire.experiments.arena import Arena, Reference, open_arena
 from thinwire.experiments.entries import Compressors, Methods, make_entries
+from thinwire.experiments.harness import Harness, Reference, open_harness
 from thinwire.experiments.output import count, size, write_csv
 from thinwire.experiments.tracing import Cost, Link, Target, Trace, median_trace
 from thinwire.methods import Method, TunableMethod, check_pairing, driver
+from thinwire.results.tables import Section, Summarised, Table
+from thinwire.runtime.backends import Backend
 from thinwire.runtime.job import connect
 from thinwire.selection.images import save_figure
-from thinwire.settings import Settings
+from thinwire.settings import Settings, takes
+from thinwire.settings.catalogue import FOR_COMPARE
 
 DEFAULT_ROUNDS = 20_000
 MAX_REPEATS = 100  # seeds, and tuning trials
@@ -26,8 +31,8 @@ AXES = ("rounds", "bytes", "seconds", "modelled_seconds")
 FILES = ("summary.csv", "histories.csv", "comparison.png", *(f"{axis}.pdf" for axis in AXES))
 
 
-@dataclass
-class Comparison:
+@dataclass(repr=False)
+class Comparison(Summarised):
     """`traces` holds each label's runs, one per seed; `refusals` says why other labels could not run."""
 
     traces: dict[str, list[Trace]]
@@ -64,6 +69,10 @@ class Comparison:
             f"Modelled seconds add {link.latency_ms:g} ms a round and the bytes at {link.bandwidth_mbit:g} Mbit/s.",
             *self.refusals.values(),
         ]
+
+    def sections(self) -> list[Section]:
+        header, *rows = self.table()
+        return [Table(header, rows, left=2), *self.notes()]
 
     def summary(self) -> list[dict[str, Any]]:
         """A record per run. Costs are None where the target was not met."""
@@ -109,6 +118,7 @@ class Comparison:
         return dict(zip(names, values, strict=True))
 
 
+@takes(FOR_COMPARE)
 def compare(
     data: Any,
     methods: Methods,
@@ -118,15 +128,43 @@ def compare(
     tune: int = 0,
     latency_ms: float = Link.latency_ms,
     bandwidth_mbit: float = Link.bandwidth_mbit,
-    engine: str = "auto",
-    announce: Callable[[str], None] = lambda label: None,
+    engine: str | Backend = "auto",
+    announce: Callable[[str], None] | None = None,
     **settings: Any,
 ) -> Comparison:
-    """Fit `data` with each method, and measure the error along the way. `data` and `settings` are as for `fit`.
+    """Fit the same rows with several methods, and measure the error against rounds, bytes and time.
 
-    `methods` holds names, such as "eclk" or "eclk@topk:1", and `Method` objects; a dict gives them labels. Each method
-    that takes a compressor runs with each of `compressors`. It first gets `tune` trials of its step size, then runs
-    with `seeds` seeds; every run may take `max_rounds` rounds. Under `mpiexec`, every rank makes this call.
+    Every run may take `max_rounds` rounds, 20,000 by default. Under ``mpiexec``, every rank makes this call.
+
+    Parameters
+    ----------
+    data
+        One entry for each node, as for `fit`.
+    methods
+        Names, such as "eclk" or "eclk@topk:1", and `Method` objects. A dict gives them labels.
+    compressors
+        Each method that takes a compressor runs with each of these.
+    seeds
+        Each run is repeated with this many seeds.
+    tune
+        Each method first gets this many trials of its step size.
+    latency_ms, bandwidth_mbit
+        The round trip and the bandwidth of the network for which seconds are modelled.
+    announce
+        Called with each run's label as it starts.
+
+    Returns
+    -------
+    Comparison
+        It prints as a table, and has `summary`, `plot` and `save`.
+
+    Examples
+    --------
+    >>> import thinwire
+    >>> from sklearn.datasets import load_diabetes
+    >>> comparison = thinwire.compare(load_diabetes(return_X_y=True), ["auto", "fista"], l1=0.1, nodes=2)
+    >>> [(run["method"], run["outcome"]) for run in comparison.summary()]
+    [('auto', 'converged'), ('fista', 'converged')]
     """
     for name, value, least in (("seeds", seeds, 1), ("tune", tune, 0)):
         if not (isinstance(value, Integral) and least <= value <= MAX_REPEATS):
@@ -139,31 +177,32 @@ def compare(
     entries = make_entries(methods, [single] if single else compressors, settings.pop("method_options", {}))
     shared = Settings.from_keywords({"method": "auto"} | settings)
     shared.check_for_one_fit()
-    with open_arena(data, shared, engine) as arena:
-        refusals = {label: reason for label, entry in entries.items() if (reason := _refusal(arena, entry))}
+    with open_harness(data, shared, engine) as harness:
+        refusals = {label: reason for label, entry in entries.items() if (reason := _refusal(harness, entry))}
         if len(refusals) == len(entries):
             raise InputError(next(iter(refusals.values())))
         if shared.topology is not None:
             if all(getattr(entry, "network_kind", "star") == "star" for entry in entries.values()):
                 raise InputError("none of these methods runs on a topology; they all need a coordinator")
-            connect(arena.engine, shared)  # refuses a bad graph now, not after the first runs
+            connect(harness.engine, shared)  # refuses a bad graph now, not after the first runs
+        announce = announce or (lambda label: None)
         announce("the optimum")
-        reference, traces = arena.reference(shared.tol), {}
+        reference, traces = harness.reference(shared.tol), {}
         for label, method in entries.items():
             if label not in refusals and isinstance(method, Method):
                 announce(label)
-                traces[label] = _runs(arena, method, reference.relative(shared.tol), seeds, tune)
+                traces[label] = _runs(harness, method, reference.relative(shared.tol), seeds, tune)
     runs = [run for some in traces.values() for run in some]
     reference = replace(reference, optimum=float(min(reference.optimum, *(min(run.objectives) for run in runs))))
     for run in runs:
         run.target = reference.relative(shared.tol)
-    return Comparison(traces, refusals, reference, shared.tol, link, arena.engine.rank == 0)
+    return Comparison(traces, refusals, reference, shared.tol, link, harness.engine.rank == 0)
 
 
-def _refusal(arena: Arena, entry: Method[Any] | str) -> str | None:
+def _refusal(harness: Harness, entry: Method[Any] | str) -> str | None:
     if isinstance(entry, str):
         return entry
-    problem = arena.problem  # faults of the data or the settings stop everything
+    problem = harness.problem  # faults of the data or the settings stop everything
     try:
         check_pairing(entry, problem, on_graph=False)
     except InputError as refusal:
@@ -171,12 +210,12 @@ def _refusal(arena: Arena, entry: Method[Any] | str) -> str | None:
     return None
 
 
-def _runs(arena: Arena, method: Method[Any], target: Target, seeds: int, trials: int) -> list[Trace]:
-    budget, first = arena.settings.max_rounds or DEFAULT_ROUNDS, arena.settings.seed
-    arena.trace(method, target, WARM_UP_ROUNDS, certify=True)  # so that no run's time includes compiling
+def _runs(harness: Harness, method: Method[Any], target: Target, seeds: int, trials: int) -> list[Trace]:
+    budget, first = harness.settings.max_rounds or DEFAULT_ROUNDS, harness.settings.seed
+    harness.trace(method, target, WARM_UP_ROUNDS, certify=True)  # so that no run's time includes compiling
     if trials > 1 and isinstance(method, TunableMethod):
-        method = arena.tune(method, target, budget, trials, seed=first).method
-    return [arena.trace(method, target, budget, seed, certify=True) for seed in range(first, first + seeds)]
+        method = harness.tune(method, target, budget, trials, seed=first).method
+    return [harness.trace(method, target, budget, seed, certify=True) for seed in range(first, first + seeds)]
 
 
 def _outcome(run: Trace) -> str:

@@ -30,10 +30,30 @@ X_LABELS = {
 def plot_histories(
     results: Any, x: str = "rounds", *, optimum: float | None = None, path: str | os.PathLike[str] | None = None
 ) -> Any:
-    """Plot the error of fits against "rounds" or "bytes"; return the Matplotlib figure, and save it if `path` is given.
+    """Plot the error of fits against their rounds or bytes. It needs the `plot` extra.
 
-    `results` is a result, a list of them, or a dict from labels to results or their `history` lists. Without `optimum`,
-    errors are relative to the best objective among them, so the point that has it is not shown.
+    Parameters
+    ----------
+    results : Result, list or dict
+        A result, a list of them, or a dict from labels to results or to their `history` lists.
+    x : {"rounds", "bytes"}, default="rounds"
+        The horizontal axis.
+    optimum : float, optional
+        What errors are relative to. By default it is the best objective among them, so that point is not shown.
+    path : path, optional
+        A PNG, SVG or PDF file to save the figure in.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import thinwire
+    >>> from sklearn.datasets import load_diabetes
+    >>> result = thinwire.fit(load_diabetes(return_X_y=True), l1=0.1, nodes=2)
+    >>> thinwire.plot_histories(result, "bytes").axes[0].get_xlabel()
+    'bytes on the busiest link'
     """
     if x not in ("rounds", "bytes"):
         raise InputError(f"histories are plotted against rounds or bytes, not {x!r}")

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def launched() -> bool:
         _library()
     except InputError:
         return False
-    return bool(_world().size > 1)
+    return bool(world().size > 1)
 
 
 @cache
@@ -72,7 +72,7 @@ def _reaches_launcher() -> bool:
 
 
 @cache
-def _world() -> Any:
+def world() -> Any:
     """A duplicate of the world's communicator, on which no message of the user's can be taken for one of ours."""
     library, job = _library(), launch()
     size = library.COMM_WORLD.size
@@ -81,9 +81,8 @@ def _world() -> Any:
             f"the launcher started {job.size or 'several'} processes, but {library.get_vendor()[0]} sees {size}, "
             f"so they would not fit one model together. {job.advice()}"
         )
-    world = library.COMM_WORLD.Dup()
-    _share_cores(world)
-    return world
+    _share_cores(duplicate := library.COMM_WORLD.Dup())
+    return duplicate
 
 
 def _share_cores(world: Any) -> None:
@@ -97,33 +96,10 @@ def _share_cores(world: Any) -> None:
     jit.limit_threads(max(1, int(np.sum(1 / users[own]) + 1e-9)))
 
 
-class Place(NamedTuple):
-    """A process's place in its job."""
-
-    rank: int = 0
-    ranks: int = 1
-
-    def share(self, count: int) -> range:
-        """Its run of `count` things."""
-        return range(self.rank * count // self.ranks, (self.rank + 1) * count // self.ranks)
-
-
-ALONE = Place()
-
-
-def place(under_mpi: bool) -> Place:
-    return Place(_world().rank, _world().size) if under_mpi else ALONE
-
-
-def is_first_rank() -> bool:
-    """True also outside MPI."""
-    return place(launched()).rank == 0
-
-
 @contextmanager
 def abort_on_error() -> Iterator[None]:
     """End every rank when this one fails: the others would wait for it for ever. A lone rank just raises."""
-    world = _world()
+    rank, ranks = world().rank, world().size
     try:
         if not _IN_USE.acquire(blocking=False):
             raise InputError('ranks cannot run two fits at once; in threads, give engine="local"')
@@ -132,15 +108,15 @@ def abort_on_error() -> Iterator[None]:
         finally:
             _IN_USE.release()
     except BaseException as raised:
-        if world.size == 1:
+        if ranks == 1:
             raise
         error = explained(raised)
-        if world.rank:
-            time.sleep(1 + world.rank / world.size)  # when all ranks fail alike, only the first reports it
+        if rank:
+            time.sleep(1 + rank / ranks)  # when all ranks fail alike, only the first reports it
         with suppress(OSError, MemoryError):
             report = f": {error_text(error)}" if isinstance(error, ThinwireError) else ""
             report = report or f" failed:\n{traceback.format_exc()}"
-            print(f"thinwire: rank {world.rank}{report}", file=sys.stderr, flush=True)
+            print(f"thinwire: rank {rank}{report}", file=sys.stderr, flush=True)
         time.sleep(0.1)  # lets the launcher forward the message
         status = error.status if isinstance(error, ThinwireError) else 1
         _library().COMM_WORLD.Abort(status)
@@ -167,7 +143,7 @@ class MpiEngine(Engine):
     """One process per rank, each with its own nodes."""
 
     def __init__(self, local_names: Sequence[str]) -> None:
-        self._world = _world()
+        self._world = world()
         self.rank = self._world.rank
         counts = np.empty(self._world.size, np.int64)
         self._world.Allgather(np.array([len(local_names)], np.int64), counts)

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from thinwire._utils.errors import require
+from thinwire.results.tables import Section, Summarised, Table, number
 
-@dataclass(frozen=True)
-class Metrics:
+
+@dataclass(frozen=True, repr=False)
+class Metrics(Summarised):
     """Each metric by name, beside the `weight` of the rows. Only the coordinator has those of the `sites`."""
 
     pooled: dict[str, float]
@@ -15,6 +18,17 @@ class Metrics:
 
     def to_json(self) -> dict[str, Any]:
         return {"pooled": self.pooled, "sites": self.sites}
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with a column for each metric, a row for each node, and last the row ``(pooled)``."""
+        frame = require("pandas", "pandas").DataFrame([*self.sites.values(), self.pooled], [*self.sites, "(pooled)"])
+        return frame.rename_axis("node")
+
+    def sections(self, title: str = "") -> list[Section]:
+        styles = [",.10g" if metric == "weight" else ".4g" for metric in self.pooled]
+        nodes = [*self.sites.items(), ("(pooled)", self.pooled)]
+        rows = [[node, *map(number, found.values(), styles)] for node, found in nodes]
+        return [Table(["node", *self.pooled], rows, title=title)]
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
-"""Which engine carries a process's messages, and what surrounds its work."""
+"""Backends: where a job's processes run, and what surrounds their work."""
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 from threadpoolctl import ThreadpoolController
 
@@ -12,22 +12,82 @@ from thinwire._utils.errors import InputError
 from thinwire.network import Engine, LocalEngine, mpi
 
 
-@contextmanager
-def process(engine: str = "auto") -> Iterator[bool]:
-    """Surrounds this process's work, and says whether it is one of several MPI ranks."""
+class Backend:
+    """One process's view of the system that runs a job. Give one as `engine` to fit on a system of your own.
+
+    Every process makes the same call with its own backend. Files are the whole job's, and each process reads its
+    `share`; arrays and DataFrames are the process's own. This base class is a job of one process. A subclass sets
+    `rank` and `ranks`, overrides `make_engine`, and may override `running`.
+
+    Attributes
+    ----------
+    rank : int
+        This process's place in the job. Process 0 is the coordinator.
+    ranks : int
+        How many processes the job has.
+
+    Examples
+    --------
+    >>> import numpy as np, thinwire
+    >>> class Announcing(thinwire.Backend):
+    ...     def make_engine(self, names):
+    ...         print("this process holds", names)
+    ...         return super().make_engine(names)
+    >>> result = thinwire.fit((np.eye(4), np.arange(4.0)), l2=0.1, engine=Announcing())
+    this process holds ['node 0']
+    """
+
+    rank, ranks = 0, 1
+
+    def make_engine(self, names: Sequence[str]) -> Engine:
+        """The `Engine` that carries the messages of this process's nodes, which have these names."""
+        if self.ranks > 1:
+            raise NotImplementedError("a backend of several processes must make its own engine")
+        return LocalEngine(len(names), names)
+
+    def running(self) -> AbstractContextManager[Any]:
+        """Surrounds this process's work. If that fails, the other processes must not be left waiting for it."""
+        return nullcontext()
+
+    def share(self, count: int) -> range:
+        """This process's run of `count` things, such as files."""
+        return range(self.rank * count // self.ranks, (self.rank + 1) * count // self.ranks)
+
+    def __sklearn_clone__(self) -> Self:
+        """An estimator's clone runs in the same job."""
+        return self
+
+
+ALONE = Backend()
+
+
+class MpiBackend(Backend):
+    """A rank of an MPI job."""
+
+    def __init__(self) -> None:
+        self.rank, self.ranks = mpi.world().rank, mpi.world().size
+
+    def make_engine(self, names: Sequence[str]) -> Engine:
+        return mpi.MpiEngine(names)
+
+    def running(self) -> AbstractContextManager[Any]:
+        return mpi.abort_on_error()
+
+
+def make_backend(engine: str | Backend = "auto") -> Backend:
+    """A backend by name, or the one that is given."""
+    if isinstance(engine, Backend):
+        return engine
     if engine not in ("auto", "local", "mpi"):
-        raise InputError(f"the engine is auto, local or mpi, not {engine!r}")
-    with _SHARED_LIMIT, _one_blas_thread():
-        if engine == "mpi" or (engine == "auto" and mpi.launched()):
-            with mpi.abort_on_error():
-                yield True
-        else:
-            yield False
+        raise InputError(f"the engine is auto, local, mpi or a thinwire.Backend, not {engine!r}")
+    return MpiBackend() if engine == "mpi" or (engine == "auto" and mpi.launched()) else ALONE
 
 
-def make_engine(names: Sequence[str], under_mpi: bool) -> Engine:
-    """The engine for this process's nodes."""
-    return mpi.MpiEngine(names) if under_mpi else LocalEngine(len(names), names)
+@contextmanager
+def process(engine: str | Backend = "auto") -> Iterator[Backend]:
+    """Surrounds this process's work, and gives its backend."""
+    with _SHARED_LIMIT, _one_blas_thread(), (backend := make_backend(engine)).running():
+        yield backend
 
 
 def _one_blas_thread() -> AbstractContextManager[Any]:

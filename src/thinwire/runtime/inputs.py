@@ -20,21 +20,21 @@ from thinwire.data import (
     read_file,
     split_rows,
 )
-from thinwire.network import mpi
+from thinwire.runtime.backends import ALONE, Backend
 from thinwire.settings import Settings
 
 
-def own_rows(data: Any, settings: Settings, place: mpi.Place = mpi.ALONE) -> list[Rows]:
+def own_rows(data: Any, settings: Settings, backend: Backend = ALONE) -> list[Rows]:
     """Files are the whole job's, and each rank reads its share. Arrays are this rank's own already."""
     parts = node_list(data)
     files = all(isinstance(part, str | os.PathLike) for part in parts)
     if files:
         parts = list_files(parts)
     options, keys = settings.data_options, partition_keys(parts if files else ())
-    count, (rank, ranks) = settings.nodes or len(parts), place
+    count, rank, ranks = settings.nodes or len(parts), backend.rank, backend.ranks
     if ranks > count and (files or settings.nodes):
         raise InputError(f"{ranks} ranks need at least {ranks} nodes, not {count}; give more files, or set the nodes")
-    share = place.share(count)
+    share = backend.share(count)
     if settings.nodes is None and files:
         return [read_file(parts[node], options, keys) for node in share]
     prefix = f"rank {rank}, " if ranks > 1 else ""
@@ -47,14 +47,7 @@ def own_rows(data: Any, settings: Settings, place: mpi.Place = mpi.ALONE) -> lis
     rows = pool_labels([clean(rows.pop(0), options) for _ in parts], options)
     read = files or all(map(has_named_columns, parts))  # so the numbers are not the user's own arrays
     nodes, keep = (count, share) if files else (len(share), range(len(share)))
-    return split_rows(
-        rows,
-        nodes,
-        settings.split,
-        settings.seed,
-        keep,
-        consume=read,
-    )
+    return split_rows(rows, nodes, settings.split, settings.seed, keep, consume=read)
 
 
 def node_list(data: Any) -> list[Any]:

@@ -15,14 +15,14 @@ from thinwire._utils.interrupts import Interrupts
 from thinwire.certificate.verdict import EXACT_FIT
 from thinwire.data import Rows, Schema, Shard, prepare
 from thinwire.methods import check_pairing, driver
-from thinwire.network import Engine, Network, Revealed, make_topology, mpi
+from thinwire.network import Engine, Network, Revealed, make_topology
 from thinwire.protocols.run import Run
 from thinwire.results.extras import extras
 from thinwire.results.inference import infer
 from thinwire.results.model import Model
 from thinwire.results.result import Result
 from thinwire.results.terms import find_undetermined
-from thinwire.runtime.backends import make_engine, process
+from thinwire.runtime.backends import Backend, process
 from thinwire.runtime.checkpoint import Folder, supervise
 from thinwire.runtime.formulation import bounds, formulate
 from thinwire.runtime.inputs import own_rows
@@ -111,7 +111,11 @@ def figures(run: Run, settings: RunSettings, progress: driver.Progress, started:
 
 @contextmanager
 def open_job(
-    data: Any, settings: Settings, engine: str = "auto", checkpoint: Folder | None = None, interruptible: bool = False
+    data: Any,
+    settings: Settings,
+    engine: str | Backend = "auto",
+    checkpoint: Folder | None = None,
+    interruptible: bool = False,
 ) -> Iterator[Job]:
     """Read this process's rows and agree on them with the others.
 
@@ -120,11 +124,11 @@ def open_job(
     """
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise InputError(f"checkpoint takes a folder, not {checkpoint!r}")
-    with process(engine) as under_mpi:
-        rows = own_rows(data, settings, mpi.place(under_mpi))
+    with process(engine) as backend:
+        rows = own_rows(data, settings, backend)
         names, unread = [part.name for part in rows], iter(rows)
         del rows  # a table as read is then freed once it is encoded
-        job = Job.agree(make_engine(names, under_mpi), unread, settings)
+        job = Job.agree(backend.make_engine(names), unread, settings)
         if checkpoint is None and not interruptible:
             yield job
             return

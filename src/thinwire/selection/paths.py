@@ -1,56 +1,83 @@
 """A regularisation path, and the choice of one model on it."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from thinwire._utils.errors import InputError
+from thinwire._utils.errors import InputError, require
 from thinwire.methods import driver
 from thinwire.problem.losses import Multinomial
+from thinwire.results import summary
 from thinwire.results.extras import extras
 from thinwire.results.metrics import check_metric
 from thinwire.results.model import Model
 from thinwire.results.records import Validation
 from thinwire.results.result import Result, jsonable
+from thinwire.results.tables import Section
 from thinwire.runtime.checkpoint import declare
 from thinwire.runtime.formulation import loss_for
 from thinwire.runtime.job import Job, figures
 from thinwire.selection.folds import cross_validate, make_folds
 from thinwire.selection.grid import strengths
+from thinwire.selection.plots import plot_path
 from thinwire.selection.warm_path import Walk
 from thinwire.settings.path import PathSettings
 
 MAX_ENTRIES = 500_000_000  # coefficients times strengths
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, repr=False)
 class PathResult(Result):
-    """The chosen model, and the path that it lies on. Rounds and bytes are the whole job's.
+    """The chosen model's `Result`, and the path that it lies on. Rounds and bytes are the whole job's.
 
     Without cross-validation, the chosen model is the last: that of the weakest penalty.
+
+    Attributes
+    ----------
+    alphas : ndarray
+        The penalty's strengths, in descending order.
+    chosen : int
+        The place of the chosen one.
+    coefs, intercepts : ndarray
+        The models. The first axis runs along the path.
+    steps : list of dict
+        Each fit's figures. Only the coordinator counts all bytes.
+    validation : Validation or None
+        The held-out scores, with `cv`.
     """
 
-    alphas: np.ndarray = field(repr=False)
+    alphas: np.ndarray
     chosen: int
-    coefs: np.ndarray = field(repr=False)  # the first axis runs along the path
-    intercepts: np.ndarray = field(repr=False)
-    steps: list[dict[str, Any]] = field(repr=False)  # each fit's figures; only the coordinator counts all bytes
-    validation: Validation | None = field(repr=False)
+    coefs: np.ndarray
+    intercepts: np.ndarray
+    steps: list[dict[str, Any]]
+    validation: Validation | None
 
     @property
     def alpha(self) -> float:
+        """The chosen strength."""
         return float(self.alphas[self.chosen])
 
     def model_at(self, place: int) -> Model:
+        """The model at ``alphas[place]``."""
         return replace(self.model, coef=self.coefs[place], intercept=self.intercepts[place])
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the coefficient path, and any validation curve, into a PNG, SVG or PDF file."""
-        from thinwire.selection.plots import plot_path
+        plot_path(path, self.alphas, self.coefs, self.model.schema, self.validation, self.alpha)
 
-        plot_path(self, path)
+    def path_frame(self) -> Any:
+        """The `steps` as a pandas DataFrame by alpha, with the held-out `score` and its `standard_error` if any."""
+        frame, held_out = require("pandas", "pandas").DataFrame(self.steps).set_index("alpha"), self.validation
+        return frame.assign(score=held_out.mean, standard_error=held_out.standard_error) if held_out else frame
+
+    def sections(self) -> list[Section]:
+        return summary.strengths(self.steps, self.validation, self.chosen) + super().sections()
+
+    def _scores(self) -> list[Section]:
+        return summary.held_out(self.validation, self.chosen) + super()._scores()
 
     def figures(self) -> dict[str, Any]:
         return {**super().figures(), "alpha": self.alpha}
@@ -100,7 +127,7 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
             kept = run, progress, model
 
     run, progress, model = kept
-    if len(steps) < len(alphas):  # the walk ended early
+    if len(steps) < len(alphas):  # the path ended early
         alphas, coefs, intercepts = (values[: len(steps)] for values in (alphas, coefs, intercepts))
         chosen = min(chosen, len(steps) - 1)
         validation = validation and replace(validation, scores=validation.scores[:, : len(steps)])

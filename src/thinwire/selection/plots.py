@@ -1,30 +1,31 @@
 """The coefficient path and the validation curve."""
 
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from thinwire._utils.errors import require
+from thinwire._utils.storage import AnyPath
 from thinwire._utils.text import printable
+from thinwire.data import Schema
 from thinwire.results.records import Validation
 from thinwire.selection.images import save_figure
-
-if TYPE_CHECKING:
-    from thinwire.selection.paths import PathResult
 
 NAMED, DRAWN = 10, 500  # the largest coefficients get a colour and a name, and the next are grey
 NAME_LENGTH = 32
 
 
-def plot_path(result: "PathResult", file: str | os.PathLike[str]) -> None:
-    panels = 1 if result.validation is None else 2
+def plot_path(
+    file: AnyPath, alphas: np.ndarray, coefs: np.ndarray, schema: Schema, validation: Validation | None, chosen: float
+) -> None:
+    panels = 1 if validation is None else 2
     figure = require("matplotlib.figure", "plot").Figure(figsize=(9, 1 + 3.3 * panels), layout="constrained")
     axes = figure.subplots(panels, sharex=True, squeeze=False)[:, 0]
-    _coefficients(axes[0], result)
-    if result.validation is not None:
-        _validation(axes[1], result, result.validation)
+    _coefficients(axes[0], alphas, coefs, schema)
+    if validation is not None:
+        axes[0].axvline(chosen, color="black", linestyle="--", linewidth=1)
+        _validation(axes[1], alphas, validation, chosen)
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
     axes[-1].set(xscale="log", xlabel="alpha, the strength of the penalty")
@@ -32,33 +33,31 @@ def plot_path(result: "PathResult", file: str | os.PathLike[str]) -> None:
     save_figure(figure, Path(file), dpi=130)
 
 
-def _coefficients(axes: Any, result: "PathResult") -> None:
-    paths = result.coefs.reshape(len(result.alphas), -1)
+def _coefficients(axes: Any, alphas: np.ndarray, coefs: np.ndarray, schema: Schema) -> None:
+    paths = coefs.reshape(len(alphas), -1)
     sizes = np.maximum(paths.max(axis=0), -paths.min(axis=0))
     order = np.argsort(-sizes, kind="stable")[: min(DRAWN, np.count_nonzero(sizes))]
     axes.axhline(0, color="0.3", linewidth=0.6)
     if len(order) > NAMED:
-        axes.plot(result.alphas, paths[:, order[NAMED:]], color="0.75", linewidth=0.7)
+        axes.plot(alphas, paths[:, order[NAMED:]], color="0.75", linewidth=0.7)
     lines, names = [], []
     for at in order[:NAMED]:
-        label, column = divmod(at, len(result.features))
-        lines += axes.plot(result.alphas, paths[:, at], marker="o" if len(paths) == 1 else None)
-        of_class = f" ({result.classes[label]})" if result.classes and result.coef.ndim > 1 else ""
-        names.append(_shortened(result.features[column]) + _shortened(of_class))
+        label, column = divmod(at, len(schema.features))
+        lines += axes.plot(alphas, paths[:, at], marker="o" if len(paths) == 1 else None)
+        of_class = f" ({schema.classes[label]})" if schema.classes and coefs.ndim > 2 else ""
+        names.append(_shortened(schema.features[column]) + _shortened(of_class))
     if lines:
         _legend(axes, lines, names)
-    if result.validation is not None:
-        axes.axvline(result.alpha, color="black", linestyle="--", linewidth=1)
     axes.set(title="Coefficient path", ylabel="coefficient")
 
 
-def _validation(axes: Any, result: "PathResult", validation: Validation) -> None:
-    alphas, mean, error = result.alphas, validation.mean, validation.standard_error
+def _validation(axes: Any, alphas: np.ndarray, validation: Validation, chosen: float) -> None:
+    mean, error = validation.mean, validation.standard_error
     handles = {
         f"mean of {len(validation.folds)} folds": axes.plot(alphas, mean, marker=".", zorder=3)[0],
         "one standard error": axes.fill_between(alphas, mean - error, mean + error, alpha=0.2, linewidth=0),
         "each fold": axes.plot(alphas, validation.scores.T, color="0.75", linewidth=0.7)[0],
-        f"chosen: {result.alpha:.3g}": axes.axvline(result.alpha, color="black", linestyle="--", linewidth=1),
+        f"chosen: {chosen:.3g}": axes.axvline(chosen, color="black", linestyle="--", linewidth=1),
     }
     _legend(axes, list(handles.values()), list(handles))
     axes.set(title="Validation curve", ylabel=f"held-out {validation.metric}")

@@ -1,45 +1,62 @@
-"""Everything that defines a fit, apart from its rows."""
+# ruff: noqa: RUF009 (option makes a field)
+"""Everything that defines a fit, apart from its rows. Each field declares an option."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from numbers import Integral, Real
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Self
 
 from thinwire._utils.errors import InputError
-from thinwire.compression import Compressor
-from thinwire.data import READING, DataOptions, check_reading
-from thinwire.methods import Method, make_method
-from thinwire.problem.losses import Loss, make_loss
-from thinwire.problem.penalties import Penalty
+from thinwire.settings.options import CHECKS, COLUMNS, MODEL, NODES, PENALTY, READING, SOLVER, option
+from thinwire.settings.parsers import assignments, by_name, character, levels, names
+
+if TYPE_CHECKING:
+    from thinwire.compression import Compressor
+    from thinwire.data import DataOptions
+    from thinwire.methods import Method
+    from thinwire.problem.losses import Loss
+    from thinwire.problem.penalties import Penalty
 
 MAX_NODES = 10_000
 WEIGHT_KINDS = ("sampling", "frequency", "precision")
-KINDS: dict[Any, tuple[Any, str]] = {  # by a setting's annotation: what it accepts, and how to say so
-    bool: (bool | np.bool_, "True or False"),
-    float | None: (Real | None, "a number"),
-    Mapping[str, Any]: (Mapping, "a mapping from names to values"),
-    Penalty | None: (Penalty | None, "a thinwire.Penalty; the usual ones are set with l1= and l2="),
-}
+ONE_NODE = "each site is one node, so rows cannot be split into nodes"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
     """How a problem is solved."""
 
-    method: str | Method[Any] = "auto"
-    compressor: str | Compressor | None = None
-    method_options: Mapping[str, Any] = field(default_factory=dict)
-    topology: Any = None  # a name, an edge-list file or a NetworkX graph; graph methods default to "exponential"
-    tol: float = 1e-6
-    max_rounds: int | None = None
-    seed: int = 0
+    method: str | Method[Any] = option("auto", SOLVER, "auto, econtrol-da, eclk, ds-admm or a baseline.", sent=True)
+    compressor: str | Compressor | None = option(
+        None, SOLVER, "none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.", sent=True
+    )
+    method_options: Mapping[str, Any] = option(
+        {}, SOLVER, "The method's settings, such as batch=32.", "NAME=VALUE,...", assignments, sent=True, flag="--set"
+    )
+    topology: Any = option(
+        None, SOLVER, "Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file."
+    )
+    tol: float = option(1e-6, SOLVER, "Stop once (F - F*) / F is proven to be below this.", sent=True)
+    max_rounds: int | None = option(None, SOLVER, "Stop after this many rounds; each method has a default.", sent=True)
+    seed: int = option(0, SOLVER, "Seeds the split, the folds, the graph and the method.", sent=True)
 
     def __post_init__(self) -> None:
+        import numpy as np
+
+        from thinwire.problem.penalties import Penalty
+
+        accepted: dict[Any, tuple[Any, str]] = {  # by a setting's annotation: its types, and how to say so
+            "bool": ((bool, np.bool_), "True or False"),
+            "float | None": (Real | None, "a number"),
+            "Mapping[str, Any]": (Mapping, "a mapping from names to values"),
+            "Penalty | None": (Penalty | None, "a thinwire.Penalty; the usual ones are set with l1= and l2="),
+        }
         for setting in fields(self):
-            kinds, wanted = KINDS.get(setting.type, (object, ""))
+            kinds, wanted = accepted.get(setting.type, (object, ""))
             if not isinstance(value := getattr(self, setting.name), kinds):
                 raise InputError(f"{setting.name} takes {wanted}, not {value!r}")
         if not (isinstance(self.tol, Real) and 0 < self.tol < 1):
@@ -52,78 +69,106 @@ class RunSettings:
 
     @cached_property
     def solver(self) -> Method[Any]:
+        """The method, with its options and its compressor."""
+        from thinwire.methods import make_method
+
         compressor = {} if self.compressor is None else {"compressor": self.compressor}
         return make_method(self.method, {**self.method_options, **compressor})
 
     @property
     def graph(self) -> Any:
+        """The topology, which may also be a NetworkX graph. Methods that need one default to the exponential graph."""
         return "exponential" if self.topology is None and self.solver.network_kind == "graph" else self.topology
 
     @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> Any:
-        known = [setting.name for setting in fields(cls)]
-        for name in keywords:
-            if name not in known:
-                raise InputError(f"unknown setting {name!r}; the settings are {', '.join(known)}")
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """As the constructor, but an unknown keyword raises `InputError`."""
+        for name in sorted(keywords.keys() - (known := cls.__dataclass_fields__), key=str):
+            raise InputError(f"unknown setting {name!r}; the settings are {', '.join(known)}")
         return cls(**keywords)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(RunSettings):
-    """A linear model and how it is fitted.
+    """A linear model and how it is fitted: the keywords of `fit`, checked.
 
     Settings with one entry per column (`l1_weights`, `lower`, `upper`, `groups`) take a sequence, or a mapping from
-    the names of some columns.
+    the names of some columns. The name ``*`` stands for all others.
+
+    Examples
+    --------
+    >>> Settings(loss="logistic", l1=0.01).is_penalised
+    True
     """
 
-    loss: str | Loss = "squared"
-    intercept: bool = True
-    standardize: bool = False  # penalties then act on the coefficients of standardised columns
-    class_weight: str | Mapping[Any, float] | None = None  # "balanced", or a weight for each label
+    loss: str | Loss = option(
+        "squared",
+        MODEL,
+        "squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].",
+        "NAME",
+        sent=True,
+    )
+    target: str | None = option(None, MODEL, "The column to predict.", "COLUMN", sent=True)
+    intercept: bool = option(True, MODEL, "Fit an unpenalised intercept.", sent=True)
+    site_intercepts: bool = option(False, MODEL, "Give each node its own intercept.", sent=True)
+    positive: Sequence[Any] = option((), MODEL, "The labels of the positive class.", "LABEL,...", names, sent=True)
+    class_weight: str | Mapping[Any, float] | None = option(
+        None, MODEL, "balanced, or a weight for each label.", "balanced|LABEL=VALUE,...", by_name, sent=True
+    )
 
-    l1: float = 0.0
-    l2: float = 0.0
-    l1_weights: Any = None
-    lower: Any = None
-    upper: Any = None
-    nonnegative: bool = False
-    group_l1: float = 0.0
-    groups: Any = None  # by default, the levels of each text column
-    l1_ball: float | None = None
-    l2_ball: float | None = None
-    simplex: float | None = None  # the sum of the coefficients
-    penalty: Penalty | None = None  # the user's own, in place of all the above
+    l1: float = option(0.0, PENALTY, "The strength of the lasso penalty |w|_1.", sent=True, in_path=False)
+    l2: float = option(0.0, PENALTY, "The strength of the ridge penalty |w|^2 / 2.", sent=True, in_path=False)
+    standardize: bool = option(False, PENALTY, "Penalise the coefficients of standardised columns.", sent=True)
+    l1_weights: Any = option(None, PENALTY, "Factors on l1; 0 frees a column.", "COLUMN=VALUE,...", by_name, sent=True)
+    lower: Any = option(None, PENALTY, "Lower bounds, for all or by column.", "[COLUMN=]VALUE,...", by_name, sent=True)
+    upper: Any = option(None, PENALTY, "Upper bounds, for all or by column.", "[COLUMN=]VALUE,...", by_name, sent=True)
+    nonnegative: bool = option(False, PENALTY, "Keep coefficients at 0 or above.", sent=True)
+    group_l1: float = option(0.0, PENALTY, "The strength of the group lasso.", sent=True, in_path=False)
+    groups: Any = option(
+        None, PENALTY, "The group lasso's groups; by default, each text column.", "COLUMN=GROUP,...", by_name, sent=True
+    )
+    l1_ball: float | None = option(None, PENALTY, "Keep |w|_1 within this.", "RADIUS", sent=True, in_path=False)
+    l2_ball: float | None = option(None, PENALTY, "Keep |w|_2 within this.", "RADIUS", sent=True, in_path=False)
+    simplex: float | None = option(None, PENALTY, "Keep w >= 0, with this sum.", "TOTAL", sent=True, in_path=False)
+    penalty: Penalty | None = option(None, PENALTY, "Your own, in place of all others.", in_path=False, flag=False)
 
-    target: str | None = None
-    weights: str | None = None
-    offset: str | None = None
-    drop: tuple[str, ...] = ()
-    columns: tuple[str, ...] = ()  # the features; by default, all columns without another role
-    categorical: tuple[str, ...] = ()
-    levels: Mapping[str, Any] = field(default_factory=dict)  # by column; the first is the reference
-    positive: tuple[Any, ...] = ()
-    missing: str = "error"
-    site_intercepts: bool = False
+    columns: Sequence[str] = option((), COLUMNS, "The features; by default, all others.", "NAME,...", names, sent=True)
+    drop: Sequence[str] = option((), COLUMNS, "Columns to leave out.", "NAME,...", names, sent=True)
+    weights: str | None = option(None, COLUMNS, "The column of row weights.", "COLUMN", sent=True)
+    offset: str | None = option(None, COLUMNS, "A column that is added to each linear prediction.", "COLUMN", sent=True)
+    categorical: Sequence[str] = option((), COLUMNS, "Coded columns to one-hot encode.", "NAME,...", names, sent=True)
+    levels: Mapping[str, Any] = option(
+        {}, COLUMNS, "Each column's levels, the reference first.", "COLUMN=LEVEL,...", levels, sent=True
+    )
+    missing: str = option("error", COLUMNS, "For missing cells: error, drop, mean, level or indicator.", sent=True)
 
-    # How this process reads its own files. They are never sent to a site.
-    delimiter: str | None = None
-    decimal: str | None = None
-    na_values: tuple[str, ...] | None = None  # the marks of a missing cell, in place of the usual ones
-    encoding: str | None = None
-    sheet: str | None = None
+    # No site takes these from the coordinator: a mark of missing cells could test for one value.
+    delimiter: str | None = option(
+        None, READING, "The character between a CSV file's cells.", "CHARACTER|tab", character
+    )
+    decimal: str | None = option(None, READING, "A CSV file's decimal mark.", ".|,")
+    na_values: Sequence[str] | None = option(
+        None, READING, "The marks of a missing cell, in place of NA and the like.", "MARK,...", names
+    )
+    encoding: str | None = option(None, READING, "The encoding of text that is not UTF-8, such as cp1252.", "NAME")
+    sheet: str | None = option(None, READING, "A workbook's sheet, if it has several.", "NAME")
 
-    nodes: int | None = None  # split the pooled rows over this many nodes
-    split: str = "shuffled"
+    nodes: int | None = option(None, NODES, "Split the pooled rows over this many nodes.", refusal=ONE_NODE)
+    split: str = option("shuffled", NODES, "How to split: shuffled, contiguous or sorted by target.", refusal=ONE_NODE)
 
-    metrics: bool = False  # measure the model on each node's rows and on all
-    inference: bool | str = False  # standard errors of an unpenalised fit: True, or "robust" for the sandwich
-    confidence: float = 0.95  # of their intervals
-    weight_kind: str | None = None  # what weights mean for them: one of WEIGHT_KINDS
+    metrics: bool = option(False, CHECKS, "Measure the model on each node's rows and on all.", sent=True)
+    inference: bool | str = option(
+        False, CHECKS, "Standard errors, intervals and p-values; robust ones are sandwiches.", sent=True, in_path=False
+    )
+    confidence: float = option(0.95, CHECKS, "The level of the intervals.", sent=True, in_path=False)
+    weight_kind: str | None = option(
+        None, CHECKS, "What `weights` mean for the errors: sampling, frequency or precision.", sent=True, in_path=False
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("l1", "l2", "group_l1"):
-            if not (isinstance(getattr(self, name), Real) and 0 <= getattr(self, name) < np.inf):
+            if not (isinstance(getattr(self, name), Real) and 0 <= getattr(self, name) < math.inf):
                 raise InputError(f"the {name} penalty must be a finite number, 0 or more, not {getattr(self, name)!r}")
         if not (self.nodes is None or (isinstance(self.nodes, Integral) and 1 <= self.nodes <= MAX_NODES)):
             raise InputError(f"nodes must be a whole number from 1 to {MAX_NODES:,}, not {self.nodes!r}")
@@ -138,11 +183,6 @@ class Settings(RunSettings):
         if self.inference:
             self._check_inference()
         self.data_options  # noqa: B018 (checks the loss and the data options)
-
-    def with_reading(self, reading: Mapping[str, Any]) -> "Settings":
-        """These settings with a process's own options for reading files."""
-        check_reading(reading)
-        return replace(self, **reading)
 
     def check_for_one_fit(self) -> None:
         """A path sets the strengths itself, but a single fit would ignore these."""
@@ -162,10 +202,14 @@ class Settings(RunSettings):
 
     @cached_property
     def loss_function(self) -> Loss:
+        """The loss as an object."""
+        from thinwire.problem.losses import make_loss
+
         return make_loss(self.loss)
 
     @property
     def is_bounded(self) -> bool:
+        """Whether some coefficient has a bound of its own."""
         return self.nonnegative or self.lower is not None or self.upper is not None
 
     @property
@@ -175,6 +219,7 @@ class Settings(RunSettings):
 
     @property
     def is_penalised(self) -> bool:
+        """Whether there is a penalty, a ball or the simplex."""
         return self._has_builtin_penalty or self.penalty is not None
 
     @property
@@ -183,11 +228,10 @@ class Settings(RunSettings):
 
     @cached_property
     def data_options(self) -> DataOptions:
-        names = ("target", "weights", "offset", "drop", "categorical", "positive", "missing", "site_intercepts")
-        return DataOptions(
-            target_kind=self.loss_function.target_kind,
-            reference_levels=not self.is_penalised,
-            intercept=bool(self.intercept),
-            many_classes=self.loss_function.name == "multinomial",
-            **{name: getattr(self, name) for name in (*names, "columns", "levels", *READING)},
-        )
+        """How files and arrays become features and a target. It takes each option that it has a field for."""
+        from thinwire.data import DataOptions
+
+        shared = {name: getattr(self, name) for name in DataOptions.__dataclass_fields__ if hasattr(self, name)}
+        loss, shared["intercept"] = self.loss_function, bool(self.intercept)
+        shared |= {"reference_levels": not self.is_penalised, "many_classes": loss.name == "multinomial"}
+        return DataOptions(target_kind=loss.target_kind, **shared)

@@ -1,14 +1,17 @@
-"""The settings of a path and of its cross-validation."""
+# ruff: noqa: RUF009 (option makes a field)
+"""The settings of a path and of its cross-validation. Each field declares an option."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
 from thinwire._utils.errors import InputError
 from thinwire.settings.fit import Settings
+from thinwire.settings.options import PATH, option
+from thinwire.settings.parsers import strengths, value
 
 MAX_ALPHAS = 10_000
 MAX_FOLDS = 1_000
@@ -16,15 +19,27 @@ MAX_FOLDS = 1_000
 
 @dataclass(frozen=True, kw_only=True)
 class PathSettings:
-    """At strength alpha the penalty is alpha (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2). All fields suit JSON."""
+    """The keywords that `path` takes beyond those of `fit`, checked.
 
-    alphas: int | Sequence[float] = 50  # how many strengths, from the automatic largest; or the strengths themselves
-    eps: float | None = None  # the smallest automatic strength over the largest
-    l1_ratio: float = 1.0  # 1 is the lasso and 0 is ridge
-    group: bool = False  # the group lasso takes the place of |w|_1
-    cv: int | str | None = None  # a number of folds, or "sites" to leave out one node at a time
-    metric: str = "loss"  # what cross-validation scores
-    rule: str = "best"  # or "1se": the strongest penalty within one standard error of the best score
+    At strength alpha the penalty is alpha (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2).
+
+    Examples
+    --------
+    >>> PathSettings(alphas=[0.1, 1.0], cv=5).alphas
+    (1.0, 0.1)
+    """
+
+    alphas: Any = option(50, PATH, "How many strengths to try, or which.", "COUNT|ALPHA,...", strengths, sent=True)
+    eps: float | None = option(None, PATH, "The smallest automatic strength over the largest.", sent=True)
+    l1_ratio: float = option(1.0, PATH, "1 is the lasso and 0 is ridge; between lies the elastic net.", sent=True)
+    group: bool = option(False, PATH, "Use the group lasso in place of |w|_1.", sent=True)
+    cv: int | str | None = option(
+        None, PATH, "Cross-validate on this many folds; sites leaves out each node.", "FOLDS|sites", value, sent=True
+    )
+    metric: str = option(
+        "loss", PATH, "What `cv` scores: loss; mse, rmse, mae, r2; accuracy, balanced_accuracy, auc, brier.", sent=True
+    )
+    rule: str = option("best", PATH, "best; or 1se, the strongest penalty within a standard error of it.", sent=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.alphas, Integral):
@@ -46,12 +61,13 @@ class PathSettings:
 
     @property
     def count(self) -> int:
+        """How many strengths the path has."""
         return len(self.alphas) if isinstance(self.alphas, Sequence) else int(self.alphas)
 
     @classmethod
-    def split(cls, keywords: Mapping[str, Any]) -> tuple[Settings, "PathSettings"]:
+    def split(cls, keywords: Mapping[str, Any]) -> tuple[Settings, PathSettings]:
         """The settings of the job and of its path, from the keywords of both."""
-        own = {setting.name for setting in fields(cls)}
+        own = cls.__dataclass_fields__
         plan = cls(**{name: value for name, value in keywords.items() if name in own})
         return plan.prepare(Settings.from_keywords({k: v for k, v in keywords.items() if k not in own})), plan
 
@@ -72,6 +88,8 @@ class PathSettings:
 
 
 def _descending(alphas: Any) -> tuple[float, ...]:
+    import numpy as np
+
     try:
         values = np.asarray(alphas, np.float64)
     except (TypeError, ValueError):

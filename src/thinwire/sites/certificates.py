@@ -24,10 +24,32 @@ CLOCK_SLACK = timedelta(days=1)
 def make_certificates(
     folder: str | os.PathLike[str], host: str | Sequence[str], sites: str | Sequence[str], days: int = 365
 ) -> dict[str, Path]:
-    """Write `folder`/coordinator and a folder for each site, and return them by name.
+    """Make a certificate folder for the coordinator and one for each site.
 
-    `host` is the name or address that sites will dial, or several. The authority's key is never stored, so nobody can
-    add a site later. Nothing is overwritten.
+    The authority's key is never stored, so nobody can add a site later. Nothing is overwritten.
+
+    Parameters
+    ----------
+    folder : path
+        Gets the folder ``coordinator``, and one named after each site.
+    host : str or sequence of str
+        The name or address that sites will dial, or several.
+    sites : str or sequence of str
+        The sites' names.
+    days : int, default=365
+        How long the certificates last.
+
+    Returns
+    -------
+    dict
+        The folders by name. Give each to its owner alone: its ``key.pem`` is the proof of identity.
+
+    Examples
+    --------
+    >>> import tempfile, thinwire
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     list(thinwire.make_certificates(folder, host="127.0.0.1", sites=["north", "south"]))
+    ['coordinator', 'north', 'south']
     """
     x509 = require("cryptography.x509", "sites")
     hosts, names = [_host(x509, name) for name in split_names(host)], split_names(sites)

@@ -1,5 +1,7 @@
 """The coordinator's part: wait for the sites, run the job with them, and run it again when one is replaced."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -14,8 +16,9 @@ from thinwire.network.remote.frames import Kind, Reason
 from thinwire.network.remote.hub import COORDINATOR
 from thinwire.results.result import Result
 from thinwire.runtime.backends import process
-from thinwire.runtime.checkpoint import Folder
 from thinwire.runtime.job import Job
+from thinwire.settings import takes
+from thinwire.settings.catalogue import FOR_SERVE
 from thinwire.sites.certificates import split_names
 from thinwire.sites.participant import attempt, check_paths, finish, one_node, save
 from thinwire.sites.request import Request
@@ -24,47 +27,41 @@ log = logging.getLogger("thinwire")
 MAX_SITES = 1_000
 
 
+@takes(FOR_SERVE)
 def serve(
     data: Any = None,
     *,
     listen: str,
     sites: int | str | Sequence[str],
-    certs: Folder,
+    certs: AnyPath,
     path: bool = False,
-    checkpoint: Folder | None = None,
+    checkpoint: AnyPath | None = None,
     timeout: float | None = None,
     out: AnyPath | None = None,
     callback: Callback | None = None,
     **keywords: Any,
 ) -> Result:
-    """Coordinate a fit to the rows of sites that join.
+    """Coordinate a fit, or a path, to the rows of sites that join.
 
     Parameters
     ----------
-    data : path, DataFrame or tuple, optional
-        The coordinator's own rows. No threshold guards them.
-    listen : str
+    data
+        The coordinator's own rows, if any: a file, a DataFrame or ``(X, y)``. No threshold guards them.
+    listen
         ``HOST:PORT`` to wait at.
-    sites : int, str or sequence of str
+    sites
         How many sites take part, or their names.
-    certs : path
+    certs
         The coordinator's certificate folder.
-    path : bool
-        Fit a path, as any keyword of `PathSettings`, such as `cv`, implies.
-    checkpoint : path, optional
-        A folder to save progress in and to resume from.
-    timeout : float, optional
-        The seconds for which a site may stay away.
-    out : path, optional
+    path
+        Fit a path, as giving any keyword of `PathSettings`, such as `cv`, implies.
+    out
         Where to save the model before the sites are released.
-    callback : callable, optional
-        Called after each step, as in `fit`.
-    **keywords
-        Those of `fit`.
 
     Returns
     -------
     Result
+        The model of all rows, or a `PathResult`.
 
     Raises
     ------
@@ -72,6 +69,27 @@ def serve(
         If sites decline, fail or stay away. It names each, with the kind of its reason.
     ResultStorageError
         If `out` cannot be written. The sites get the model all the same, and the error holds the `result`.
+
+    See Also
+    --------
+    make_certificates : Make each participant's folder.
+    join : A site's part.
+
+    Examples
+    --------
+    A rehearsal on one machine, with a thread as the site:
+
+    >>> import socket, tempfile, numpy as np, thinwire
+    >>> from concurrent.futures import ThreadPoolExecutor
+    >>> with socket.create_server(("127.0.0.1", 0)) as free:
+    ...     address = f"127.0.0.1:{free.getsockname()[1]}"
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+    ...     certs = thinwire.make_certificates(folder, host="127.0.0.1", sites=["north"])
+    ...     site = pool.submit(thinwire.join, address, (X, X @ [2.0, 0.0]), certs=certs["north"], timeout=60)
+    ...     result = thinwire.serve(listen=address, sites=1, certs=certs["coordinator"], timeout=60, l1=0.01)
+    >>> result.coef.round(1), site.result().converged
+    (array([2., 0.]), True)
     """
     request, address, patience = Request.make(keywords, path), Address.parse(listen), Patience.of(timeout)
     expected, credentials = _expected(sites), Credentials.load(certs, COORDINATOR)

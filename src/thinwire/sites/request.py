@@ -2,30 +2,20 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from thinwire._utils.errors import InputError, NodeError
 from thinwire.data import READING
-from thinwire.selection import PathSettings
-from thinwire.settings import Settings
+from thinwire.problem.losses import Loss
+from thinwire.settings import PathSettings, Settings
+from thinwire.settings.options import declared
 
 # A site takes these settings and no others. None is a path, and each name in them is looked up in a fixed table.
-SENT = frozenset(
-    """method compressor method_options tol max_rounds seed loss intercept standardize class_weight l1 l2 l1_weights
-    lower upper nonnegative group_l1 groups l1_ball l2_ball simplex target weights offset drop categorical positive
-    columns levels missing site_intercepts metrics inference confidence weight_kind""".split()  # noqa: SIM905
-)
-REFUSED = {
-    "topology": "sites talk only to the coordinator, so a topology needs one process or MPI",
-    "nodes": "each site is one node, so rows cannot be split into nodes",
-    "split": "each site is one node, so rows cannot be split into nodes",
-    "penalty": "sites run no code that they receive, so a penalty of your own needs one process or MPI",
-    **dict.fromkeys(READING, "each site says how its own file is read: a missing mark could test for one value"),
-}
-PLAN = frozenset(setting.name for setting in fields(PathSettings))
+SENT, PLAN = ({name for name, option in declared(kind).items() if option.sent} for kind in (Settings, PathSettings))
+REFUSED = {name: option.refusal for name, option in declared(Settings).items() if not option.sent}
 DEPTH = 3  # of the lists and mappings in a setting
 
 
@@ -45,22 +35,21 @@ class Request:
         path = path or bool(PLAN & set(keywords))
         settings, plan = PathSettings.split(keywords) if path else (Settings.from_keywords(keywords), None)
         for name, reason in REFUSED.items():
-            if getattr(settings, name) is not None and getattr(settings, name) != getattr(Settings, name):
-                raise InputError(reason)
+            if getattr(settings, name) is not None and getattr(settings, name) != getattr(_DEFAULTS, name):
+                raise InputError(f"sites cannot take {name}: {reason}")
         _check_star(settings)
         given = {name: _plain(name, getattr(settings, name)) for name in sorted(SENT)}
         given = {name: value for name, value in given.items() if value != _plain(name, getattr(_DEFAULTS, name))}
         steps = plan and {name: _plain(name, value) for name, value in asdict(plan).items()}
         sent = cls.decode(json.dumps([given, steps], separators=(",", ":")))
-        return replace(sent, settings=sent.settings.with_reading(reading))
+        return replace(sent, settings=replace(sent.settings, **reading))
 
     @classmethod
     def decode(cls, text: str) -> "Request":
         try:
             given, steps = json.loads(text)
             if unknown := (set(given) - SENT) | (set(steps or ()) - PLAN):
-                reason = f"; {REFUSED[min(unknown)]}" if min(unknown) in REFUSED else ""
-                raise InputError(f"a site takes no setting {min(unknown)!r}{reason}")
+                raise InputError(f"a site takes no setting {min(unknown)!r}")
             settings = Settings(**{name: _restored(value) for name, value in given.items()})
             plan = None if steps is None else PathSettings(**{name: _restored(item) for name, item in steps.items()})
             _check_star(settings)
@@ -88,6 +77,8 @@ def _plain(name: str, value: Any) -> Any:
     """A mapping becomes its pairs, since JSON would turn its keys into text."""
     if isinstance(value, Mapping):
         return {"pairs": _plain(name, list(value.items()))}
+    if isinstance(value, Loss):
+        return value.spec
     if hasattr(value, "__array__"):
         value = np.asarray(value).tolist()
     if isinstance(value, list | tuple | range):

@@ -1,6 +1,9 @@
 """A site's part: dial the coordinator, and run its job on the site's own rows, within the site's policy."""
 
+from __future__ import annotations
+
 import logging
+from dataclasses import replace
 from typing import Any
 
 from thinwire._utils.errors import InputError, NodeError, StorageError
@@ -11,7 +14,10 @@ from thinwire.methods.driver import Callback
 from thinwire.network.remote import Address, Credentials, Patience, Reason, Restart, Spoke
 from thinwire.results.result import Result
 from thinwire.runtime.backends import process
-from thinwire.runtime.checkpoint import CheckpointError, Folder
+from thinwire.runtime.checkpoint import CheckpointError
+from thinwire.settings import takes
+from thinwire.settings.catalogue import FOR_JOIN, Thresholds
+from thinwire.settings.options import declared
 from thinwire.sites.gate import Gate
 from thinwire.sites.participant import attempt, check_paths, finish, one_node, save
 from thinwire.sites.policy import Policy, PolicyError, SmallFoldError
@@ -36,50 +42,39 @@ REASONS = {  # the first that fits
 }
 
 
+@takes(FOR_JOIN)
 def join(
     address: str,
     data: Any,
     *,
-    certs: Folder,
-    checkpoint: Folder | None = None,
+    certs: AnyPath,
+    checkpoint: AnyPath | None = None,
     timeout: float | None = None,
     out: AnyPath | None = None,
     log: AnyPath | None = None,
     callback: Callback | None = None,
-    min_rows: int = Policy.min_rows,
-    min_batch: int = Policy.min_batch,
-    min_level_rows: int = Policy.min_level_rows,
-    **reading: Any,
+    **keywords: Any,
 ) -> Result:
-    """Take part in a coordinator's job as a site.
+    """Take part in a coordinator's job as a site. The rows stay here, and only sums over them leave.
+
+    The thresholds count rows or, where rows have weights, the equal rows that they are worth. A site never takes them,
+    or the options for reading its file, from the coordinator.
 
     Parameters
     ----------
-    address : str
+    address
         The coordinator's ``HOST:PORT``.
-    data : path, DataFrame or tuple
-        The site's rows. A folder's files are pooled. A tuple is ``(X, y[, weights[, offset]])``.
-    certs : path
+    data
+        The site's rows: a file, a DataFrame, ``(X, y[, weights[, offset]])``, or a folder, whose files are pooled.
+    certs
         The site's certificate folder.
-    checkpoint : path, optional
-        A folder to save progress in and to resume from.
-    timeout : float, optional
-        The seconds for which the coordinator may stay away.
-    out : path, optional
+    out
         Where to save the model before the coordinator is told that it has arrived.
-    log : path, optional
-        A file to which the time, purpose and size of each message are appended.
-    callback : callable, optional
-        Called after each step, as in `fit`.
-    min_rows, min_batch, min_level_rows : int
-        The site's thresholds, which `Policy` explains.
-    **reading
-        How to read the file, as in `fit`: `delimiter`, `decimal`, `na_values`, `encoding` and `sheet`. A site never
-        takes these from the coordinator.
 
     Returns
     -------
     Result
+        The model of all sites' rows, or a `PathResult` if the coordinator asks for a path.
 
     Raises
     ------
@@ -87,14 +82,26 @@ def join(
         If the site declines, or cannot use its data. The coordinator learns only the kind of the reason.
     ResultStorageError
         If `out` cannot be written. The others get the model all the same, and the error holds the `result`.
+
+    See Also
+    --------
+    serve : The coordinator's part, with an example that runs both.
+
+    Examples
+    --------
+    >>> import thinwire
+    >>> result = thinwire.join("127.0.0.1:7070", "north.csv", certs="certs/north", log="sent.log")  # doctest: +SKIP
     """
-    policy, patience = Policy(min_rows, min_batch, min_level_rows), Patience.of(timeout)
+    policy = Policy(**{name: keywords.pop(name) for name in keywords.keys() & declared(Thresholds)})
+    patience, reading = Patience.of(timeout), keywords
     coordinator, credentials = Address.parse(address), Credentials.load(certs, "site")
     check_reading(reading)
     check_paths(data, checkpoint, out, log)
     gate = Gate(policy, log)
     with process("local"), Interrupts() as interrupts:
-        spoke = Spoke(coordinator, credentials, checkpoint is not None, int(min_batch), patience, interrupts, gate)
+        spoke = Spoke(
+            coordinator, credentials, checkpoint is not None, int(policy.min_batch), patience, interrupts, gate
+        )
         result: Result | None = None
         request: Request | None = None
         unwritten: StorageError | None = None
@@ -103,7 +110,7 @@ def join(
                 try:
                     asked = Request.decode(spoke.job())
                     if request is None:
-                        request, rows = asked, one_node(data, asked.settings.with_reading(reading))
+                        request, rows = asked, one_node(data, replace(asked.settings, **reading))
                     elif changed := request.differences(asked):
                         raise ChangedRequest(f"the coordinator came back with other settings: {', '.join(changed)}")
                     job, start = gate.open(rows, request, spoke.start)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from thinwire.experiments import plots
-from thinwire.experiments.arena import Arena, open_arena
+from thinwire.experiments.harness import Harness, open_harness
 from thinwire.experiments.output import count
 from thinwire.experiments.reproductions import datasets
 from thinwire.experiments.reproductions.study import FROM_START, Study, slope
@@ -46,12 +46,12 @@ def comparison(study: Study) -> None:
             continue
         figure, grid = plots.panels(6)
         with _open(path, loss=loss) as unpenalised:
-            arena = unpenalised.having(**{penalty: 1 / sum(len(part) for part in unpenalised.rows)})
-            reference = arena.reference(1e-6)
+            harness = unpenalised.having(**{penalty: 1 / sum(len(part) for part in unpenalised.rows)})
+            reference = harness.reference(1e-6)
             for row, (graph, (topology, tol)) in enumerate(GRAPHS.items()):
                 study.announce(title := f"{task} on {name}, {graph}")
                 target = reference.from_start(study.sized(tol, 100 * tol))
-                traces = problems[title] = _contest(study, arena.having(topology=topology), target)
+                traces = problems[title] = _contest(study, harness.having(topology=topology), target)
                 for ax, axis in zip(grid[3 * row :], AXES, strict=False):
                     plots.draw_traces(ax, traces, axis, FROM_START, target.tol / 3)
                     ax.set_title(title)
@@ -74,11 +74,11 @@ def spectral_gap(study: Study) -> None:
     graphs = ("ring", "grid", "random:0.2", "exponential", "random:0.5", "complete")
     gaps = {graph: make_topology(graph, AGENTS).spectral_gap for graph in graphs}
     gaps, labels, tol = dict(sorted(gaps.items(), key=lambda item: item[1])), list(METHODS)[:2], study.sized(1e-6, 1e-4)
-    with _open(datasets.sparse_regression(600, 100), l1=0.05) as arena:
-        target = arena.reference(tol).from_start(tol)
+    with _open(datasets.sparse_regression(600, 100), l1=0.05) as harness:
+        target = harness.reference(tol).from_start(tol)
         steps = {
             label: [
-                _tuned(study, arena.having(topology=graph), METHODS[label], target).to_target.steps for graph in gaps
+                _tuned(study, harness.having(topology=graph), METHODS[label], target).to_target.steps for graph in gaps
             ]
             for label in labels
         }
@@ -101,8 +101,8 @@ def rates(study: Study) -> None:
     study.announce("rates on a generated SVM and lasso")
     figure, (left, right) = plots.panels(2)
     method = DSADMM(**FIXED)
-    with _open(datasets.binary_features(900, 60), loss="hinge", l2=1 / 900, topology="random:0.5") as arena:
-        run = arena.trace(method, Target(), 1500, measure=_Differences(), resolution=math.inf)
+    with _open(datasets.binary_features(900, 60), loss="hinge", l2=1 / 900, topology="random:0.5") as harness:
+        run = harness.trace(method, Target(), 1500, measure=_Differences(), resolution=math.inf)
     t, squares = run.costs.steps[1:], run.objectives[1:]
     plots.draw(left, t, squares, OURS, 0)
     plots.draw(left, t, squares[0] * t[0] / t, "1 / t", 7, marker="", linestyle="--")
@@ -112,9 +112,9 @@ def rates(study: Study) -> None:
     measured += f"and at {late.max():.1e} after that"
     study.claim("Squared successive differences fall at least as 1/t", measured, late.max() <= early.max())
 
-    with _open(datasets.sparse_regression(600, 100), l1=0.05, topology="random:0.5") as arena:
-        target = arena.reference(1e-11).from_start(1e-11)
-        run = arena.trace(method, target, 2000, measure=_agents_objective, resolution=math.inf)
+    with _open(datasets.sparse_regression(600, 100), l1=0.05, topology="random:0.5") as harness:
+        target = harness.reference(1e-11).from_start(1e-11)
+        run = harness.trace(method, target, 2000, measure=_agents_objective, resolution=math.inf)
     plots.draw_traces(right, {OURS: [run]}, "steps", FROM_START, 1e-12)
     right.set(xscale="linear", title="lasso")
     study.figure("rates", figure)
@@ -125,15 +125,17 @@ def rates(study: Study) -> None:
 
 
 @contextmanager
-def _open(data: Any, **settings: Any) -> Iterator[Arena]:
-    with open_arena([data], Settings(intercept=False, nodes=AGENTS, split="contiguous", **settings), "local") as arena:
-        yield arena
+def _open(data: Any, **settings: Any) -> Iterator[Harness]:
+    with open_harness(
+        [data], Settings(intercept=False, nodes=AGENTS, split="contiguous", **settings), "local"
+    ) as harness:
+        yield harness
 
 
-def _contest(study: Study, arena: Arena, target: Target) -> dict[str, list[Trace]]:
-    traces = {label: [_tuned(study, arena, method, target)] for label, method in METHODS.items()}
-    if arena.problem.is_smooth:
-        traces["ProxMudag"] = [_tuned_mudag(study, arena, target)]
+def _contest(study: Study, harness: Harness, target: Target) -> dict[str, list[Trace]]:
+    traces = {label: [_tuned(study, harness, method, target)] for label, method in METHODS.items()}
+    if harness.problem.is_smooth:
+        traces["ProxMudag"] = [_tuned_mudag(study, harness, target)]
     return traces
 
 
@@ -141,29 +143,29 @@ def _budget(study: Study) -> tuple[int, dict[str, Any]]:
     return study.sized(20_000, 600), {"measure": _agents_objective, "resolution": study.sized(25, 4)}
 
 
-def _tuned(study: Study, arena: Arena, method: Method[Any], target: Target) -> Trace:
+def _tuned(study: Study, harness: Harness, method: Method[Any], target: Target) -> Trace:
     """A gradient step on the loss starts at its limit, so its trials lie a quarter octave apart."""
     rounds, options = _budget(study)
-    if not (isinstance(method, NIDS | PGExtra) and arena.problem.is_smooth):
-        return arena.tune(method, target, rounds, study.sized(7, 3), **options)
+    if not (isinstance(method, NIDS | PGExtra) and harness.problem.is_smooth):
+        return harness.tune(method, target, rounds, study.sized(7, 3), **options)
 
     def attempt(factor: float, rounds: int) -> Trace:
-        return arena.trace(scaled(method, factor**0.25), target, rounds, **options)
+        return harness.trace(scaled(method, factor**0.25), target, rounds, **options)
 
     return tune(attempt, study.sized(4, 1), rounds)
 
 
-def _tuned_mudag(study: Study, arena: Arena, target: Target) -> Trace:
+def _tuned_mudag(study: Study, harness: Harness, target: Target) -> Trace:
     """Its step is 1 / L. Tune the exchanges in a Mix, then the momentum."""
     (rounds, options), trials = _budget(study), study.sized(5, 1)
     method = ProxMudag(precondition=False, momentum=0.98)
-    usual = method.step_rounds(arena.run(method)) / 2
+    usual = method.step_rounds(harness.run(method)) / 2
 
     def mixing(factor: float, rounds: int) -> Trace:
-        return arena.trace(replace(method, mixes=math.ceil(usual / factor)), target, rounds, **options)
+        return harness.trace(replace(method, mixes=math.ceil(usual / factor)), target, rounds, **options)
 
     def pushing(factor: float, rounds: int) -> Trace:
-        return arena.trace(replace(mixed, momentum=max(0.0, 1 - 0.02 / factor)), target, rounds, **options)
+        return harness.trace(replace(mixed, momentum=max(0.0, 1 - 0.02 / factor)), target, rounds, **options)
 
     mixed: Any = tune(mixing, trials, rounds).method
     return tune(pushing, trials, rounds)

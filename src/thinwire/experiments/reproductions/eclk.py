@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thinwire.experiments import plots
-from thinwire.experiments.arena import Arena, open_arena
+from thinwire.experiments.harness import Harness, open_harness
 from thinwire.experiments.output import count
 from thinwire.experiments.reproductions import datasets
 from thinwire.experiments.reproductions.study import FROM_START, Study, slope
@@ -37,10 +37,10 @@ def comparison(study: Study) -> None:
     for name, data in (sets or {"generated data": datasets.binary_features(4000, 100)}).items():
         study.announce(f"{name}: tuning 12 methods")
         l1, l2 = PENALTIES.get(name, (0.0, 1e-3))
-        with open_arena([data], _settings(l1, l2), "local") as arena:
-            target, rows = arena.reference(tol).from_start(tol), sum(len(part) for part in arena.rows) / NODES
+        with open_harness([data], _settings(l1, l2), "local") as harness:
+            target, rows = harness.reference(tol).from_start(tol), sum(len(part) for part in harness.rows) / NODES
             methods = _contenders(l2, rows)
-            problems[name] = {label: _repeated(study, arena, method, target) for label, method in methods.items()}
+            problems[name] = {label: _repeated(study, harness, method, target) for label, method in methods.items()}
     figure, grid = plots.panels(2 * len(problems), columns=max(2, len(problems)))
     for ax, (axis, name) in zip(grid, [(axis, name) for axis in ("rounds", "bytes") for name in problems], strict=True):
         medians = {label: [_best_so_far(median_trace(runs))] for label, runs in problems[name].items()}
@@ -58,12 +58,12 @@ def conditioning(study: Study) -> None:
     study.announce(f"{name}: rounds as mu falls")
     mus, tol = study.sized((1e-2, 1e-3, 1e-4, 1e-5, 1e-6), (1e-2, 1e-3, 1e-4)), study.sized(1e-6, 1e-3)
     rounds: dict[str, list[float]] = {"ECLK Top10": [], "EC-LSVRG Top10": []}
-    with open_arena([data], _settings(0.0, 0.0), "local") as unpenalised:
+    with open_harness([data], _settings(0.0, 0.0), "local") as unpenalised:
         for mu in mus:
-            arena = unpenalised.having(l2=mu)
-            target, methods = arena.reference(tol).from_start(tol), _contenders(mu, 1)
+            harness = unpenalised.having(l2=mu)
+            target, methods = harness.reference(tol).from_start(tol), _contenders(mu, 1)
             for label, line in rounds.items():
-                line.append(median_trace(_repeated(study, arena, methods[label], target)).to_target.rounds)
+                line.append(median_trace(_repeated(study, harness, methods[label], target)).to_target.rounds)
     figure, (ax,) = plots.panels(1)
     for place, (label, line) in enumerate(rounds.items()):
         plots.draw(ax, 1 / np.array(mus), line, label, place)
@@ -90,13 +90,13 @@ def _contenders(mu: float, rows: float) -> dict[str, Method[Any]]:
     return methods | dict(zip(UNCOMPRESSED, [*plain, FISTA(precondition=False)], strict=True))
 
 
-def _repeated(study: Study, arena: Arena, method: Method[Any], target: Target) -> list[Trace]:
+def _repeated(study: Study, harness: Harness, method: Method[Any], target: Target) -> list[Trace]:
     """Tune on one seed, then run two more."""
     rounds = study.sized(20_000, 1000)
     options = {"measure": _objective_at_y if isinstance(method, ECLK) else None, "resolution": study.sized(25, 8)}
-    tuned = arena.tune(method, target, rounds, study.sized(6, 2), **options)
+    tuned = harness.tune(method, target, rounds, study.sized(6, 2), **options)
     seeds = () if study.quick or isinstance(method, FISTA) else (1, 2)
-    return [tuned, *(arena.trace(tuned.method, target, rounds, seed, **options) for seed in seeds)]
+    return [tuned, *(harness.trace(tuned.method, target, rounds, seed, **options) for seed in seeds)]
 
 
 def _best_so_far(run: Trace) -> Trace:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thinwire.experiments import plots
-from thinwire.experiments.arena import open_arena
+from thinwire.experiments.harness import open_harness
 from thinwire.experiments.reproductions import datasets
 from thinwire.experiments.reproductions.softmax import SIZE, softmax_optimum, softmax_run
 from thinwire.experiments.reproductions.study import Study, slope
@@ -89,14 +89,14 @@ def stall(study: Study) -> None:
     shards = [(X, X @ (truth + generator.standard_normal(100))) for X in designs]
     smoothness = float(np.linalg.norm(designs.reshape(-1, 100), 2)) ** 2 / 400
     rounds, gamma = study.sized(4000, 1500), 4 * smoothness
-    with open_arena(shards, Settings(l1=0.1, intercept=False), "local") as arena:
-        target = Target(arena.reference(1e-10).optimum, tol=1e-10)
+    with open_harness(shards, Settings(l1=0.1, intercept=False), "local") as harness:
+        target = Target(harness.reference(1e-10).optimum, tol=1e-10)
         exact = {OURS: contenders(gamma=gamma)[OURS], "EControl + prox step": EControl(gamma=gamma)}
         exact |= {"EF21": EF21(gamma=gamma), "DIANA, Rand 10%": DIANA(gamma=gamma)}
-        traces = {label: [arena.tune(method, target, rounds, study.sized(6, 3))] for label, method in exact.items()}
+        traces = {label: [harness.tune(method, target, rounds, study.sized(6, 3))] for label, method in exact.items()}
         classical = {f"proximal EF, gamma = {k}L": EFSGD(gamma=k * smoothness) for k in (4, 16, 64)}
         classical["classical EF + dual averaging, 16L"] = EFSGD(gamma=16 * smoothness, update="averaging")
-        traces |= {label: [arena.trace(method, target, rounds)] for label, method in classical.items()}
+        traces |= {label: [harness.trace(method, target, rounds)] for label, method in classical.items()}
     figure, (ax,) = plots.panels(1)
     figure.set_figwidth(6.4)
     plots.draw_traces(ax, traces, "rounds", GAP, 1e-11)
@@ -124,10 +124,10 @@ def fashion_mnist(study: Study) -> None:
     owners = np.where(np.arange(images) < mixed, np.arange(images) % 10, y)
     shards = [(X[owners == client], y[owners == client]) for client in range(10)]
     traces, rows = {}, [["method", "gamma", "objective", "test accuracy", "non-zeros"]]
-    with open_arena(shards, Settings(loss="multinomial", l1=1e-3), "local") as arena:
+    with open_harness(shards, Settings(loss="multinomial", l1=1e-3), "local") as harness:
         for label, method in contenders(gamma=16.0, batch=64).items():
-            run = arena.tune(method, Target(), rounds, study.sized(7, 1), resolution=study.sized(12, 4))
-            problem = arena.run(run.method).problem
+            run = harness.tune(method, Target(), rounds, study.sized(7, 1), resolution=study.sized(12, 4))
+            problem = harness.run(run.method).problem
             assert isinstance(problem, LinearProblem) and isinstance(run.method, EControlDA)
             coef, intercept = problem.model(run.point)
             accuracy = np.mean((test_images @ coef + intercept).argmax(axis=1) == test_labels)

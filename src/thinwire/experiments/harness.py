@@ -11,11 +11,11 @@ from thinwire.data import Rows
 from thinwire.experiments.tracing import Target, Trace, scaled, trace, tune
 from thinwire.methods import Method, TunableMethod, driver
 from thinwire.methods.base import objective_at
-from thinwire.network import Engine, mpi
+from thinwire.network import Engine
 from thinwire.problem.base import Problem
 from thinwire.protocols.run import Run
 from thinwire.runtime import job
-from thinwire.runtime.backends import make_engine, process
+from thinwire.runtime.backends import Backend, process
 from thinwire.runtime.inputs import own_rows
 from thinwire.settings import Settings
 
@@ -41,7 +41,7 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class Arena:
+class Harness:
     """The topology in `settings` is for the methods that can use one. A run's seed changes neither split nor graph."""
 
     rows: list[Rows]
@@ -52,7 +52,7 @@ class Arena:
     def problem(self) -> Problem:
         return self.run("auto").problem
 
-    def having(self, **settings: Any) -> "Arena":
+    def having(self, **settings: Any) -> "Harness":
         return replace(self, settings=replace(self.settings, **settings))
 
     def run(self, method: Method[Any] | str, seed: int = 0) -> Run:
@@ -62,8 +62,8 @@ class Arena:
 
     def reference(self, tol: float) -> Reference:
         """Fit with the default method, on a star, to well within `tol`."""
-        arena = self.having(method="auto", tol=max(tol / 1000, 1e-13))
-        run, method = replace(arena.run("auto"), rescales=True), arena.settings.solver
+        harness = self.having(method="auto", tol=max(tol / 1000, 1e-13))
+        run, method = replace(harness.run("auto"), rescales=True), harness.settings.solver
         progress = driver.solve(run, method, driver.begin(run, method), REFERENCE_ROUNDS)
         start = objective_at(run, run.problem.start)
         return Reference(progress.objective, progress.gap, start, progress.stopped_by == EXACT_FIT)
@@ -79,7 +79,7 @@ class Arena:
 
 
 @contextmanager
-def open_arena(data: Any, settings: Settings, engine: str = "auto") -> Iterator[Arena]:
-    with process(engine) as under_mpi:
-        rows = own_rows(data, settings, mpi.place(under_mpi))
-        yield Arena(rows, settings, make_engine([part.name for part in rows], under_mpi))
+def open_harness(data: Any, settings: Settings, engine: str | Backend = "auto") -> Iterator[Harness]:
+    with process(engine) as backend:
+        rows = own_rows(data, settings, backend)
+        yield Harness(rows, settings, backend.make_engine([part.name for part in rows]))

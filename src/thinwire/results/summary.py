@@ -1,0 +1,117 @@
+"""The sections of a result's summary: its rows, its terms and, for a path, its strengths."""
+
+from typing import Any
+
+import numpy as np
+
+from thinwire._utils.text import byte_size, listed
+from thinwire.data.counts import Counts
+from thinwire.results.model import Model
+from thinwire.results.records import Inference, Validation
+from thinwire.results.tables import Section, Table, number
+from thinwire.results.terms import INTERCEPT, Undetermined
+
+LISTED = 30  # coefficients, classes or nodes in a summary
+CLASS_COLUMNS = 6  # the most classes that are counted by node, side by side
+
+
+def row_facts(model: Model) -> list[tuple[str, str]]:
+    """How many rows were used, left out and filled in, and how many each class has."""
+    counts, classes = model.schema.counts, model.schema.classes or []
+
+    def count(name: str) -> str:
+        rows = getattr(counts, name)
+        return f"{rows:,}" if name not in counts.withheld else f"at least {rows:,}" if rows else "few or none"
+
+    left_out = f"{count('dropped')} left out for missing cells"
+    if counts.zero_weight or "zero_weight" in counts.withheld:
+        left_out += f", {count('zero_weight')} for a weight of zero"
+    cells = f" ({count('filled_cells')} cells)" * bool(counts.filled_cells)
+    facts = [("rows", f"{counts.used:,} used, {left_out}, {count('filled_rows')} filled in{cells}")]
+    for at, (label, rows) in enumerate(zip(classes[:LISTED], counts.classes, strict=False)):
+        members = f" = {listed(counts.members[at])}" if counts.members and list(counts.members[at]) != [label] else ""
+        positive = " (positive)" * (at == 1 and model.coef.ndim == 1)
+        facts.append(("" if at else "classes", f"{label}{members}: {rows:,} rows{positive}"))
+    return facts + [("", f"and {len(classes) - LISTED:,} more")] * (len(classes) > LISTED)
+
+
+def rows_by_node(counts: Counts, classes: list[Any]) -> list[Section]:
+    """Only the coordinator has these."""
+    classes, nodes, rows = classes * (len(classes) <= CLASS_COLUMNS), counts.by_node, []
+    for node in nodes[:LISTED]:
+        left_out = None if node.dropped is None or node.zero_weight is None else node.dropped + node.zero_weight
+        numbers = [node.used, left_out, node.filled_rows, *(node.classes or [0] * len(classes))[: len(classes)]]
+        rows.append([node.name, *("withheld" if count is None else f"{count:,}" for count in numbers)])
+    table = Table(["node", "rows used", "left out", "filled in", *(f"class {label}" for label in classes)], rows)
+    more = [f"and {len(nodes) - LISTED:,} more nodes, which --json gives"] * (len(nodes) > LISTED)
+    return [table, *more] if len(nodes) > 1 else []
+
+
+def estimates(model: Model, undetermined: Undetermined | None) -> np.ndarray:
+    """A row for each output, with the intercept first, and NaN for a term that has no estimate."""
+    values = np.column_stack([np.atleast_1d(model.intercept), np.atleast_2d(model.coef)])
+    return values if undetermined is None else np.where(undetermined.marks.any(axis=0), np.nan, values)
+
+
+def coefficients(model: Model, undetermined: Undetermined | None) -> list[Section]:
+    """All coefficients, or the largest if there are many."""
+    sizes, values = np.abs(np.atleast_2d(model.coef)).max(axis=0, initial=0), estimates(model, undetermined)
+    shown, count, features = np.arange(len(sizes)), int(np.count_nonzero(sizes)), model.schema.features
+    if len(sizes) > LISTED:
+        shown = np.argsort(-sizes, kind="stable")[: min(LISTED, count)]
+    terms = {0: INTERCEPT} | {at + 1: features[at] for at in shown}
+    rows = [[term, *(number(value, ".6g") for value in values[:, at])] for at, term in terms.items()]
+    table = Table(["feature", *(model.schema.classes or () if len(values) > 1 else ["coefficient"])], rows)
+    cut = f"; the {LISTED} largest are shown, and --json, --out or to_frame() gives all" * (count > len(shown))
+    return [table, f"{count:,} of {len(sizes):,} features are in the model{cut}"]
+
+
+def inference_columns(found: Inference) -> dict[str, np.ndarray]:
+    """What is known of each term, by name. With several classes, one follows another."""
+    columns = {name: getattr(found, name) for name in ("standard_error", "statistic", "p_value")}
+    columns |= {"lower": found.interval[..., 0], "upper": found.interval[..., 1]}
+    if (ends := found.ratio_interval) is not None:
+        columns |= {"ratio": found.ratio, "ratio_lower": ends[..., 0], "ratio_upper": ends[..., 1]}
+    return {name: values.ravel() for name, values in ({"coefficient": found.estimate} | columns).items()}
+
+
+def inference(found: Inference, model: Model, undetermined: Undetermined | None) -> list[Section]:
+    """The interval is that of the ratio, where the loss has one."""
+    titles = {"coefficient": "coefficient", "standard_error": "std. error"}
+    titles |= {"statistic": "z" if found.degrees_of_freedom is None else "t", "p_value": "p"}
+    prefix = "ratio_" if found.ratio_name else ""
+    titles |= {"ratio": found.ratio_name} if found.ratio_name else {}
+    titles |= {f"{prefix}lower": f"{100 * found.level:g}% from", f"{prefix}upper": "to"}
+    terms, classes, columns = found.terms, model.schema.classes or [], inference_columns(found)
+    if found.estimate.ndim > 1:
+        terms = [f"{label} against {classes[0]}: {term}" for label in classes[1:] for term in terms]
+    rows = [[term, *(number(columns[name][at]) for name in titles)] for at, term in enumerate(terms)]
+    notes = [f"{found.errors} standard errors", *[f"{found.weight_kind} weights"] * bool(found.weight_kind)]
+    notes += ["filled cells count as observed, so the errors are too small"] * bool(model.schema.counts.filled_cells)
+    notes += ["- marks what the rows do not determine"] * int(np.isnan(found.standard_error).any() and not undetermined)
+    return [Table(["feature", *titles.values()], rows), "; ".join(notes)]
+
+
+def strengths(steps: list[dict[str, Any]], validation: Validation | None, chosen: int) -> list[Section]:
+    """A line for each fit of a path, then a sentence that leads to the summary of the chosen model."""
+    held_out, rows = [f"held-out {validation.metric}", "std. error"] if validation else [], []
+    scores = np.column_stack([validation.mean, validation.standard_error]) if validation else [()] * len(steps)
+    for at, step in enumerate(steps):
+        fit = [f"{step['alpha']:.4g}", f"{step['features']:,}", f"{step['objective']:.6g}", number(step["gap"], ".0e")]
+        notes = ["chosen"] * (at == chosen and bool(validation)) + ["not converged"] * (not step["converged"])
+        costs = [f"{step['rounds']:,}", byte_size(step["bytes_per_link"])]
+        rows.append([*fit, *costs, *map(number, scores[at], (".5g", ".2g")), ", ".join(notes)])
+    table = Table(["alpha", "features", "objective", "gap", "rounds", "bytes", *held_out, ""], rows, left=0)
+    how = f"chosen on {len(validation.folds)} folds" if validation else "the weakest penalty; --cv chooses one"
+    return [table, f"The model at alpha = {steps[chosen]['alpha']:.6g}, {how}:"]
+
+
+def held_out(validation: Validation | None, chosen: int) -> list[Section]:
+    """Each site's score under the model of the others. Only the coordinator has them."""
+    if validation is None or validation.summary is None or np.isnan(validation.weights).all():
+        return []
+    lines = zip(validation.folds, validation.weights, validation.scores[:, chosen], strict=True)
+    rows = [[name, f"{weight:,.10g}", number(score)] for name, weight, score in lines]
+    rows.append(["(mean)", "", number(validation.mean[chosen])])
+    title = "On each node's rows, held out from a fit to the others at this alpha:"
+    return [Table(["node", "weight", validation.metric], rows, title=title)]

@@ -39,7 +39,7 @@ def test_pyarrow_alone_reads_what_it_reads_after_the_csv_module(tmp_path_factory
     lines = [("x", "skip", "y"), ("1", "2", "3"), *rows]
     path = write(tmp_path_factory.getbasetemp() / "s.csv", "\n".join(map(separator.join, lines)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "FIRST_BLOCK", block)
+        patch.setattr(delimited, "BLOCK", block)
         scanned = outcome(path, separator)
         patch.setattr(delimited._Body, "_is_tidy", lambda *_: False)
         assert scanned == (plain := outcome(path, separator)) or "quoted cell" in plain
@@ -90,7 +90,7 @@ def test_a_consumed_file_is_split_like_a_copied_one(tmp_path, name, how):
 
 @pytest.mark.parametrize("name", ["t.svm", "t.csv", "t.parquet"])
 def test_reading_and_shuffling_need_under_one_and_a_half_times_the_data(tmp_path, monkeypatch, name):
-    for module, constant in (delimited, "LARGEST_BLOCK"), (libsvm, "BLOCK_BYTES"), (typed, "BATCH_CELLS"):
+    for module, constant in (delimited, "BLOCK"), (libsvm, "BLOCK_BYTES"), (typed, "BATCH_CELLS"):
         monkeypatch.setattr(module, constant, 1 << 14)
     monkeypatch.setattr(in_place, "CHUNK", 1 << 12)
     options = saved(numbers(10_000, 100), tmp_path / name)

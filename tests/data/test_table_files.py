@@ -24,7 +24,7 @@ X, Y = [[0.5, 0, 1], [-2, 1, 0], [1000, 0, 1]], [1, 2, 3]
 
 @pytest.fixture(params=[1, 1 << 12], ids=["a line at a time", "whole"])
 def any_block_size(request, monkeypatch):
-    monkeypatch.setattr(delimited, "FIRST_BLOCK", request.param)
+    monkeypatch.setattr(delimited, "BLOCK", request.param)
 
 
 SPELLINGS = {
@@ -115,7 +115,7 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, sep
     rows, text = [(1.5, "w", 0.5), *rows], io.StringIO()
     csv.writer(text, delimiter=separator).writerows([("x", "t", "y"), *rows])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "FIRST_BLOCK", block)
+        patch.setattr(delimited, "BLOCK", block)
         path = write(tmp_path_factory.getbasetemp() / "w.csv", text.getvalue())
         (shard,), schema = loaded(path, target="y", missing="drop")
     kept = [(x, "t=" + " ".join(word.split()), y) for x, word, y in rows if x is not None]

@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,22 +30,26 @@ def is_text(cells: Cells) -> bool:
 
 def is_missing(cells: Cells) -> np.ndarray:
     if is_text(cells):
-        return cells.is_null().to_numpy(zero_copy_only=False)
+        return codes_of(cells) < 0
     return cells == np.array(None) if cells.dtype == object else np.isnan(cells)
+
+
+def codes_of(cells: Cells) -> np.ndarray:
+    """Each cell's position in the dictionary, or -1 where it is missing."""
+    return (cells.indices.fill_null(-1) if cells.null_count else cells.indices).to_numpy()
 
 
 def factorize(cells: Cells) -> tuple[list[Any], np.ndarray]:
     """The values that occur, and each cell's position among them, or -1 where it is missing."""
     if is_text(cells):
-        codes = cells.indices.fill_null(-1).to_numpy()
-        occurs = np.bincount(codes + 1, minlength=len(cells.dictionary) + 1)[1:] > 0
-        words = cells.dictionary.filter(occurs).to_pylist()
-        return words, codes if occurs.all() else mapped(codes, np.cumsum(occurs) - 1)
+        words, codes = cells.dictionary.to_pylist(), codes_of(cells)
+        occurs = np.bincount(codes + 1, minlength=len(words) + 1)[1:] > 0
+        return list(compress(words, occurs)), codes if occurs.all() else mapped(codes, np.cumsum(occurs) - 1)
     if cells.dtype == object:
         places = {None: -1} | {value: at for at, value in enumerate(dict.fromkeys(cells[~is_missing(cells)]))}
         return list(places)[1:], np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
     values = np.unique(cells)
-    codes = values.searchsorted(cells)
+    codes = np.asarray(values.searchsorted(cells))
     if len(values) and math.isnan(values[-1]):
         values, codes = values[:-1], np.where(codes == len(values) - 1, -1, codes)
     return list(map(as_label, values.tolist())), codes
@@ -52,7 +57,8 @@ def factorize(cells: Cells) -> tuple[list[Any], np.ndarray]:
 
 def mapped(codes: np.ndarray, places: Sequence[int] | np.ndarray) -> np.ndarray:
     """`places[codes]` in the narrowest type, with -1 staying -1."""
-    return np.append(places, -1).astype(np.min_scalar_type(-int(np.max(places, initial=0)) - 2)).take(codes)
+    table = np.append(places, -1)
+    return table.astype(np.min_scalar_type(-int(table.max()) - 3)).take(codes)
 
 
 def text(words: Sequence[str | None], codes: np.ndarray, ordered: bool = False) -> Cells:
@@ -60,8 +66,9 @@ def text(words: Sequence[str | None], codes: np.ndarray, ordered: bool = False) 
     import pyarrow as pa
 
     distinct = pa.array(words, pa.string()).dictionary_encode()
-    indices = mapped(codes, distinct.indices.fill_null(-1).to_numpy())
-    return pa.DictionaryArray.from_arrays(indices, distinct.dictionary, mask=indices < 0, ordered=ordered)
+    indices = mapped(codes, codes_of(distinct))
+    missing = mask if (mask := indices < 0).any() else None
+    return pa.DictionaryArray.from_arrays(indices, distinct.dictionary, missing, ordered, safe=False)
 
 
 def as_text(cells: Cells) -> Cells:

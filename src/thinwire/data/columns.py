@@ -9,7 +9,7 @@ from thinwire._utils.errors import InputError
 from thinwire._utils.text import shown
 from thinwire.data import limits
 from thinwire.data.alignment import common_columns
-from thinwire.data.cells import by_value, factorize, is_missing, is_text, locate, mapped, plain
+from thinwire.data.cells import by_value, factorize, is_missing, is_text, locate, plain
 from thinwire.data.cleaning import COLUMN_ADVICE
 from thinwire.data.disagreement import warn_of_other_levels
 from thinwire.data.encoding import Encoding
@@ -21,6 +21,7 @@ from thinwire.data.structure import LABEL, expect
 # A name, levels (none for numbers) and figures: sums in a node's report, means in the agreed encoding.
 COLUMNS = [(str, [LABEL], [float])]
 EMPTY = [0, 0]  # the sums of a column with no known cell
+DROP = "leave the column out with --drop"
 
 
 def report_columns(rows: Rows, options: DataOptions, min_rows: int) -> dict[str, Any]:
@@ -28,36 +29,33 @@ def report_columns(rows: Rows, options: DataOptions, min_rows: int) -> dict[str,
 
     `ranks` give a declared order by the column's position, and `gaps` are the columns that need an indicator.
     """
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    report: list[Any] = []
-    ranks, gaps, advice = [], [], "leave the column out with --drop"
+    report, ranks, gaps = list[Any](), [], []
     for at, name in enumerate(rows.columns):
         if options.missing == "error" and len(rows) and rows.is_finite(name):
             report.append([name, [], []])
             continue
-        known, levels = ~is_missing(cells := rows.column(name)), []
+        cells, what = rows.column(name), f"column {shown(name)}"
+        missing, levels = is_missing(cells), []
+        holes = int(np.count_nonzero(missing[rows.weighted]))
         if is_text(cells):
             words, codes = factorize(cells)
-            if not cells.type.ordered:  # the order of appearance would describe the first rows
-                order = sorted(words, key=by_value)
-                words, codes = order, mapped(codes, locate(words, order))
-            levels, sums = list(map(plain, words)), np.bincount(codes[known], weights[known], len(words)).tolist()
-            counts = np.bincount(codes[known & (weights > 0)], minlength=len(words))
-            refuse_rare(rows, counts, min_rows, f"one of the values of column {shown(name)}", advice)
+            # The order of appearance would describe the first rows.
+            order = locate(words if cells.type.ordered else sorted(words, key=by_value), words)
+            counts = np.bincount(codes[rows.weighted] + 1, minlength=len(words) + 1)
+            totals = counts if rows.weights is None else np.bincount(codes + 1, rows.weights, len(words) + 1)
+            levels, sums = [plain(words[place]) for place in order], totals[order + 1].astype(float).tolist()
+            refuse_rare(rows, counts[1:], min_rows, f"one of the values of {what}", DROP)
             if cells.type.ordered:
                 ranks.append([at, np.unique(cells.indices.drop_null()).tolist()])
         else:
-            sums = [float(weights[known].sum()), float((weights[known] * cells[known]).sum())]
-            if options.missing != "error" and known.any():
-                refuse_rare(
-                    rows, [int(np.count_nonzero(weights[known]))], min_rows, f"a value in column {shown(name)}", advice
-                )
-        if options.missing in ("level", "indicator") and (count := int(np.count_nonzero(weights[~known]))):
-            refuse_rare(
-                rows, [count], min_rows, f"a missing cell in column {shown(name)}", "use --missing drop or mean"
-            )
+            weights = (np.ones(len(rows)) if rows.weights is None else rows.weights)[~missing]
+            sums = [float(weights.sum()), float((weights * cells[~missing]).sum())]
+            if options.missing != "error" and len(weights):
+                refuse_rare(rows, [int(np.count_nonzero(weights))], min_rows, f"a value in {what}", DROP)
+        if options.missing in ("level", "indicator") and holes:
+            refuse_rare(rows, [holes], min_rows, f"a missing cell in {what}", "use --missing drop or mean")
             gaps.append(at)
-        report.append([name, levels, ([] if options.missing == "error" else sums) if known.any() else EMPTY])
+        report.append([name, levels, EMPTY if missing.all() else [] if options.missing == "error" else sums])
     return {"columns": report, "ranks": ranks, "gaps": gaps}
 
 
@@ -73,11 +71,12 @@ def agree_columns(
         nodes.append({name: (own, sums, ranks.get(at, []), at in gaps) for at, (name, own, sums) in enumerate(columns)})
     agreed, flagged, problems = list[Any](), [], Problems()
     for spelled in zip(*common_columns(names, list(map(list, nodes))), strict=True):
-        parts = [(node, count, *own[name]) for node, count, own, name in zip(names, rows, nodes, spelled, strict=True)]
-        known = [part for part in parts if part[2] or part[3] != EMPTY]
-        if not any(part[2] or part[3] for part in parts):  # plain numbers
+        described = [own[name] for own, name in zip(nodes, spelled, strict=True)]
+        if not any(levels or sums for levels, sums, _, _ in described):  # plain numbers
             agreed.append([spelled[0], [], []])
             continue
+        parts = [(node, count, *own) for node, count, own in zip(names, rows, described, strict=True)]
+        known = [part for part in parts if part[2] or part[3] != EMPTY]
         with problems.noted():
             agreed.append(_agree_column(spelled[0], known, sum(rows), options, compare))
             flagged += [len(agreed) - 1] * any(part[5] for part in parts)

@@ -16,6 +16,7 @@ from thinwire.data.cells import (
     as_label,
     as_text,
     by_value,
+    codes_of,
     factorize,
     is_missing,
     is_text,
@@ -146,10 +147,7 @@ def _joined_cells(parts: Sequence[Rows], names: Sequence[str]) -> Cells:
     pieces = list(map(as_text, pieces))
     words = spelled_alike([piece.dictionary.to_pylist() for piece in pieces])
     starts = np.cumsum([0, *map(len, words)])
-    codes = [
-        mapped(piece.indices.fill_null(-1).to_numpy(), np.arange(*ends))
-        for piece, ends in zip(pieces, pairwise(starts), strict=True)
-    ]
+    codes = [mapped(codes_of(piece), np.arange(*ends)) for piece, ends in zip(pieces, pairwise(starts), strict=True)]
     return text(
         [str(word) for own in words for word in own], np.concatenate(codes), any(piece.type.ordered for piece in pieces)
     )

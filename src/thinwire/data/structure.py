@@ -16,20 +16,17 @@ def matches(value: Any, pattern: Any) -> bool:
     `int` is a count, `float` any finite number, `[p]` a list of p, a tuple a list with one item per pattern,
     a set any one of its patterns, a range an integer in it, and a dict an object with no other keys than these.
     """
-    if pattern is str:
-        return type(value) is str
-    if isinstance(pattern, set):
-        return any(matches(value, choice) for choice in pattern)
-    if isinstance(pattern, list):
+    kind = type(pattern)
+    if kind is list:
         return type(value) in (list, tuple) and (not value or all(map(matches, value, repeat(pattern[0]))))
-    if isinstance(pattern, tuple):
+    if kind is tuple:
         return type(value) in (list, tuple) and len(value) == len(pattern) and all(map(matches, value, pattern))
-    if isinstance(pattern, dict):
+    if kind is set:
+        return any(matches(value, choice) for choice in pattern)
+    if kind is dict:
         return isinstance(value, dict) and all(key in pattern and matches(value[key], pattern[key]) for key in value)
-    if isinstance(pattern, range):
-        return type(value) is int and value in pattern
-    if pattern is int:
-        return matches(value, range(2**63))
+    if kind is range or pattern is int:
+        return type(value) is int and value in (range(2**63) if pattern is int else pattern)
     if pattern is float:
         return type(value) in (int, float) and abs(value) <= sys.float_info.max
     return type(value) is pattern

@@ -9,7 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice, pairwise, zip_longest
+from itertools import dropwhile, filterfalse, islice, pairwise, zip_longest
+from operator import not_
 from pathlib import Path
 from typing import IO
 
@@ -42,8 +43,8 @@ def find_delimiter(file: IO[str], path: Path, given: str | None) -> tuple[str, l
             return ()
         ((width, times),) = Counter(len(cells) for _, cells in reversed(records)).most_common(1)
         at, numeric = _locate(records)
-        cuts = width > 1 or (at is not None and len(records[at][1]) > 1)
-        return cuts, at is not None and len(records[at][1]) > 1, 2 * times > len(records), len(numeric) / width
+        named = at is not None and len(records[at][1]) > 1
+        return named or width > 1, named, 2 * times > len(records), len(numeric) / width
 
     delimiter = max(readings, key=merit) if len(readings) > 1 else next(iter(readings))
     return delimiter, readings[delimiter]
@@ -54,7 +55,7 @@ def find_header(path: Path, records: Sequence[Record]) -> Record:
     if not records or (at := _locate(records)[0]) is None:
         raise InputError(f"{path}: a header of column names is needed, but no row near the top looks like one")
     (line, cells), body = records[at], [cells for _, cells in records[at + 1 :]]
-    if len(body) > SAMPLE_ROWS and not any(map(_is_figure, body[0])):
+    if len(body) > SAMPLE_ROWS and not any(map(FIGURE.fullmatch, body[0])):
         # Survey tools write a second header. Its cells are the only ones that do not recur in their columns.
         columns = [(first, Counter(rest)) for first, *rest in zip(*body, strict=False) if _is_known(first)]
         strange = [first not in rest for first, rest in columns if min(rest.values()) > 1]
@@ -79,11 +80,10 @@ def _locate(records: Sequence[Record]) -> tuple[int | None, list[int]]:
     It is the record above the data with the most words over columns of numbers, and then the most names. A table
     with no such column has only its shape to go by.
     """
-    rows = [cells[: len(cells) - next(at for at, cell in enumerate(cells[::-1]) if cell)] for _, cells in records]
+    rows = [cells if cells[-1] else list(dropwhile(not_, cells[::-1]))[::-1] for _, cells in records]
     body = rows[len(rows) // 2 :][:SAMPLE_ROWS] if len(rows) > 1 else []
     width = Counter(map(len, reversed(body or rows))).most_common(1)[0][0]
-    columns = [[cell for cell in column if _is_known(cell)] for column in zip_longest(*body, fillvalue="")]
-    numeric = [at for at, cells in enumerate(columns) if 2 * sum(map(_is_figure, cells)) > len(cells)]
+    numeric = [at for at, column in enumerate(zip_longest(*body, fillvalue="")) if _is_numeric(column)]
     best: tuple[tuple[int, int], int | None] = ((0, 0), None)
     for at, cells in enumerate(rows[: TITLE_ROWS + 1]):
         if len(cells) == width - 1 and _has_row_names(cells, rows[at + 1 :]):
@@ -92,12 +92,12 @@ def _locate(records: Sequence[Record]) -> tuple[int | None, list[int]]:
         if 2 * names <= width and names < max(map(len, body), default=0):  # a title
             continue
         over = [cells[column] for column in numeric if column < len(cells) and _is_known(cells[column])]
-        figures = list(filter(_is_figure, over))
+        figures = list(filter(FIGURE.fullmatch, over))
         words = len(over) - len(figures)
         if not numeric and len(cells) >= width:
             below = [row for row in rows[at + 1 :] if row != cells]
             recurring = sum(any(row[n : n + 1] == [cell] for row in below) for n, cell in enumerate(cells) if cell)
-            return None if 2 * (recurring + sum(map(_is_figure, cells))) > len(cells) else at, numeric
+            return None if 2 * (recurring + len(list(filter(FIGURE.fullmatch, cells)))) > len(cells) else at, numeric
         if not figures or words >= len(figures) or (best[1] is None and (words > 1 or _is_series(figures, words))):
             best = max(best, ((words, names), at), key=lambda found: found[0]) if over else best
         elif len(cells) >= width and not _ends_a_title(records, at):
@@ -105,12 +105,17 @@ def _locate(records: Sequence[Record]) -> tuple[int | None, list[int]]:
     return best[1], numeric
 
 
+def is_word(cell: str) -> bool:
+    return not FIGURE.fullmatch(cell) and _is_known(cell)
+
+
 def _is_known(cell: str) -> bool:
     return cell.casefold() not in MISSING_WORDS
 
 
-def _is_figure(cell: str) -> bool:
-    return bool(FIGURE.fullmatch(cell))
+def _is_numeric(cells: Sequence[str]) -> bool:
+    others = list(filterfalse(FIGURE.fullmatch, cells))
+    return len(cells) - len(others) > sum(map(_is_known, others))
 
 
 def _is_series(figures: Sequence[str], words: int) -> bool:
@@ -126,7 +131,7 @@ def _is_series(figures: Sequence[str], words: int) -> bool:
 def _ends_a_title(records: Sequence[Record], at: int) -> bool:
     """Notes such as `Year,2024` look like data, but a blank line soon sets them apart from a row without numbers."""
     pairs = pairwise(records[at : at + 4])
-    return any(line > above + 1 and not any(map(_is_figure, cells)) for (above, _), (line, cells) in pairs)
+    return any(line > above + 1 and not any(map(FIGURE.fullmatch, cells)) for (above, _), (line, cells) in pairs)
 
 
 def _has_row_names(cells: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
@@ -134,5 +139,10 @@ def _has_row_names(cells: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
     if len(cells) < 2 or not body or not all(len(row) == len(cells) + 1 for row in body):
         return False
     names = [row[0] for row in body]
-    counted = all(map(str.isdecimal, names)) or not any(map(_is_figure, names))
-    return counted and len(set(names)) == len(names) and any(row[-1] for row in body) and any(map(_is_figure, body[0]))
+    counted = all(map(str.isdecimal, names)) or not any(map(FIGURE.fullmatch, names))
+    return (
+        counted
+        and len(set(names)) == len(names)
+        and any(row[-1] for row in body)
+        and any(map(FIGURE.fullmatch, body[0]))
+    )

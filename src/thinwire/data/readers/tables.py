@@ -12,7 +12,18 @@ import pyarrow as pa
 from thinwire._utils.errors import DataWarning, InputError
 from thinwire._utils.text import listed, shown
 from thinwire.data import limits
-from thinwire.data.cells import MISSING_WORDS, Cells, as_text, by_value, is_missing, match_names, number, text, tidy
+from thinwire.data.cells import (
+    MISSING_WORDS,
+    Cells,
+    as_text,
+    by_value,
+    codes_of,
+    is_missing,
+    match_names,
+    number,
+    text,
+    tidy,
+)
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Problems, Rows, finite_columns
 
@@ -176,7 +187,7 @@ class Table:
         if not (name in self.untyped or name in self.text or name in self.declared or name in self.roles):
             self._doubt_numerals(name, known)
         ordered = name in self.declared and known != sorted(known, key=by_value)
-        return text(words, whole.indices.fill_null(-1).to_numpy(), ordered)
+        return text(words, codes_of(whole), ordered)
 
     def _doubt_numerals(self, name: str, words: list[str]) -> None:
         """Typed text is levels. But many numerals with fractions or marks for missing cells were meant as numbers."""

@@ -18,7 +18,7 @@ from thinwire.data.readers.header import HEAD_LINES, find_header
 from thinwire.data.readers.tables import ROW_NUMBERS, Table
 from thinwire.data.rows import Rows
 
-BATCH_CELLS = 1 << 18
+BATCH_CELLS = 1 << 20  # converted at a time
 
 
 def read_frame(frame: Any, name: str, options: DataOptions) -> Rows:

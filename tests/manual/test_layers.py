@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -30,3 +31,15 @@ def test_imports_point_one_way():
             if LAYERS[other] > LAYERS[part] or LAYERS[other] == LAYERS[part] == LAYERS["torch"]:
                 wrong.add((part, other))
     assert not wrong
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions count too. Sorting raises if there is a circle."""
+    files = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    needs = {module: set() for module in files}
+    for module, path in files.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                needs[module] |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)} & files.keys()
+    order = list(TopologicalSorter(needs).static_order())
+    assert order.index("thinwire.problem.local_prox") < order.index("thinwire.problem.linear")

@@ -90,13 +90,13 @@ def shifted(
     return distances
 
 
-def ridge_point(penalty: Penalty, x: np.ndarray, free: np.ndarray) -> np.ndarray | None:
+def ridge_reference(penalty: Penalty, x: np.ndarray, free: np.ndarray) -> np.ndarray | None:
     """x where l2 acts on it, if anywhere. With v times this known exactly, errors in v cost only their squares."""
     if not isinstance(penalty, ElasticNetPenalty) or not penalty.l2.any():
         return None
-    anchor = x * (penalty.l2 > 0)
-    anchor[free] = 0
-    return anchor
+    reference = x * (penalty.l2 > 0)
+    reference[free] = 0
+    return reference
 
 
 class DualPoint(NamedTuple):
@@ -105,8 +105,8 @@ class DualPoint(NamedTuple):
     v: np.ndarray
     error: np.ndarray  # the most by which each entry is off
     free: np.ndarray  # the entries that have been repaired
-    anchor: np.ndarray | None  # the `ridge_point`
-    correction: float  # v times the anchor, without that error
+    reference: np.ndarray | None  # the `ridge_reference`
+    correction: float  # v times the reference, without that error
     scales: Sequence[float]  # rising
     conjugates: np.ndarray  # their pooled sums at those
 
@@ -119,8 +119,8 @@ def lower_bound(penalty: Penalty, x: np.ndarray, dual: DualPoint) -> float:
     low[dual.free] = high[dual.free] = penalty.gradient(x, dual.free)
     for s in penalty.dual_scales(low, high):
         box = (low, high) if s == 1 else (s * low, s * high)
-        if dual.anchor is not None and isinstance(penalty, ElasticNetPenalty):
-            conjugate = penalty.corrected_conjugate(*box, dual.anchor) - s * dual.correction
+        if dual.reference is not None and isinstance(penalty, ElasticNetPenalty):
+            conjugate = penalty.corrected_conjugate(*box, dual.reference) - s * dual.correction
         else:
             conjugate = penalty.conjugate(*box)
         best = max(best, -float(np.interp(s, [0, *dual.scales], [0, *dual.conjugates])) - conjugate)

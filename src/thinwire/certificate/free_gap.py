@@ -149,8 +149,10 @@ def _bound(
     is_met = np.abs(v - aim) <= noise
     if not is_met[free].all():
         return -np.inf
-    exact, anchor = np.where(is_met, aim, v), duality.ridge_point(problem.penalty, x, free)
-    dual = duality.DualPoint(exact, 0 * v, free, anchor, 0.0 if anchor is None else exact @ anchor, scales, conjugates)
+    exact, reference = np.where(is_met, aim, v), duality.ridge_reference(problem.penalty, x, free)
+    dual = duality.DualPoint(
+        exact, 0 * v, free, reference, 0.0 if reference is None else exact @ reference, scales, conjugates
+    )
     return duality.lower_bound(problem.penalty, x, dual) + float((v - exact) @ x)
 
 

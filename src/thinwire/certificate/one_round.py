@@ -28,10 +28,10 @@ class OneRoundGap(StoppingTest):
         run, found, x, expected = self.run, self.evaluation, self.candidate.point, self.candidate.expected_objective
         assert expected is not None
         free = duality.free_coordinates(run.problem, x)
-        anchor = duality.ridge_point(run.problem.penalty, x, free)
+        reference = duality.ridge_reference(run.problem.penalty, x, free)
         conjugates = products(found.gradients, x)[0] - found.losses  # Fenchel's equality
-        scalars = [found.losses, conjugates, found.gradients[:, free], *products(found.gradients, anchor)]
-        precision = precision_for(run, self.candidate, run.tol, expected, expected, anchor)
+        scalars = [found.losses, conjugates, found.gradients[:, free], *products(found.gradients, reference)]
+        precision = precision_for(run, self.candidate, run.tol, expected, expected, reference)
         totals, reply = checked_sum(run, x, self.tracked, found.gradients, np.column_stack(scalars), precision), None
         if totals is not None:
             (loss, conjugate), exact, correction = np.split(totals[1], [2, 2 + len(free)])
@@ -39,7 +39,7 @@ class OneRoundGap(StoppingTest):
             if np.isfinite(totals[1]).all():
                 v[free], others = exact, np.array([conjugate - conjugates[0]])
                 error = self.tracked.error(run.network, precision)
-                bound = self._bound(duality.DualPoint(v, error, free, anchor, correction.sum(), [1.0], others))
+                bound = self._bound(duality.DualPoint(v, error, free, reference, correction.sum(), [1.0], others))
             reply = np.array([objective, min(bound, objective)])
         objective, bound = self.tracked.share(run, reply, 2, PURPOSE).tolist()
         if not (objective < np.inf and bound < np.inf):  # the untried point overflowed; the run goes on from its last
@@ -62,7 +62,7 @@ class OneRoundGap(StoppingTest):
         change = moved.gradients[0] - self.evaluation.gradients[0]
         repaired = pooled._replace(
             v=pooled.v + change,
-            correction=pooled.correction + (0.0 if pooled.anchor is None else float(change @ pooled.anchor)),
+            correction=pooled.correction + (0.0 if pooled.reference is None else float(change @ pooled.reference)),
             conjugates=pooled.conjugates + own.conjugates(x, moved, pooled.scales)[0],
         )
         missed = np.abs(repaired.v[free] + problem.penalty.gradient(x, free)).max(initial=0)

@@ -19,12 +19,12 @@ CHECKSUM_ROUNDING = 2.0**-44  # of its terms: well above what other processors c
 
 
 def precision_for(
-    run: Run, candidate: Candidate, tol: float, objective: float, cost: float, anchor: np.ndarray | None = None
+    run: Run, candidate: Candidate, tol: float, objective: float, cost: float, reference: np.ndarray | None = None
 ) -> Precision:
     """Steps so fine that rounding takes its share of `tol`. Every process gets the same bits.
 
-    `cost` is how fast the losses' part of the gap grows as the dual point shrinks. Where there is an `anchor` (see
-    `duality.ridge_point`), only the squares of errors count.
+    `cost` is how fast the losses' part of the gap grows as the dual point shrinks. Where there is a `reference` (see
+    `duality.ridge_reference`), only the squares of errors count.
     """
     problem, x = run.problem, candidate.point
     reach = np.abs(x).sum() + math.sqrt(problem.size * abs(objective) / problem.curvature)
@@ -35,7 +35,7 @@ def precision_for(
     wanted, share, budget, finest = (pack_scale(v)[1] for v in (wanted, share, budget, problem.gradient_scale * FINEST))
     tolerances = problem.penalty.tolerances(x.shape, share, budget)
     steps = np.minimum(wanted, tolerances)
-    if anchor is not None:
+    if reference is not None:
         steps = np.where(problem.penalty.split_ridge()[0] > 0, np.maximum(steps, tolerances / 8), steps)
     steps *= 2 / run.network.nodes
     np.maximum(steps, finest, out=steps)

@@ -42,13 +42,13 @@ class TwoRoundGap(StoppingTest):
 
     def _bound(self, repaired: Evaluation, free: np.ndarray, objective: float) -> float:
         run, penalty, x = self.run, self.run.problem.penalty, self.candidate.point
-        scales, anchor = duality.measured_scales(run.tol), duality.ridge_point(penalty, x, free)
-        scalars = [run.problem.conjugates(x, repaired, scales), *products(repaired.gradients, anchor)]
-        precision = precision_for(run, self.candidate, run.tol, objective, scaling_cost(run, objective), anchor)
+        scales, reference = duality.measured_scales(run.tol), duality.ridge_reference(penalty, x, free)
+        scalars = [run.problem.conjugates(x, repaired, scales), *products(repaired.gradients, reference)]
+        precision = precision_for(run, self.candidate, run.tol, objective, scaling_cost(run, objective), reference)
         totals = checked_sum(run, x, self.tracked, repaired.gradients, np.column_stack(scalars), precision)
         reply = None
         if totals is not None:
             (v, sums), error = totals, self.tracked.error(run.network, precision)
-            dual = duality.DualPoint(v, error, free, anchor, sums[len(scales) :].sum(), scales, sums[: len(scales)])
+            dual = duality.DualPoint(v, error, free, reference, sums[len(scales) :].sum(), scales, sums[: len(scales)])
             reply = np.array([min(duality.lower_bound(penalty, x, dual), objective)])
         return float(self.tracked.share(run, reply, 1, PURPOSE)[0])

@@ -16,7 +16,9 @@ from thinwire.problem.elementary import ORDERED, exp, log, log1p
 
 Triple = tuple[Any, Any, Any]
 TILE = 256  # the rows that a compiled pass hands to a loss at once
-Y, VALUE, Z = range(3)  # the lines of a tile. From Z on: each output's prediction, then each slope, then each curvature
+Y, VALUE, Z = range(
+    3
+)  # the lines of a tile. From Z on: each output's prediction, then each derivative, then each curvature
 
 
 LOSSES: dict[str, type["Loss"]] = {}  # by name; defining a loss registers it
@@ -86,7 +88,7 @@ class Loss(ABC):
 
     @abstractmethod
     def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """sup over z of a z - loss(z, y), for slopes a within their range."""
+        """sup over z of a z - loss(z, y), for dual variables a within their range."""
 
     @property
     def parameters(self) -> tuple[float, float]:
@@ -350,7 +352,7 @@ class Multinomial(Loss):
         return _compile_tile(_softmax_tile, cache=True).address
 
     def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
-        """Takes one-hot targets, as `conjugate` does. A row's slopes also sum to zero."""
+        """Takes one-hot targets, as `conjugate` does. A row's derivatives also sum to zero."""
         return -y, 1 - y
 
     def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:

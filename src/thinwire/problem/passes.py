@@ -171,7 +171,7 @@ def sweep(
 ) -> None:
     """One pass over the chunks of `table`, at one shared point or one per node.
 
-    `given` holds each row's target, weight and offset; `found` its slopes and curvatures, by output, after its
+    `given` holds each row's target, weight and offset; `found` its derivatives and curvatures, by output, after its
     predictions if there is room. Only the first `curved` nodes store curvatures.
     LOSS_AND_GRADIENT fills `found` and each chunk's line of `losses` and `gradients`. With a `batch`, it estimates
     those two from one random row in each of `batch` equal strata, and leaves `found` alone.

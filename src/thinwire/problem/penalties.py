@@ -150,9 +150,9 @@ class ElasticNetPenalty(DiagonalProx):
     def conjugate(self, low: np.ndarray, high: np.ndarray) -> float:
         return self.corrected_conjugate(low, high, np.zeros(low.shape))
 
-    def corrected_conjugate(self, low: np.ndarray, high: np.ndarray, anchor: np.ndarray) -> float:
-        """`conjugate` less u.anchor. Under l2, anchored at the w that u calls for, it hardly grows with the box."""
-        return _conjugate(self.table(low.shape), low.ravel(), high.ravel(), anchor.ravel())
+    def corrected_conjugate(self, low: np.ndarray, high: np.ndarray, reference: np.ndarray) -> float:
+        """`conjugate` less u.reference. Under l2, taken at the w that u calls for, it hardly grows with the box."""
+        return _conjugate(self.table(low.shape), low.ravel(), high.ravel(), reference.ravel())
 
     def dual_scales(self, low: np.ndarray, high: np.ndarray) -> list[float]:
         return sorted(set(_dual_scales(self.table(low.shape), low.ravel(), high.ravel())))
@@ -324,21 +324,21 @@ def _value(table: np.ndarray, w: np.ndarray) -> float:
 
 
 @exact_kernel
-def _one_conjugate(u: float, l1: float, l2: float, lower: float, upper: float, anchor: float) -> float:
+def _one_conjugate(u: float, l1: float, l2: float, lower: float, upper: float, reference: float) -> float:
     excess = u - min(max(u, -l1), l1)
     w = min(max(excess / l2 if excess != 0 else 0.0, lower), upper)
-    return u * (w - anchor) - abs(w) * (l1 + 0.5 * l2 * abs(w)) if abs(w) < np.inf else np.inf
+    return u * (w - reference) - abs(w) * (l1 + 0.5 * l2 * abs(w)) if abs(w) < np.inf else np.inf
 
 
 @kernel
-def _conjugate(table: np.ndarray, low: np.ndarray, high: np.ndarray, anchor: np.ndarray) -> float:
+def _conjugate(table: np.ndarray, low: np.ndarray, high: np.ndarray, reference: np.ndarray) -> float:
     """Each coordinate's conjugate is convex, so it peaks at an end of its interval."""
     total = 0.0
     for j in range(low.size):
         l1, l2, lower, upper = table[0, j], table[1, j], table[2, j], table[3, j]
         total += max(
-            _one_conjugate(low[j], l1, l2, lower, upper, anchor[j]),
-            _one_conjugate(high[j], l1, l2, lower, upper, anchor[j]),
+            _one_conjugate(low[j], l1, l2, lower, upper, reference[j]),
+            _one_conjugate(high[j], l1, l2, lower, upper, reference[j]),
         )
     return total
 

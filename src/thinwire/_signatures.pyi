@@ -83,7 +83,7 @@ def fit(
         One entry for each node: a file, a DataFrame, or ``(X, y[, weights[, offset]])`` with X dense or sparse.
         A single entry needs no list, and a folder stands for its files.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     callback : Callback | None, default=None
         Gets (run, progress) after each step; True ends the fit.
     checkpoint : AnyPath | None, default=None
@@ -157,7 +157,7 @@ def fit(
     metrics : bool, default=False
         Measure the model on each node's rows and on all.
     inference : bool | str, default=False
-        Standard errors, intervals and p-values; robust ones are sandwiches.
+        Standard errors, intervals and p-values. In Python, 'robust' gives sandwich errors.
     confidence : float, default=0.95
         The level of the intervals.
     weight_kind : str | None, default=None
@@ -165,11 +165,11 @@ def fit(
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     method_options : Mapping[str, Any], default={}
         The method's settings, such as batch=32.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     tol : float, default=1e-06
         Stop once (F - F*) / F is proven to be below this.
     max_rounds : int | None, default=None
@@ -232,17 +232,17 @@ def minimize(
     penalty : Penalty | None, default=None
         A regulariser or constraint for all nodes.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     callback : Callback | None, default=None
         Gets (run, progress) after each step; True ends the fit.
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     method_options : Mapping[str, Any], default={}
         The method's settings, such as batch=32.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     tol : float, default=1e-06
         Stop once (F - F*) / F is proven to be below this.
     max_rounds : int | None, default=None
@@ -293,7 +293,7 @@ def evaluate(
         With site intercepts, the site of the rows, unless their file is named after one. Arrays and DataFrames need
         none if there is one for each site, as in the fit.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     delimiter : str | None, default=None
         The character between a CSV file's cells.
     decimal : str | None, default=None
@@ -381,7 +381,7 @@ def path(
     data : Any
         One entry for each node, as for `fit`.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     callback : Callback | None, default=None
         Gets (run, progress) after each step; True ends the fit.
     checkpoint : AnyPath | None, default=None
@@ -457,11 +457,11 @@ def path(
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     method_options : Mapping[str, Any], default={}
         The method's settings, such as batch=32.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     tol : float, default=1e-06
         Stop once (F - F*) / F is proven to be below this.
     max_rounds : int | None, default=None
@@ -727,7 +727,7 @@ def serve(
     metrics : bool, default=False
         Measure the model on each node's rows and on all.
     inference : bool | str, default=False
-        Standard errors, intervals and p-values; robust ones are sandwiches.
+        Standard errors, intervals and p-values. In Python, 'robust' gives sandwich errors.
     confidence : float, default=0.95
         The level of the intervals.
     weight_kind : str | None, default=None
@@ -735,7 +735,7 @@ def serve(
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     method_options : Mapping[str, Any], default={}
         The method's settings, such as batch=32.
     tol : float, default=1e-06
@@ -851,7 +851,7 @@ def compare(
     bandwidth_mbit : float, default=10.0
         The round trip and the bandwidth of the network for which seconds are modelled.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     announce : Callable[[str], None] | None, default=None
         Called with each run's label as it starts.
     loss : str | Loss, default='squared'
@@ -921,11 +921,11 @@ def compare(
     split : str, default='shuffled'
         How to split: shuffled, contiguous or sorted by target.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     method_options : Mapping[str, Any], default={}
         The method's settings, such as batch=32.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     tol : float, default=1e-06
         Stop once (F - F*) / F is proven to be below this.
     max_rounds : int | None, default=None
@@ -997,11 +997,11 @@ class Settings(settings.Settings):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     method_options : Mapping[str, Any], default={}
         The method's settings, such as batch=32.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     tol : float, default=1e-06
         Stop once (F - F*) / F is proven to be below this.
     max_rounds : int | None, default=None
@@ -1077,7 +1077,7 @@ class Settings(settings.Settings):
     metrics : bool, default=False
         Measure the model on each node's rows and on all.
     inference : bool | str, default=False
-        Standard errors, intervals and p-values; robust ones are sandwiches.
+        Standard errors, intervals and p-values. In Python, 'robust' gives sandwich errors.
     confidence : float, default=0.95
         The level of the intervals.
     weight_kind : str | None, default=None
@@ -1160,11 +1160,11 @@ class ElasticNet(estimators.ElasticNet):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
@@ -1249,11 +1249,11 @@ class ElasticNetCV(estimators.ElasticNetCV):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
@@ -1357,11 +1357,11 @@ class Lasso(estimators.Lasso):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
@@ -1443,11 +1443,11 @@ class LassoCV(estimators.LassoCV):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
@@ -1550,11 +1550,11 @@ class LinearSVC(estimators.LinearSVC):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
@@ -1646,11 +1646,11 @@ class LinearSVCCV(estimators.LinearSVCCV):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
@@ -1755,11 +1755,11 @@ class LogisticRegression(estimators.LogisticRegression):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
@@ -1852,11 +1852,11 @@ class LogisticRegressionCV(estimators.LogisticRegressionCV):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
@@ -1969,11 +1969,11 @@ class PoissonRegressor(estimators.PoissonRegressor):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
@@ -2048,11 +2048,11 @@ class PoissonRegressorCV(estimators.PoissonRegressorCV):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
@@ -2142,11 +2142,11 @@ class Ridge(estimators.Ridge):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
@@ -2227,11 +2227,11 @@ class RidgeCV(estimators.RidgeCV):
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
-        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     topology : Any, default=None
-        Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file.
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     engine : str | Backend, default='auto'
-        auto is mpi if a launcher started several ranks, else local.
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False

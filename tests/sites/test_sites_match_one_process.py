@@ -10,6 +10,7 @@ from scipy import sparse
 import thinwire
 from thinwire.data import no_rows
 from thinwire.methods import METHODS
+from thinwire.problem.losses import Huber
 from thinwire.sites import make_certificates
 
 pytestmark = pytest.mark.filterwarnings("ignore::thinwire.NotConvergedWarning")
@@ -36,6 +37,7 @@ def test_every_star_method_gives_the_result_of_one_process(consortium, shards, m
     "settings",
     [
         {"loss": "hinge", "l2": 0.1, "tol": 1e-4},
+        {"loss": Huber(0.5), "l2": 0.1},
         {"loss": "logistic", "inference": "robust"},
         {"loss": "squared", "l2": 0.1, "metrics": True},
         {"loss": "logistic", "class_weight": {0: 2.0}, "l1": 0.01, "l1_weights": np.arange(8), "upper": {"x1": 0.1}},

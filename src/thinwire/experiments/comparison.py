@@ -33,7 +33,21 @@ FILES = ("summary.csv", "histories.csv", "comparison.png", *(f"{axis}.pdf" for a
 
 @dataclass(repr=False)
 class Comparison(Summarised):
-    """`traces` holds each label's runs, one per seed; `refusals` says why other labels could not run."""
+    """What `compare` measured. It prints as a table.
+
+    Attributes
+    ----------
+    traces : dict
+        Each label's runs, one for each seed.
+    refusals : dict
+        Why other labels could not run.
+    reference : Reference
+        The optimum that errors are measured against.
+    tol : float
+        The error to which costs are counted.
+    link : Link
+        The modelled network.
+    """
 
     traces: dict[str, list[Trace]]
     refusals: dict[str, str]

@@ -110,11 +110,8 @@ def trace(
     Measurements lie 1 / `resolution` of the steps so far apart. Every process must make the same call.
     """
     started, run = time.perf_counter(), make_run()
-    progress, ledger, side = (
-        driver.begin(run, method),
-        run.network.ledger,
-        replace(run, network=Network(run.network.engine)),
-    )
+    progress, ledger = driver.begin(run, method), run.network.ledger
+    side = replace(run, network=Network(run.network.engine))
     if not certify:
         progress.next_check, ledger.rounds, ledger.spent = sys.maxsize, 0, {}
     rows: list[tuple[float, ...]] = []

@@ -11,7 +11,15 @@ from thinwire.results.tables import Section, Summarised, Table, number
 
 @dataclass(frozen=True, repr=False)
 class Metrics(Summarised):
-    """Each metric by name, beside the `weight` of the rows. Only the coordinator has those of the `sites`."""
+    """How well a model predicts. It prints as a table.
+
+    Attributes
+    ----------
+    pooled : dict
+        Each metric by name for the rows of all nodes, beside their `weight`. One that they do not define is NaN.
+    sites : dict
+        The same for each node, by its name. Only the coordinator has these.
+    """
 
     pooled: dict[str, float]
     sites: dict[str, dict[str, float]]
@@ -33,27 +41,44 @@ class Metrics(Summarised):
 
 @dataclass(frozen=True)
 class Inference:
-    """Wald inference, with one entry for each of `terms`. The intercept comes first.
+    """Wald inference. With several classes, arrays have a row for each class but the first, against the first.
 
-    With several classes there is a row for each class but the first, against the first.
+    Attributes
+    ----------
+    terms : list of str
+        The name of each entry. The intercept comes first.
+    estimate, standard_error : ndarray
+        NaN, with all that follows from them, where the rows do not determine a term.
+    degrees_of_freedom : float or None
+        Of the t distribution; None for the normal.
+    level : float
+        The confidence of the intervals.
+    ratio_name : str or None
+        What exp(estimate) is called, if it means anything.
+    errors : {"classical", "robust"}
+        The kind of the standard errors.
+    weight_kind : str or None
+        "sampling", "frequency" or "precision"; None without weights.
     """
 
     terms: list[str]
-    estimate: np.ndarray  # NaN, with all that follows from it, where the rows do not determine a term
+    estimate: np.ndarray
     standard_error: np.ndarray
-    degrees_of_freedom: float | None  # of the t distribution; None for the normal
+    degrees_of_freedom: float | None
     level: float
-    ratio_name: str | None  # what exp(estimate) is called
-    errors: str  # "classical" or "robust"
-    weight_kind: str | None  # "sampling", "frequency" or "precision"; None without weights
+    ratio_name: str | None
+    errors: str
+    weight_kind: str | None
 
     @property
     def statistic(self) -> np.ndarray:
+        """z or t: the estimate over its standard error."""
         with np.errstate(all="ignore"):
             return self.estimate / self.standard_error
 
     @property
     def p_value(self) -> np.ndarray:
+        """Two-sided, for a coefficient of zero."""
         from scipy.special import stdtr
 
         return 2 * stdtr(self.degrees_of_freedom or np.inf, -np.abs(self.statistic))
@@ -68,10 +93,12 @@ class Inference:
 
     @property
     def ratio(self) -> np.ndarray | None:
+        """exp(estimate), if that has a `ratio_name`."""
         return self._exponential(self.estimate)
 
     @property
     def ratio_interval(self) -> np.ndarray | None:
+        """The `interval` of the `ratio`."""
         return self._exponential(self.interval)
 
     def to_json(self) -> dict[str, Any]:
@@ -96,6 +123,7 @@ class Validation:
 
     @property
     def mean(self) -> np.ndarray:
+        """Over the folds, each weighted by its held-out rows."""
         return self._average(self.scores) if self.summary is None else self.summary[0, : self.scores.shape[1]]
 
     @property

@@ -16,7 +16,7 @@ from thinwire.settings.path import PathSettings
 class ProcessOptions:
     """Only declarations: a function names those that it takes, as parameters of its own."""
 
-    engine: Any = option("auto", PROCESS, "auto is mpi if a launcher started several ranks, else local.", "NAME")
+    engine: Any = option("auto", PROCESS, "local, mpi, or auto: mpi under a launcher. In Python also a Backend.")
     callback: Any = option(None, PROCESS, "Gets (run, progress) after each step; True ends the fit.", flag=False)
     checkpoint: AnyPath | None = option(None, PROCESS, "Save the run in this folder, and resume from it.", "DIR")
     timeout: float | None = option(None, PROCESS, "Seconds that a peer may stay away: 60, but 600 to join.", "SECONDS")

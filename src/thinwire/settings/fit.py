@@ -1,4 +1,4 @@
-# ruff: noqa: RUF009 (option makes a field)
+# ruff: noqa: RUF009 (the calls make fields)
 """Everything that defines a fit, apart from its rows. Each field declares an option."""
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self
 
 from thinwire._utils.errors import InputError
-from thinwire.settings.options import CHECKS, COLUMNS, MODEL, NODES, PENALTY, READING, SOLVER, option
+from thinwire.settings.options import CHECKS, COLUMNS, MODEL, NODES, PENALTY, READING, SOLVER, option, sent
 from thinwire.settings.parsers import assignments, by_name, character, levels, names
 
 if TYPE_CHECKING:
@@ -30,19 +30,19 @@ ONE_NODE = "each site is one node, so rows cannot be split into nodes"
 class RunSettings:
     """How a problem is solved."""
 
-    method: str | Method[Any] = option("auto", SOLVER, "auto, econtrol-da, eclk, ds-admm or a baseline.", sent=True)
-    compressor: str | Compressor | None = option(
-        None, SOLVER, "none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS.", sent=True
+    method: str | Method[Any] = sent("auto", SOLVER, "auto, econtrol-da, eclk, ds-admm or a baseline.")
+    compressor: str | Compressor | None = sent(
+        None, SOLVER, "none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS."
     )
-    method_options: Mapping[str, Any] = option(
-        {}, SOLVER, "The method's settings, such as batch=32.", "NAME=VALUE,...", assignments, sent=True, flag="--set"
+    method_options: Mapping[str, Any] = sent(
+        {}, SOLVER, "The method's settings, such as batch=32.", "NAME=VALUE,...", assignments, flag="--set"
     )
     topology: Any = option(
-        None, SOLVER, "Talk only along a graph: ring, grid, star, complete, exponential, random:P or an edge-list file."
+        None, SOLVER, "A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's."
     )
-    tol: float = option(1e-6, SOLVER, "Stop once (F - F*) / F is proven to be below this.", sent=True)
-    max_rounds: int | None = option(None, SOLVER, "Stop after this many rounds; each method has a default.", sent=True)
-    seed: int = option(0, SOLVER, "Seeds the split, the folds, the graph and the method.", sent=True)
+    tol: float = sent(1e-6, SOLVER, "Stop once (F - F*) / F is proven to be below this.")
+    max_rounds: int | None = sent(None, SOLVER, "Stop after this many rounds; each method has a default.")
+    seed: int = sent(0, SOLVER, "Seeds the split, the folds, the graph and the method.")
 
     def __post_init__(self) -> None:
         import numpy as np
@@ -77,7 +77,7 @@ class RunSettings:
 
     @property
     def graph(self) -> Any:
-        """The topology, which may also be a NetworkX graph. Methods that need one default to the exponential graph."""
+        """The topology. Methods that need one default to the exponential graph."""
         return "exponential" if self.topology is None and self.solver.network_kind == "graph" else self.topology
 
     @classmethod
@@ -101,46 +101,45 @@ class Settings(RunSettings):
     True
     """
 
-    loss: str | Loss = option(
+    loss: str | Loss = sent(
         "squared",
         MODEL,
         "squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].",
         "NAME",
-        sent=True,
     )
-    target: str | None = option(None, MODEL, "The column to predict.", "COLUMN", sent=True)
-    intercept: bool = option(True, MODEL, "Fit an unpenalised intercept.", sent=True)
-    site_intercepts: bool = option(False, MODEL, "Give each node its own intercept.", sent=True)
-    positive: Sequence[Any] = option((), MODEL, "The labels of the positive class.", "LABEL,...", names, sent=True)
-    class_weight: str | Mapping[Any, float] | None = option(
-        None, MODEL, "balanced, or a weight for each label.", "balanced|LABEL=VALUE,...", by_name, sent=True
+    target: str | None = sent(None, MODEL, "The column to predict.", "COLUMN")
+    intercept: bool = sent(True, MODEL, "Fit an unpenalised intercept.")
+    site_intercepts: bool = sent(False, MODEL, "Give each node its own intercept.")
+    positive: Sequence[Any] = sent((), MODEL, "The labels of the positive class.", "LABEL,...", names)
+    class_weight: str | Mapping[Any, float] | None = sent(
+        None, MODEL, "balanced, or a weight for each label.", "balanced|LABEL=VALUE,...", by_name
     )
 
-    l1: float = option(0.0, PENALTY, "The strength of the lasso penalty |w|_1.", sent=True, in_path=False)
-    l2: float = option(0.0, PENALTY, "The strength of the ridge penalty |w|^2 / 2.", sent=True, in_path=False)
-    standardize: bool = option(False, PENALTY, "Penalise the coefficients of standardised columns.", sent=True)
-    l1_weights: Any = option(None, PENALTY, "Factors on l1; 0 frees a column.", "COLUMN=VALUE,...", by_name, sent=True)
-    lower: Any = option(None, PENALTY, "Lower bounds, for all or by column.", "[COLUMN=]VALUE,...", by_name, sent=True)
-    upper: Any = option(None, PENALTY, "Upper bounds, for all or by column.", "[COLUMN=]VALUE,...", by_name, sent=True)
-    nonnegative: bool = option(False, PENALTY, "Keep coefficients at 0 or above.", sent=True)
-    group_l1: float = option(0.0, PENALTY, "The strength of the group lasso.", sent=True, in_path=False)
-    groups: Any = option(
-        None, PENALTY, "The group lasso's groups; by default, each text column.", "COLUMN=GROUP,...", by_name, sent=True
+    l1: float = sent(0.0, PENALTY, "The strength of the lasso penalty |w|_1.", in_path=False)
+    l2: float = sent(0.0, PENALTY, "The strength of the ridge penalty |w|^2 / 2.", in_path=False)
+    standardize: bool = sent(False, PENALTY, "Penalise the coefficients of standardised columns.")
+    l1_weights: Any = sent(None, PENALTY, "Factors on l1; 0 frees a column.", "COLUMN=VALUE,...", by_name)
+    lower: Any = sent(None, PENALTY, "Lower bounds, for all or by column.", "[COLUMN=]VALUE,...", by_name)
+    upper: Any = sent(None, PENALTY, "Upper bounds, for all or by column.", "[COLUMN=]VALUE,...", by_name)
+    nonnegative: bool = sent(False, PENALTY, "Keep coefficients at 0 or above.")
+    group_l1: float = sent(0.0, PENALTY, "The strength of the group lasso.", in_path=False)
+    groups: Any = sent(
+        None, PENALTY, "The group lasso's groups; by default, each text column.", "COLUMN=GROUP,...", by_name
     )
-    l1_ball: float | None = option(None, PENALTY, "Keep |w|_1 within this.", "RADIUS", sent=True, in_path=False)
-    l2_ball: float | None = option(None, PENALTY, "Keep |w|_2 within this.", "RADIUS", sent=True, in_path=False)
-    simplex: float | None = option(None, PENALTY, "Keep w >= 0, with this sum.", "TOTAL", sent=True, in_path=False)
+    l1_ball: float | None = sent(None, PENALTY, "Keep |w|_1 within this.", "RADIUS", in_path=False)
+    l2_ball: float | None = sent(None, PENALTY, "Keep |w|_2 within this.", "RADIUS", in_path=False)
+    simplex: float | None = sent(None, PENALTY, "Keep w >= 0, with this sum.", "TOTAL", in_path=False)
     penalty: Penalty | None = option(None, PENALTY, "Your own, in place of all others.", in_path=False, flag=False)
 
-    columns: Sequence[str] = option((), COLUMNS, "The features; by default, all others.", "NAME,...", names, sent=True)
-    drop: Sequence[str] = option((), COLUMNS, "Columns to leave out.", "NAME,...", names, sent=True)
-    weights: str | None = option(None, COLUMNS, "The column of row weights.", "COLUMN", sent=True)
-    offset: str | None = option(None, COLUMNS, "A column that is added to each linear prediction.", "COLUMN", sent=True)
-    categorical: Sequence[str] = option((), COLUMNS, "Coded columns to one-hot encode.", "NAME,...", names, sent=True)
-    levels: Mapping[str, Any] = option(
-        {}, COLUMNS, "Each column's levels, the reference first.", "COLUMN=LEVEL,...", levels, sent=True
+    columns: Sequence[str] = sent((), COLUMNS, "The features; by default, all others.", "NAME,...", names)
+    drop: Sequence[str] = sent((), COLUMNS, "Columns to leave out.", "NAME,...", names)
+    weights: str | None = sent(None, COLUMNS, "The column of row weights.", "COLUMN")
+    offset: str | None = sent(None, COLUMNS, "A column that is added to each linear prediction.", "COLUMN")
+    categorical: Sequence[str] = sent((), COLUMNS, "Coded columns to one-hot encode.", "NAME,...", names)
+    levels: Mapping[str, Any] = sent(
+        {}, COLUMNS, "Each column's levels, the reference first.", "COLUMN=LEVEL,...", levels
     )
-    missing: str = option("error", COLUMNS, "For missing cells: error, drop, mean, level or indicator.", sent=True)
+    missing: str = sent("error", COLUMNS, "For missing cells: error, drop, mean, level or indicator.")
 
     # No site takes these from the coordinator: a mark of missing cells could test for one value.
     delimiter: str | None = option(
@@ -156,13 +155,16 @@ class Settings(RunSettings):
     nodes: int | None = option(None, NODES, "Split the pooled rows over this many nodes.", refusal=ONE_NODE)
     split: str = option("shuffled", NODES, "How to split: shuffled, contiguous or sorted by target.", refusal=ONE_NODE)
 
-    metrics: bool = option(False, CHECKS, "Measure the model on each node's rows and on all.", sent=True)
-    inference: bool | str = option(
-        False, CHECKS, "Standard errors, intervals and p-values; robust ones are sandwiches.", sent=True, in_path=False
+    metrics: bool = sent(False, CHECKS, "Measure the model on each node's rows and on all.")
+    inference: bool | str = sent(
+        False,
+        CHECKS,
+        "Standard errors, intervals and p-values. In Python, 'robust' gives sandwich errors.",
+        in_path=False,
     )
-    confidence: float = option(0.95, CHECKS, "The level of the intervals.", sent=True, in_path=False)
-    weight_kind: str | None = option(
-        None, CHECKS, "What `weights` mean for the errors: sampling, frequency or precision.", sent=True, in_path=False
+    confidence: float = sent(0.95, CHECKS, "The level of the intervals.", in_path=False)
+    weight_kind: str | None = sent(
+        None, CHECKS, "What `weights` mean for the errors: sampling, frequency or precision.", in_path=False
     )
 
     def __post_init__(self) -> None:

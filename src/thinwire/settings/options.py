@@ -5,6 +5,7 @@ To add an option, add a field to `Settings` or `PathSettings`, and run `python t
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 TOPICS = (  # the headings of the command's help, in their order
@@ -66,6 +67,9 @@ def option(default: Any, *details: Any, **named: Any) -> Any:
     """A dataclass field that declares an `Option`, from that class's arguments."""
     start: Any = {"default_factory": dict} if default == {} else {"default": default}
     return field(**start, metadata={Option: Option(default, *details, **named)})
+
+
+sent = partial(option, sent=True)  # an option that a site takes from the coordinator
 
 
 def declared(*records: Any) -> dict[str, Option]:

@@ -1,4 +1,4 @@
-# ruff: noqa: RUF009 (option makes a field)
+# ruff: noqa: RUF009 (the calls make fields)
 """The settings of a path and of its cross-validation. Each field declares an option."""
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from typing import Any
 
 from thinwire._utils.errors import InputError
 from thinwire.settings.fit import Settings
-from thinwire.settings.options import PATH, option
+from thinwire.settings.options import PATH, sent
 from thinwire.settings.parsers import strengths, value
 
 MAX_ALPHAS = 10_000
@@ -29,17 +29,17 @@ class PathSettings:
     (1.0, 0.1)
     """
 
-    alphas: Any = option(50, PATH, "How many strengths to try, or which.", "COUNT|ALPHA,...", strengths, sent=True)
-    eps: float | None = option(None, PATH, "The smallest automatic strength over the largest.", sent=True)
-    l1_ratio: float = option(1.0, PATH, "1 is the lasso and 0 is ridge; between lies the elastic net.", sent=True)
-    group: bool = option(False, PATH, "Use the group lasso in place of |w|_1.", sent=True)
-    cv: int | str | None = option(
-        None, PATH, "Cross-validate on this many folds; sites leaves out each node.", "FOLDS|sites", value, sent=True
+    alphas: Any = sent(50, PATH, "How many strengths to try, or which.", "COUNT|ALPHA,...", strengths)
+    eps: float | None = sent(None, PATH, "The smallest automatic strength over the largest.")
+    l1_ratio: float = sent(1.0, PATH, "1 is the lasso and 0 is ridge; between lies the elastic net.")
+    group: bool = sent(False, PATH, "Use the group lasso in place of |w|_1.")
+    cv: int | str | None = sent(
+        None, PATH, "Cross-validate on this many folds; sites leaves out each node.", "FOLDS|sites", value
     )
-    metric: str = option(
-        "loss", PATH, "What `cv` scores: loss; mse, rmse, mae, r2; accuracy, balanced_accuracy, auc, brier.", sent=True
+    metric: str = sent(
+        "loss", PATH, "What `cv` scores: loss; mse, rmse, mae, r2; accuracy, balanced_accuracy, auc, brier."
     )
-    rule: str = option("best", PATH, "best; or 1se, the strongest penalty within a standard error of it.", sent=True)
+    rule: str = sent("best", PATH, "best; or 1se, the strongest penalty within a standard error of it.")
 
     def __post_init__(self) -> None:
         if not isinstance(self.alphas, Integral):

@@ -4,8 +4,7 @@
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -124,12 +123,8 @@ def rates(study: Study) -> None:
     study.claim("On the lasso it converges linearly", measured, last < middle**0.75 < 1)  # a power law gives 0.58
 
 
-@contextmanager
-def _open(data: Any, **settings: Any) -> Iterator[Harness]:
-    with open_harness(
-        [data], Settings(intercept=False, nodes=AGENTS, split="contiguous", **settings), "local"
-    ) as harness:
-        yield harness
+def _open(data: Any, **settings: Any) -> AbstractContextManager[Harness]:
+    return open_harness([data], Settings(intercept=False, nodes=AGENTS, split="contiguous", **settings), "local")
 
 
 def _contest(study: Study, harness: Harness, target: Target) -> dict[str, list[Trace]]:
@@ -182,10 +177,8 @@ class _Differences:
     last: Any = 0.0
 
     def __call__(self, run: Run, state: DSADMMState) -> float:
-        before, self.last = (
-            self.last,
-            np.array([state.u, state.v, state.lam1 / state.beta, state.lam2_half / state.beta]),
-        )
+        before = self.last
+        self.last = np.array([state.u, state.v, state.lam1 / state.beta, state.lam2_half / state.beta])
         return state.beta * float(np.sum((self.last - before) ** 2))
 
 

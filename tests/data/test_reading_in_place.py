@@ -119,8 +119,8 @@ def test_a_matrix_shrinks_as_it_is_drained_unless_someone_keeps_it(monkeypatch, 
 @given(st.lists(st.integers(0, 600), min_size=1, max_size=4), st.integers(1, 5))
 def test_refilling_cuts_rows_anew(sizes, parts):
     whole = np.arange(2.0 * sum(sizes)).reshape(-1, 2)
-    blocks = (block for _, block in in_place.drain(np.array_split(whole, parts)))
-    for found, expected in zip(in_place.refill(blocks, sizes, 2), np.split(whole, np.cumsum(sizes)[:-1]), strict=True):
+    held = np.array_split(whole, parts)
+    for found, expected in zip(in_place.refill(held, sizes), np.split(whole, np.cumsum(sizes)[:-1]), strict=True):
         assert_array_equal(found, expected)
 
 

@@ -96,15 +96,13 @@ def prepare(
         counts=counts,
     )
     schema.check(what)
-    site_of, labels = (
-        {tag: number for number, tag in enumerate(sites)},
-        [label for side in members or [classes] for label in side],
-    )
+    labels = [label for side in members or [classes] for label in side]
     for at, (tag, report) in enumerate(zip(tags, reports, strict=True)):
         if len(local[at]):
             expect(local[at].layout.family == schema.layout.family and local[at].width <= width, what)
-            expect(-1 not in locate(report[3], labels) and (not options.site_intercepts or tag in site_of), what)
-    return [schema.shard(local.pop(0), site_of.get(tag, 0)) for tag in tags], schema
+            expect(-1 not in locate(report[3], labels) and (not options.site_intercepts or tag in sites), what)
+    numbers = {tag: number for number, tag in enumerate(sites)}
+    return [schema.shard(local.pop(0), numbers.get(tag, 0)) for tag in tags], schema
 
 
 def _pack(*items: Any, **extra: Any) -> list[Any]:
@@ -152,9 +150,8 @@ def _tallies(rows: Rows, used: int, options: DataOptions, min_rows: int) -> dict
     return sent | {"withheld": [TALLIES.index(name) for name in tallies if name not in sent]}
 
 
-def _decide(
-    reports: list[Any], given: Sequence[str], options: DataOptions, compare: bool
-) -> tuple[list[Any], list[NodeCounts]]:
+def _decide(reports: list[Any], given: Sequence[str], options: DataOptions, apart: bool) -> tuple[list[Any], list[Any]]:
+    """The reply, and each node's counts. Nodes are compared if they hold their rows `apart`."""
     names = [name or f"node {number}" for number, name in enumerate(given)]
     nodes = [_unpack(report, REPORT, f"the report of {name}") for name, report in zip(names, reports, strict=True)]
     layouts, widths, counts, labels, extras = zip(*nodes, strict=True)
@@ -174,15 +171,15 @@ def _decide(
         if unknown := [name for at, name in enumerate(options.drop) if all(at in own for own in absent)]:
             raise InputError(f"--drop names {listed(unknown)}, but no node has such a column")
         own = ([values[number] for number in holders] for values in (names, extras, list(map(sum, counts))))
-        columns = agree_columns(*own, options, compare)  # type: ignore[call-arg, arg-type]
+        columns = agree_columns(*own, options, apart)  # type: ignore[call-arg, arg-type]
         width = len(columns["columns"])
     if width == 0:
         raise InputError("there are no feature columns to fit")
     if max(width, sum(len(levels) for _, levels, _ in columns.get("columns", []))) > limits.COLUMNS:
         raise InputError(f"there are more than {limits.COLUMNS:,} features, the limit")
-    classes, members, spelled = agree_classes(
-        names, labels, [extra.get("order", []) for extra in extras], used, options
-    )
+    orders = [extra.get("order", []) for extra in extras]
+    classes, members, spelled = agree_classes(names, labels, orders, used, options)
+    sites = [(*extras[at]["site"], given[at], names[at]) for at in range(len(nodes)) if "site" in extras[at]]
     by_node = [_node_counts(names[at], counts[at], spelled[at], members, extras[at]) for at in holders]
     reply = _pack(
         int(layout),
@@ -191,11 +188,7 @@ def _decide(
         classes,
         **columns,
         members=members if sum(map(len, members)) > len(classes) else None,
-        sites=[
-            [extra["site"][0], known or extra["site"][1] or name]
-            for known, name, extra in zip(given, names, extras, strict=True)
-            if "site" in extra
-        ],
+        sites=[[tag, known or own or name] for tag, own, known, name in sites],
         withheld=sorted({at for extra in extras for at in extra.get("withheld", [])}),
         **{role: int(any(role in extra for extra in extras)) for role in ROLES},
         **totals,
@@ -206,6 +199,5 @@ def _decide(
 def _node_counts(name: str, sizes: list[int], labels: list[Any], members: list[Any], extra: Any) -> NodeCounts:
     own = list(zip(labels, sizes, strict=False))
     tallies = [None if at in extra.get("withheld", []) else extra.get(key, 0) for at, key in enumerate(TALLIES)]
-    return NodeCounts(
-        name, sum(sizes), [sum(size for label, size in own if label in side) for side in members], *tallies
-    )
+    classes = [sum(size for label, size in own if label in side) for side in members]
+    return NodeCounts(name, sum(sizes), classes, *tallies)

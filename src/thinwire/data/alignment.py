@@ -57,8 +57,7 @@ def common_columns(names: Sequence[str], headers: Sequence[Sequence[str]]) -> li
         if lacking or spare:
             poorer, richer = (name, names[0]) if lacking else (names[0], name)
             instead = f" (it has {listed(spare)} instead)" if lacking and spare else ""
-            raise InputError(
-                f"{poorer} lacks the column {listed(lacking or spare)}, which {richer} has{instead}; add or --drop it"
-            )
+            problem = f"lacks the column {listed(lacking or spare)}, which {richer} has{instead}"
+            raise InputError(f"{poorer} {problem}; add or --drop it")
         spellings.append([found[column] for column in headers[0]])
     return spellings

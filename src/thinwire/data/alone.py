@@ -36,6 +36,5 @@ def encode_alone(rows: Rows, options: DataOptions) -> OwnRows:
         y, labels = class_positions(y, own, options), locate(values, own)[codes]
     X = Encoder(rows, encodings).matrix() if rows.layout is Layout.TABLE else rows.matrix
     columns = [encoding.name for encoding in encodings for _ in range(encoding.width)]
-    return OwnRows(
-        Shard(X, y, rows.weights, rows.offset, rows.name), columns, labels, int(rows.layout is Layout.LIBSVM_FROM_1)
-    )
+    first_index = int(rows.layout is Layout.LIBSVM_FROM_1)
+    return OwnRows(Shard(X, y, rows.weights, rows.offset, rows.name), columns, labels, first_index)

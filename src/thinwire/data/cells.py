@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -78,6 +78,14 @@ def as_text(cells: Cells) -> Cells:
     return text(list(map(str, values)), codes)
 
 
+def joined_text(pieces: Sequence[Cells]) -> Cells:
+    pieces = list(map(as_text, pieces))
+    words = spelled_alike([piece.dictionary.to_pylist() for piece in pieces])
+    places = np.split(np.arange(sum(map(len, words))), np.cumsum(list(map(len, words))))
+    codes = np.concatenate(list(map(mapped, map(codes_of, pieces), places)))
+    return text([str(word) for own in words for word in own], codes, any(piece.type.ordered for piece in pieces))
+
+
 def number(word: str, decimal: str = ".") -> float | None:
     """Beside decimal commas a point may mark thousands, so it spoils the number."""
     digits = word.strip() if word.isascii() else word.strip().translate(TYPESET_SIGNS)
@@ -134,7 +142,7 @@ def spelled_alike(nodes: Sequence[Sequence[Label]]) -> list[list[Label]]:
         return list(map(list, nodes))
     both = {word for own in nodes for word, n in Counter(whole(str(label)) for label in own).items() if n > 1}
     decimals = {
-        label for own in nodes for label in own if isinstance(label, str) and whole(label) not in {label, *both}
+        word for word in chain(*nodes) if isinstance(word, str) and whole(word) != word and whole(word) not in both
     }
     return [[int(whole(str(label))) if label in decimals else label for label in own] for own in nodes]
 

@@ -1,41 +1,22 @@
 """Apply the options to one node's rows, and refuse cells that cannot be used, by file and line."""
 
-import re
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from thinwire._utils.jit import in_parts, in_threads
 from thinwire._utils.text import listed, shown
-from thinwire.data import limits
-from thinwire.data.cells import (
-    MISSING_WORDS,
-    TRUTH,
-    WHOLE,
-    Cells,
-    Label,
-    as_label,
-    as_text,
-    factorize,
-    is_missing,
-    is_text,
-    match_names,
-    number,
-    plain,
-    whole,
-)
-from thinwire.data.in_place import drain, refill
-from thinwire.data.levels import refuse_false_levels, too_many_levels
+from thinwire.data.cells import as_text, factorize, is_missing, is_text, match_names
+from thinwire.data.in_place import refill
+from thinwire.data.levels import refuse_false_levels
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import NO_MATRIX, Layout, Problems, Rows
+from thinwire.data.words import feature, numbers_of, with_labels
 
-COLUMN_ADVICE = "; correct it, or name it in --na-values, or the column in --categorical or --drop"
 LOSS_ADVICE = "; to predict labels, use a loss such as logistic"
 FILLING = ("mean", "level", "indicator")
-# 1,234.50, $12, 12%, (12), 1 200: numbers to a person, so never to be taken for levels unasked.
-DRESSED_NUMBER = re.compile(r"['=\"(+\-$€£¥ ]*[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+)?[%$€£¥)\" -]*")
-DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T]\d\d?:.*)?")
 
 
 def clean(rows: Rows, options: DataOptions) -> Rows:
@@ -51,33 +32,23 @@ def clean(rows: Rows, options: DataOptions) -> Rows:
     problems = Problems(rows.problems)
     if rows.layout is Layout.TABLE:
         rows = assign_roles(rows, options, problems)
-        rows = replace(rows, columns={name: _feature(rows, name, problems, options) for name in rows.columns})
+        rows = replace(rows, columns={name: feature(rows, name, problems, options) for name in rows.columns})
     elif by_name or options.weights or options.offset or options.na_values:
-        raise rows.error(
-            f"--drop, --na-values and the like are for tables, which name columns, not for {rows.layout.family}"
-        )
+        raise rows.error(f"--drop, --na-values and the like name columns of a table, not of {rows.layout.family}")
     if rows.target is None and not problems:
         advice = f"say which column to predict with --target; the columns are {listed(rows.header, 30)}"
         raise rows.error(advice if rows.layout is Layout.TABLE else "y is needed for fitting")
     rows, keep = checked(rows, options, problems)
-    if problems:  # what the nodes would otherwise find together, in a second run
-        for name, cells in rows.columns.items():
-            if (
-                not isinstance(cells, int)
-                and is_text(cells)
-                and not any(f"column {shown(name)}" in p and "missing (NaN)" not in p for p in problems)
-            ):
-                with problems.noted():
-                    refuse_false_levels(name, factorize(cells)[0], len(rows), options)
+    for name in rows.columns if problems else ():  # what the nodes would otherwise find together, in a second run
+        blamed = any(f"column {shown(name)}" in problem and "missing (NaN)" not in problem for problem in problems)
+        if is_text(cells := rows.column(name)) and not blamed:
+            with problems.noted():
+                refuse_false_levels(name, factorize(cells)[0], len(rows), options)
     problems.refuse()
     if not keep.all():
-        dropped, kept = rows.dropped + len(rows) - int(keep.sum()), np.flatnonzero(keep)
-        if isinstance(rows.matrix, np.ndarray):
-            held, width, rows = [rows.matrix], rows.matrix.shape[1], replace(rows, matrix=NO_MATRIX)
-            rows = rows.take(kept, *refill((block[keep[at]] for at, block in drain(held)), [len(kept)], width))
-        else:
-            rows = rows.take(kept)
-        rows = replace(rows, dropped=dropped)
+        kept = np.flatnonzero(keep)
+        held, rows = [rows.matrix], replace(rows, matrix=NO_MATRIX, dropped=rows.dropped + len(rows) - len(kept))
+        rows = rows.take(kept, refill(held, [len(kept)], keep)[0] if isinstance(held[0], np.ndarray) else held[0][kept])
     check_matrix(rows)
     return replace(rows, cleaned_for=options)
 
@@ -98,9 +69,9 @@ def assign_roles(rows: Rows, options: DataOptions, problems: Problems) -> Rows:
     for role, name in roles.items():
         with problems.noted():
             if role == "target" and options.target_kind == "class":
-                rows = _with_labels(rows, name, options)
+                rows = with_labels(rows, name, options)
             else:
-                what = target_name(options) if role == "target" else f"column {shown(name)}"
+                what = options.target_name if role == "target" else f"column {shown(name)}"
                 advice, decimal = LOSS_ADVICE * (role == "target"), rows.untyped.get(name, ".")
                 values: Any = np.array(numbers_of(rows, rows.column(name), what, advice, decimal))
                 rows = replace(rows, **{role: values})
@@ -114,7 +85,7 @@ def checked(rows: Rows, options: DataOptions, problems: Problems) -> tuple[Rows,
 
     Only a feature can be filled in. A row without a target says nothing, so it goes.
     """
-    what, target = target_name(options), rows.target
+    what, target = options.target_name, rows.target
     with problems.noted():
         if target is not None and (options.target_kind != "class" or target.dtype != object):
             y = numbers_of(rows, target, what, LOSS_ADVICE)
@@ -137,52 +108,17 @@ def checked(rows: Rows, options: DataOptions, problems: Problems) -> tuple[Rows,
             refuse_missing(rows, gaps, "use --missing " + ("drop or mean" if what in gaps else "indicator for numbers"))
         return rows, ~lost
     if rows.layout is Layout.DENSE:
-        gaps["X"] = np.asarray(np.isnan(rows.matrix).any(axis=1))
-    for mask in gaps.values():
-        lost = lost | mask
-    return rows, ~lost
-
-
-def target_name(options: DataOptions) -> str:
-    return "the target" if options.target is None else f"the target column {shown(options.target)}"
-
-
-def numbers_of(rows: Rows, cells: Cells, what: str, advice: str = "", decimal: str = ".") -> np.ndarray:
-    """The cells as numbers, NaN where missing. True and false are 1 and 0; any other word is an error."""
-    if is_text(cells) or cells.dtype == object:
-        labels, codes = factorize(cells)
-        values = _values(["" if str(w).strip().casefold() in MISSING_WORDS else str(w) for w in labels], decimal)
-        if (words := np.array([*(value is None for value in values), False])[codes]).any():
-            raise rows.error(f"{shown(labels[codes[words.argmax()]])} in {what} is not a number{advice}", words)
-        return np.array([*values, np.nan])[codes]
-    if np.isinf(cells).any():
-        raise rows.error(f"{what} is infinite", np.isinf(cells))
-    return cells
-
-
-def _values(words: list[str], decimal: str) -> list[float | None]:
-    """None for a word, but for true and false with no numbers beside them other than 0 and 1."""
-    values = [number(word, decimal) if word else np.nan for word in words]
-    if all(
-        value in (0, 1) or not word or word.strip().casefold() in TRUTH
-        for word, value in zip(words, values, strict=True)
-    ):
-        return [
-            float(TRUTH[word.strip().casefold()]) if value is None else value
-            for word, value in zip(words, values, strict=True)
-        ]
-    return values
+        lost = lost | np.isnan(rows.matrix).any(axis=1)
+    return rows, ~reduce(np.logical_or, gaps.values(), lost)
 
 
 def check_matrix(rows: Rows) -> None:
-    matrix = rows.matrix
+    matrix: Any = rows.matrix
     values = matrix if isinstance(matrix, np.ndarray) else matrix.data
     if rows.layout is Layout.TABLE or np.isfinite(in_threads(lambda part: np.vdot(part, part), in_parts(values))).all():
         return  # with no array of flags
     if (bad := np.flatnonzero(~np.isfinite(values))).size:
-        row = (
-            bad[0] // rows.width if isinstance(matrix, np.ndarray) else matrix.indptr.searchsorted(bad[0], "right") - 1
-        )
+        row = matrix.indptr.searchsorted(bad[0], "right") - 1 if values is not matrix else bad[0] // rows.width
         advice = "; for NaN, missing='drop' or 'mean' says what to do" if values is matrix else ""
         raise rows.error(f"X has NaN or infinity ({len(bad):,} in all){advice}", np.arange(len(rows)) == row)
 
@@ -192,56 +128,3 @@ def refuse_missing(rows: Rows, masks: dict[str, np.ndarray], advice: str) -> Non
         more = f" and some in {len(counts) - 12} more columns" if len(counts) > 12 else ""
         first = np.logical_or.reduce(list(masks.values()))
         raise rows.error(f"first of the missing (NaN) cells: {', '.join(counts[:12])}{more}; {advice}", first)
-
-
-def _feature(rows: Rows, name: str, problems: Problems, options: DataOptions) -> int | Cells:
-    """Untyped text holds numbers or words. A mixture is refused, which gives one outcome however rows are split."""
-    if rows.is_finite(name):
-        return rows.columns[name]
-    cells, what, decimal = rows.column(name), f"column {shown(name)}", rows.untyped.get(name)
-    with problems.noted():
-        if not is_text(cells):
-            numbers_of(rows, cells, what)
-        elif decimal and not options.is_categorical(name):
-            words, codes = factorize(cells)
-            if None not in _values(words, decimal):
-                return numbers_of(rows, cells, what, decimal=decimal)
-            _refuse_mixture(rows, what, words, codes, decimal, COLUMN_ADVICE)
-            dressed = "is not a plain number such as 1234.5, or with --decimal 1234,5"
-            for pattern, fault in (DATE, "is a date, not a number"), (DRESSED_NUMBER, dressed):
-                if suspects := [at for at, word in enumerate(words) if pattern.fullmatch(word)]:
-                    raise rows.error(
-                        f"{shown(words[suspects[0]])} in {what} {fault}{COLUMN_ADVICE}", codes == suspects[0]
-                    )
-        if is_text(cells) and len(cells.dictionary) > limits.LEVELS and len(factorize(cells)[0]) > limits.LEVELS:
-            raise rows.error(too_many_levels(name))
-    return rows.columns[name]
-
-
-def _refuse_mixture(rows: Rows, what: str, words: list[str], codes: np.ndarray, decimal: str, advice: str) -> None:
-    values = [number(word, decimal) for word in words]
-    numbers = np.array([*(value is not None for value in values), False])[codes]
-    if numbers.any() and (others := ~numbers & (codes >= 0)).any():
-        lone = len(set(values)) == 2 and 4 * numbers.sum() < others.sum()
-        marked, fault = (numbers, "is a number among words") if lone else (others, "is not a number")
-        raise rows.error(f"{shown(words[codes[marked.argmax()]])} in {what} {fault}{advice}", marked)
-
-
-def _with_labels(rows: Rows, name: str, options: DataOptions) -> Rows:
-    """Untyped labels such as +1 and 1.0 are numbers. Codes such as 038, and all in a categorical target, are kept."""
-    cells, decimal, declared = rows.column(name), rows.untyped.get(name), options.is_categorical(name)
-    if not is_text(cells):
-        return replace(rows, target=cells.copy())
-    words, codes = factorize(cells)
-
-    def label(word: str) -> Label:
-        if not decimal:
-            return word
-        if declared or re.match(r"0\d", word) or (value := number(word, decimal)) is None:
-            return plain(word)
-        return int(whole(word)) if WHOLE.fullmatch(word) else as_label(value)
-
-    if decimal and not declared:
-        _refuse_mixture(rows, target_name(options), words, codes, decimal, COLUMN_ADVICE.removesuffix(" or --drop"))
-    order = cells.dictionary.to_pylist() if cells.type.ordered else ()
-    return replace(rows, target=np.array([*map(label, words), None], object)[codes], class_order=order)

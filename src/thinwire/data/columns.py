@@ -10,13 +10,13 @@ from thinwire._utils.text import shown
 from thinwire.data import limits
 from thinwire.data.alignment import common_columns
 from thinwire.data.cells import by_value, factorize, is_missing, is_text, locate, plain
-from thinwire.data.cleaning import COLUMN_ADVICE
 from thinwire.data.disagreement import warn_of_other_levels
 from thinwire.data.encoding import Encoding
 from thinwire.data.levels import pool_levels, refuse_false_levels, refuse_rare, too_many_levels
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Problems, Rows
 from thinwire.data.structure import LABEL, expect
+from thinwire.data.words import COLUMN_ADVICE
 
 # A name, levels (none for numbers) and figures: sums in a node's report, means in the agreed encoding.
 COLUMNS = [(str, [LABEL], [float])]
@@ -75,11 +75,13 @@ def agree_columns(
         if not any(levels or sums for levels, sums, _, _ in described):  # plain numbers
             agreed.append([spelled[0], [], []])
             continue
-        parts = [(node, count, *own) for node, count, own in zip(names, rows, described, strict=True)]
-        known = [part for part in parts if part[2] or part[3] != EMPTY]
+        parts = zip(names, rows, described, strict=True)
+        known = [
+            (node, count, own, sums, ranks) for node, count, (own, sums, ranks, _) in parts if own or sums != EMPTY
+        ]
         with problems.noted():
             agreed.append(_agree_column(spelled[0], known, sum(rows), options, compare))
-            flagged += [len(agreed) - 1] * any(part[5] for part in parts)
+            flagged += [len(agreed) - 1] * any(gap for *_, gap in described)
     problems.refuse()
     return {"columns": agreed, "gaps": flagged}
 
@@ -88,7 +90,7 @@ def _agree_column(name: str, parts: Sequence[Any], rows: int, options: DataOptio
     """`parts` has the name, rows, levels, sums and ranks of each node at which the column has any value."""
     if not parts:
         raise InputError(f"column {shown(name)} has no value at any node; leave it out with --drop")
-    nodes, counts, own, sums, ranks, _ = zip(*parts, strict=True)
+    nodes, counts, own, sums, ranks = zip(*parts, strict=True)
     levels: list[Any] = []
     if any(own):
         if not all(own):

@@ -31,12 +31,9 @@ def warn_of_other_units(schema: "Schema", names: Sequence[str], means: np.ndarra
             low, *_, high = sorted(sizes, key=sizes.__getitem__)
             apart = abs(means[high, at] - means[low, at]) > APART * np.sqrt(variances[[low, high], at]).sum()
             if sizes[high] > (APART if apart else OTHER_UNIT) * sizes[low]:
-                warnings.warn(
-                    f"column {shown(column)} has values of about {sizes[high]:.2g} at {names[high]} but "
-                    f"{sizes[low]:.2g} at {names[low]}; is it in the same unit at both?",
-                    DataWarning,
-                    stacklevel=2,
-                )
+                found = f"about {sizes[high]:.2g} at {names[high]} but {sizes[low]:.2g} at {names[low]}"
+                question = "is it in the same unit at both?"
+                warnings.warn(f"column {shown(column)} has values of {found}; {question}", DataWarning, stacklevel=2)
 
 
 def warn_of_other_levels(column: str, names: Sequence[str], levels: Sequence[Any], rows: Sequence[int]) -> None:
@@ -46,10 +43,7 @@ def warn_of_other_levels(column: str, names: Sequence[str], levels: Sequence[Any
         alone = set(own) - set(levels[fullest])
         had_the_chance = min(count, rows[fullest]) >= ENOUGH_ROWS * len(levels[fullest])
         if len(alone) > max(1, len(own) / 2) and (had_the_chance or len(alone) == len(own)):
-            warnings.warn(
-                f"column {shown(column)} has the levels {listed(levels[fullest], 5)} at {names[fullest]} but "
-                f"{listed(own, 5)} at {name}; code them alike or, if they really differ, list them all in --levels",
-                DataWarning,
-                stacklevel=2,
-            )
+            found = f"{listed(levels[fullest], 5)} at {names[fullest]} but {listed(own, 5)} at {name}"
+            advice = "code them alike or, if they really differ, list them all in --levels"
+            warnings.warn(f"column {shown(column)} has the levels {found}; {advice}", DataWarning, stacklevel=2)
             return

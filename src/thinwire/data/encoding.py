@@ -12,11 +12,12 @@ from thinwire._utils.errors import DataWarning
 from thinwire._utils.text import shown
 from thinwire.data import limits
 from thinwire.data.cells import Label, factorize, is_missing, is_text, locate, mapped
-from thinwire.data.cleaning import numbers_of, refuse_missing
+from thinwire.data.cleaning import refuse_missing
 from thinwire.data.in_place import drain
 from thinwire.data.rows import Matrix, Problems, Rows, sparse_rows
+from thinwire.data.words import numbers_of
 
-Entries = tuple[np.ndarray | slice, Any, Any]  # distinct rows; their features and values, or one for all
+Entries = tuple[Any, Any, Any]  # distinct rows; their features and values, or one for all
 
 
 @dataclass(frozen=True)
@@ -77,15 +78,11 @@ class Encoder:
         self.cells.append(mapped(codes, (places + 1 - encoding.skipped).clip(0)))
         if (places < 0).any():
             effect = f"count as {shown(encoding.levels[0])}" if encoding.skipped else "get no effect from the column"
-            problem = (
-                f"{what} has levels that the model never saw, such as {shown(words[places.argmin()])}, "
-                f"in {np.append(places < 0, False)[codes].sum():,} of {len(rows):,} rows, which {effect}"
-            )
-            warnings.warn(str(rows.error(problem)), DataWarning, stacklevel=2)
+            unseen = f"levels that the model never saw, such as {shown(words[places.argmin()])}"
+            share = f"{np.append(places < 0, False)[codes].sum():,} of {len(rows):,} rows, which {effect}"
+            warnings.warn(str(rows.error(f"{what} has {unseen}, in {share}")), DataWarning, stacklevel=2)
         if not encoding.indicator and missing.sum() * encoding.width > max(limits.FILLED_CELLS, 32 * len(rows)):
-            raise rows.error(
-                f"{what} has too many levels for shares of them to fill {missing.sum():,} cells; use --missing level"
-            )
+            raise rows.error(f"{what} has too many levels to fill {missing.sum():,} cells; use --missing level")
         return missing
 
     def matrix(self) -> Matrix:
@@ -128,17 +125,12 @@ class Encoder:
             if encoding.levels:
                 known = np.flatnonzero(cells[rows] > 0)
                 yield known, start - 1 + cells[rows][known].astype(np.intp), 1.0
-                if missing is not None and not encoding.indicator:
-                    yield from (
-                        (missing, start + n, share) for n, share in enumerate(encoding.means[encoding.skipped :])
-                    )
+                shares = () if missing is None or encoding.indicator else encoding.means[encoding.skipped :]
+                yield from ((missing, feature, share) for feature, share in enumerate(shares, start))
             else:
                 values = 0.0 if block is None else block[:, cells] if isinstance(cells, int) else cells[rows]
-                yield (
-                    slice(None),
-                    start,
-                    values if missing is None else np.where(np.isnan(values), encoding.means[0], values),
-                )
+                filled = values if missing is None else np.where(np.isnan(values), encoding.means[0], values)
+                yield slice(None), start, filled
             if missing is not None and encoding.indicator:
                 yield missing, start + encoding.width - 1, 1.0
         yield from ((slice(None), feature, 1.0) for feature in self.ones)

@@ -1,6 +1,6 @@
 """Grow, join and reorder arrays without holding a second copy of them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -36,11 +36,12 @@ def drain(held: list[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
         end -= len(block)
 
 
-def refill(blocks: Iterable[np.ndarray], sizes: Sequence[int], width: int) -> list[np.ndarray]:
-    """Matrices of these sizes, filled from the end. Their pages take no memory until they are written."""
-    matrices = [np.empty((size, width)) for size in sizes]
+def refill(held: list[np.ndarray], sizes: Sequence[int], keep: np.ndarray | None = None) -> list[np.ndarray]:
+    """Drain the rows to `keep` into matrices of these sizes, whose pages take no memory until they are written."""
+    matrices = [np.empty((size, held[0].shape[1])) for size in sizes]
     unfilled = list(matrices)
-    for block in blocks:
+    for rows, drained in drain(held):
+        block = drained if keep is None else drained[keep[rows]]
         while len(block):
             space = unfilled.pop()
             count = min(len(space), len(block))

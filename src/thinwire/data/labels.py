@@ -11,7 +11,6 @@ from thinwire._utils.errors import InputError
 from thinwire._utils.text import listed
 from thinwire.data import limits
 from thinwire.data.cells import Label, by_value, factorize, locate, number, twin_key, whole
-from thinwire.data.cleaning import target_name
 from thinwire.data.levels import pool_levels, refuse_rare, refuse_twins
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Rows
@@ -28,7 +27,7 @@ def report_labels(rows: Rows, options: DataOptions, min_rows: int) -> tuple[list
         raise rows.error(TOO_MANY_CLASSES)
     labels = list(rows.pooled_labels or sorted(own, key=by_value))  # in no order that says anything of the rows
     counts = np.bincount(locate(own, labels)[codes[rows.weighted]], minlength=len(labels)).tolist()
-    refuse_rare(rows, counts, min_rows, f"one of the labels of {target_name(options)}", "remove or relabel those rows")
+    refuse_rare(rows, counts, min_rows, f"one of the labels of {options.target_name}", "remove or relabel those rows")
     return labels, counts
 
 
@@ -47,14 +46,12 @@ def agree_classes(
     if options.target_kind != "class":
         return [], [], list(reports)
     labels, nodes = pool_levels(options.target, names, reports, ranks, options)
-    what, declared = target_name(options), options.is_categorical(options.target)
+    what, declared = options.target_name, options.is_categorical(options.target)
     if len(labels) > limits.CLASSES:
         raise InputError(TOO_MANY_CLASSES)
     if not declared and (fractions := [label for label in labels if isinstance(label, float) and label % 1]):
-        raise InputError(
-            f"{what} has fractions such as {fractions[0]}, which are not classes; for a share or a "
-            "quantity use another loss, and for codes name the column in --categorical"
-        )
+        advice = "for a share or a quantity use another loss, and for codes name the column in --categorical"
+        raise InputError(f"{what} has fractions such as {fractions[0]}, which are not classes; {advice}")
     _refuse_other_codings(names, nodes, options)
     if options.positive:  # one label against one other keeps their names
         keys, positive = set(map(_key, labels)), positive_among(labels, options)
@@ -67,10 +64,8 @@ def agree_classes(
         raise InputError(f"the target has only one class, {listed(labels)}; classification needs two or more")
     if options.target is not None and not declared:
         if limits.is_like_an_id(len(labels), rows):
-            raise InputError(
-                f"{what} has {len(labels):,} classes in {rows:,} rows, like an ID or a quantity; "
-                "name it in --categorical if these are classes"
-            )
+            advice = "like an ID or a quantity; name it in --categorical if these are classes"
+            raise InputError(f"{what} has {len(labels):,} classes in {rows:,} rows, {advice}")
         refuse_twins(options.target, labels)
     return labels, [[label] for label in labels], nodes
 
@@ -96,9 +91,8 @@ def _refuse_other_codings(names: Sequence[str], reports: Sequence[Sequence[Label
     every, positive = set.union(*sets), set(map(_key, options.positive))
     if every in sets:
         return
-    one_kind = len({number(label) is None for label in every}) == 1 or all(
-        isinstance(label, str) for own in nodes for label in own
-    )
+    typed = all(isinstance(label, str) for own in nodes for label in own)
+    one_kind = typed or len({number(label) is None for label in every}) == 1
     one_each = all(len(own) == 1 for own in sets) and len(set(map(twin_key, every))) == len(every)
     if positive and all(own - positive or len(own) == 1 for own in sets):  # the user has said that these are one class
         sets = [{min(positive) if label in positive else label for label in own} for own in sets]
@@ -112,7 +106,7 @@ def _refuse_other_codings(names: Sequence[str], reports: Sequence[Sequence[Label
     other = next(labels for labels in nodes if not set(labels) <= set(fullest))
     advice = "name the target in --categorical" if options.positive or not one_kind else "use --loss multinomial"
     raise InputError(
-        f"{target_name(options)} has the labels {listed(fullest)} at {nodes[fullest]} but {listed(other)} at "
+        f"{options.target_name} has the labels {listed(fullest)} at {nodes[fullest]} but {listed(other)} at "
         f"{nodes[other]}; code them alike or, if all these really are different classes, {advice}"
     )
 

@@ -53,12 +53,8 @@ def pool_levels(
         return given, [[given[at] for at in found] for found in places]
     nodes, first = spelled_alike(nodes), dict[str, Label]()
     nodes = [[first.setdefault(str(level), level) for level in own] for own in nodes]
-    rank = dict(
-        sorted(
-            (pair for own, at in zip(nodes, ranks, strict=True) for pair in zip(own, at, strict=False)),
-            key=lambda pair: pair[1],
-        )
-    )
+    ranked = (pair for own, places in zip(nodes, ranks, strict=True) for pair in zip(own, places, strict=False))
+    rank = dict(sorted(ranked, key=lambda pair: pair[1]))
     words = column in (None, options.target) and all(isinstance(level, str) for level in first.values())
     levels = sorted(first.values(), key=str if words else by_value)
     return sorted(levels, key=lambda level: rank.get(level, np.inf)), nodes
@@ -69,10 +65,8 @@ def refuse_twins(column: str, labels: Sequence[Label]) -> None:
     seen: dict[str, Label] = {}
     for label in labels:
         if (twin := seen.setdefault(twin_key(str(label)), label)) != label:
-            raise InputError(
-                f"column {shown(column)} has both {shown(twin)} and {shown(label)}; "
-                "spell them alike, or name the column in --categorical to keep them apart"
-            )
+            advice = "spell them alike, or name the column in --categorical to keep them apart"
+            raise InputError(f"column {shown(column)} has both {shown(twin)} and {shown(label)}; {advice}")
 
 
 def refuse_false_levels(column: str, levels: Sequence[Label], rows: int, options: DataOptions) -> None:

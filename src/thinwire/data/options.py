@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from thinwire._utils.errors import InputError
+from thinwire._utils.text import shown
 from thinwire.data.cells import match_names, name_key
 from thinwire.data.structure import NOTHING, matches
 
@@ -68,6 +69,11 @@ class DataOptions:
         return {role: name for role in ("target", "weights", "offset") if (name := getattr(self, role)) is not None}
 
     @property
+    def target_name(self) -> str:
+        """As messages call it."""
+        return "the target" if self.target is None else f"the target column {shown(self.target)}"
+
+    @property
     def text_columns(self) -> list[str]:
         return [*self.categorical, *self.levels]
 
@@ -76,7 +82,7 @@ class DataOptions:
 
     def levels_of(self, column: str | None) -> tuple[str, ...]:
         found = {} if column is None else match_names([column], self.levels)
-        return next((self.levels[name] for name in found.values()), ())
+        return self.levels[found[column]] if column in found else ()
 
 
 def check_reading(keywords: Mapping[str, Any]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -103,23 +103,15 @@ class Rows:
         """A run of neighbouring rows is a view, not a copy. `matrix`, if given, has been taken already."""
         run = slice(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
         where, vectors = self.where, {role: getattr(self, role) for role in ("target", "weights", "offset")}
-        apart = {name: cells for name, cells in self.columns.items() if not isinstance(cells, int)}
-        return replace(
-            self,
-            count=len(rows),
-            where=lambda row: where(int(rows[row])),
-            matrix=_take_rows(self.matrix, run) if matrix is None else matrix,
-            columns=self.columns
-            | {name: c[run] if isinstance(run, slice) else c.take(rows) for name, c in apart.items()},
-            **{role: values[rows] for role, values in vectors.items() if values is not None},
-        )
+        taken: dict[str, Any] = {role: values[rows] for role, values in vectors.items() if values is not None}
+        columns = {name: cells if isinstance(cells, int) else cells.take(rows) for name, cells in self.columns.items()}
+        taken |= {"matrix": _take_rows(self.matrix, run) if matrix is None else matrix, "columns": columns}
+        return replace(self, count=len(rows), where=lambda row: where(int(rows[row])), **taken)
 
     def as_table(self, names: Sequence[str]) -> "Rows":
         matrix = self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.toarray()
-        columns = {name: at for at, name in enumerate(names)}
-        return replace(
-            self, layout=Layout.TABLE, matrix=matrix, columns=columns, header=names, finite=finite_columns(matrix)
-        )
+        columns, finite = {name: at for at, name in enumerate(names)}, finite_columns(matrix)
+        return replace(self, layout=Layout.TABLE, matrix=matrix, columns=columns, header=names, finite=finite)
 
 
 def finite_columns(matrix: np.ndarray) -> list[bool]:

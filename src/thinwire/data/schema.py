@@ -13,28 +13,18 @@ from scipy.sparse import csr_array, hstack
 from thinwire._utils.text import listed, shown
 from thinwire.data import limits
 from thinwire.data.alignment import aligned_matrix
-from thinwire.data.cells import (
-    MISSING_WORDS,
-    TRUTH,
-    Label,
-    as_label,
-    as_text,
-    factorize,
-    match_names,
-    number,
-    text,
-    tidy,
-    twin_key,
-)
-from thinwire.data.cleaning import assign_roles, check_matrix, checked, numbers_of, target_name
+from thinwire.data.cells import Label, factorize, match_names, twin_key
+from thinwire.data.cleaning import assign_roles, check_matrix, checked
 from thinwire.data.counts import Counts
 from thinwire.data.encoding import Encoder, Encoding
+from thinwire.data.format1 import levels_by_value
 from thinwire.data.labels import class_positions
 from thinwire.data.options import DataOptions
 from thinwire.data.readers.files import read_raw
 from thinwire.data.rows import NO_MATRIX, Layout, Matrix, Problems, Rows, sparse_rows
 from thinwire.data.shard import Shard
 from thinwire.data.structure import expect
+from thinwire.data.words import numbers_of
 
 
 @dataclass(frozen=True)
@@ -142,7 +132,10 @@ class Schema:
             )
             rows = assign_roles(rows, given, problems)
             problems.refuse()
-            rows = self._unnamed(rows) if self.layout is not Layout.TABLE else self._by_value(rows)
+            if self.layout is not Layout.TABLE:
+                rows = self._unnamed(rows)
+            elif self.levels_by_value:
+                rows = levels_by_value(rows, self.columns)
         if self.has_offset and rows.offset is None:
             raise rows.error("the model was fitted with an offset, so these rows need one too; zeros ask for a rate")
         if labelled:
@@ -162,10 +155,8 @@ class Schema:
                 rows = replace(rows, matrix=np.empty((0, self.inputs))).as_table([c.name for c in self.columns])
             found = rows.find([column.name for column in self.columns])
             rows = replace(rows, columns={name: rows.columns[name] for name in found})
-            encoder, rows = (
-                Encoder(rows, self.columns, indicators, not self.levels_by_value),
-                replace(rows, matrix=NO_MATRIX),
-            )
+            encoder = Encoder(rows, self.columns, indicators, not self.levels_by_value)
+            rows = replace(rows, matrix=NO_MATRIX)  # so that the encoder can free it
             X = encoder.matrix()
         else:
             X = _with_indicators(aligned_matrix(rows, self.layout, self.inputs), np.array(indicators))
@@ -176,25 +167,13 @@ class Schema:
             if self.options.positive and self.counts.used is not None and not self._knows(rows.target):
                 y[:] = np.nan
         else:
-            y = numbers_of(rows, rows.target, target_name(self.options))
+            y = numbers_of(rows, rows.target, self.options.target_name)
         return Shard(X, y, rows.weights, rows.offset, rows.name)
 
     def _knows(self, target: np.ndarray) -> bool:
         """With `positive`, labels in another coding would all pass for negative. A group may gain a new label."""
         known = {twin_key(str(label)) for side in self.counts.members or [self.labels] for label in side}
         return (any if self.counts.members else all)(twin_key(str(label)) in known for label in factorize(target)[0])
-
-    def _by_value(self, rows: Rows) -> Rows:
-        """To a model of format 1, a cell that looks like a number or a missing cell is one, whatever its type."""
-        if not self.levels_by_value:
-            return rows
-        columns = dict(rows.columns)
-        for encoding, name in zip(self.columns, rows.columns, strict=True):
-            if encoding.levels:
-                words, codes = factorize(as_text(rows.column(name)))
-                known = {TRUTH.get(str(level), level): level for level in encoding.levels}
-                columns[name] = text([_old_level(word, rows.untyped.get(name, "."), known) for word in words], codes)
-        return replace(rows, columns=columns)
 
     def _named(self, rows: Rows) -> Rows:
         """An array's columns are the table's, in order, or those of the array that the table was made from."""
@@ -225,13 +204,6 @@ class Schema:
                 return found[0]
         advice = "use --site to say which this is" if site is None else f"{shown(site)} is not one"
         raise rows.error(f"the model has an intercept for each site; {advice}, of {listed(self.sites)}")
-
-
-def _old_level(word: str, decimal: str, known: Mapping[Any, Label]) -> str | None:
-    """`known` has the levels true and false under 1 and 0, which is how a column of booleans now spells them."""
-    if (word := tidy(word)) != "." and word.casefold() in MISSING_WORDS:
-        return None
-    return word if (value := number(word, decimal)) is None else str(known.get(word, as_label(value)))
 
 
 def _with_indicators(X: Matrix, indicators: np.ndarray) -> Matrix:

@@ -11,39 +11,19 @@ from scipy.sparse import csr_array, vstack
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import shown
 from thinwire.data.alignment import aligned_matrix, common_columns, common_layout
-from thinwire.data.cells import (
-    Cells,
-    as_label,
-    as_text,
-    by_value,
-    codes_of,
-    factorize,
-    is_missing,
-    is_text,
-    locate,
-    mapped,
-    spelled_alike,
-    text,
-)
-from thinwire.data.cleaning import COLUMN_ADVICE
-from thinwire.data.in_place import drain, refill, reorder
+from thinwire.data.cells import Cells, as_label, by_value, factorize, is_missing, is_text, joined_text, locate
+from thinwire.data.in_place import refill, reorder
 from thinwire.data.rows import NO_MATRIX, Layout, Rows, finite_columns, no_rows, sparse_rows
+from thinwire.data.words import COLUMN_ADVICE
+
+ABSENT = {"target": np.nan, "weights": 1.0, "offset": 0.0}  # for a part that lacks what another has
 
 
-def split_rows(
-    parts: list[Rows],
-    nodes: int,
-    how: str,
-    seed: int,
-    keep: range,
-    consume: bool = False,
-) -> list[Rows]:
+def split_rows(parts: list[Rows], nodes: int, how: str, seed: int, keep: range, consume: bool = False) -> list[Rows]:
     """Split the pooled rows near-equally, larger nodes first, and return the nodes in `keep`.
 
     `consume` says that the parts were read for this split alone: the list is emptied, and their memory reused.
     """
-    if nodes < 1:
-        raise InputError(f"the number of nodes must be at least 1, not {nodes}")
     held = [part for part in parts if part.layout is not Layout.NONE]
     if not held:
         return [no_rows(f"node {node}") for node in keep]
@@ -58,8 +38,8 @@ def split_rows(
         reorder(whole.matrix, order)
         whole, order = whole.take(order, whole.matrix), np.arange(len(order))
     if owned and not all(map(whole.is_finite, whole.columns)):  # a matrix of its own shrinks as its node is encoded
-        matrices, width, whole = [whole.matrix], whole.matrix.shape[1], replace(whole, matrix=NO_MATRIX)
-        matrices = refill((block for _, block in drain(matrices)), np.diff(bounds).tolist(), width)
+        matrices, whole = [whole.matrix], replace(whole, matrix=NO_MATRIX)
+        matrices = refill(matrices, np.diff(bounds).tolist())
     return [
         replace(whole.take(order[first:last], matrix), name=f"node {node}", dropped=whole.dropped * (node == 0))
         for node, (first, last), matrix in zip(keep, pairwise(bounds), matrices, strict=True)
@@ -85,42 +65,12 @@ def _joined(parts: list[Rows]) -> Rows:
     """The parts end to end, in the first one's columns. The list is emptied."""
     names = [part.name or f"part {number}" for number, part in enumerate(parts)]
     layout, width = common_layout(names, [part.layout for part in parts], [part.width for part in parts])
-    columns: dict[str, Any] = {}
-    if layout is Layout.TABLE:
-        inside: list[list[Any]] = []
-        for spelled in zip(*common_columns(names, [list(part.columns) for part in parts]), strict=True):
-            places = [part.columns[name] for part, name in zip(parts, spelled, strict=True)]
-            if all(isinstance(at, int) for at in places):
-                columns[spelled[0]] = len(inside)
-                inside.append(places)
-            else:
-                columns[spelled[0]] = _joined_cells(parts, spelled)
-        width, places = len(inside), np.array(inside, int).reshape(-1, len(parts)).T.tolist()
-    vectors: dict[str, Any] = {
-        role: np.concatenate(
-            [np.full(len(p), default) if getattr(p, role) is None else getattr(p, role) for p in parts]
-        )
-        for role, default in (("target", np.nan), ("weights", 1.0), ("offset", 0.0))
-        if any(getattr(part, role) is not None for part in parts)
-    }
-    if "target" in vectors and vectors["target"].dtype == object:  # numbers among them are labels such as 1, not 1.0
-        labels, codes = factorize(vectors["target"])
-        vectors["target"] = np.array([*(as_label(v) if isinstance(v, float) else v for v in labels), None], object)[
-            codes
-        ]
-    whole = replace(
-        parts[0],
-        name="",
-        layout=layout,
-        count=sum(map(len, parts)),
-        matrix=NO_MATRIX,
-        where="row {} of the pooled rows".format,
-        columns=columns,
-        header=list(dict.fromkeys([*columns, *(name for part in parts for name in part.header)])),
-        dropped=sum(part.dropped for part in parts),
-        **vectors,
-    )
-    matrices: list[Any] = []
+    columns, places = _joined_columns(names, parts) if layout is Layout.TABLE else ({}, [])
+    header = list(dict.fromkeys([*columns, *(name for part in parts for name in part.header)]))
+    vectors: dict[str, Any] = {role: _joined_vector(parts, role) for role in ABSENT}
+    count, dropped, where = sum(map(len, parts)), sum(part.dropped for part in parts), "row {} of the pooled rows"
+    whole = replace(parts[0], name="", layout=layout, count=count, matrix=NO_MATRIX, where=where.format, **vectors)
+    whole, matrices = replace(whole, columns=columns, header=header, dropped=dropped), list[Any]()
     while parts:
         if layout is not Layout.TABLE:
             matrices.insert(0, aligned_matrix(parts.pop(), layout, width))
@@ -129,10 +79,33 @@ def _joined(parts: list[Rows]) -> Rows:
         else:
             matrices.insert(0, np.take(parts.pop().matrix, own, axis=1))
     if all(isinstance(matrix, np.ndarray) for matrix in matrices):
-        (matrix,) = refill((block for _, block in drain(matrices)), [len(whole)], width)
+        (matrix,) = refill(matrices, [count])
         return replace(whole, matrix=matrix, finite=finite_columns(matrix))
     stacked = vstack(list(map(csr_array, matrices)), format="csr")
     return replace(whole, matrix=sparse_rows(stacked.data, stacked.indices, stacked.indptr, width))
+
+
+def _joined_vector(parts: Sequence[Rows], role: str) -> np.ndarray | None:
+    if all(getattr(part, role) is None for part in parts):
+        return None
+    values = np.concatenate([np.full(len(p), ABSENT[role]) if (v := getattr(p, role)) is None else v for p in parts])
+    if values.dtype != object:
+        return values
+    labels, codes = factorize(values)  # numbers among them are labels such as 1, not 1.0
+    return np.array([*(as_label(v) if isinstance(v, float) else v for v in labels), None], object)[codes]
+
+
+def _joined_columns(names: Sequence[str], parts: Sequence[Rows]) -> tuple[dict[str, Any], list[list[int]]]:
+    """The pooled table's columns, and where those in its matrix lie in each part's."""
+    columns, inside = dict[str, Any](), list[Any]()
+    for spelled in zip(*common_columns(names, [list(part.columns) for part in parts]), strict=True):
+        places = [part.columns[name] for part, name in zip(parts, spelled, strict=True)]
+        if all(isinstance(at, int) for at in places):
+            columns[spelled[0]] = len(inside)
+            inside.append(places)
+        else:
+            columns[spelled[0]] = _joined_cells(parts, spelled)
+    return columns, np.array(inside, int).reshape(-1, len(parts)).T.tolist()
 
 
 def _joined_cells(parts: Sequence[Rows], names: Sequence[str]) -> Cells:
@@ -144,10 +117,4 @@ def _joined_cells(parts: Sequence[Rows], names: Sequence[str]) -> Cells:
         known = ~is_missing(piece)
         word = shown(piece[int(known.argmax())].as_py())
         raise part.error(f"{word} in column {shown(name)} is not a number, as it is elsewhere{COLUMN_ADVICE}", known)
-    pieces = list(map(as_text, pieces))
-    words = spelled_alike([piece.dictionary.to_pylist() for piece in pieces])
-    starts = np.cumsum([0, *map(len, words)])
-    codes = [mapped(codes_of(piece), np.arange(*ends)) for piece, ends in zip(pieces, pairwise(starts), strict=True)]
-    return text(
-        [str(word) for own in words for word in own], np.concatenate(codes), any(piece.type.ordered for piece in pieces)
-    )
+    return joined_text(pieces)

@@ -47,9 +47,8 @@ def has_named_columns(X: Any) -> bool:
     """A pandas DataFrame of numbers under the default column numbers is just a matrix."""
     if not (is_frame(X) and hasattr(X, "iloc")):
         return is_frame(X)
-    return any(isinstance(name, str) for name in X.columns) or not all(
-        isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes
-    )
+    numbers = (isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes)
+    return any(isinstance(name, str) for name in X.columns) or not all(numbers)
 
 
 def numbers_by_row(values: Any, rows: int, what: str) -> np.ndarray:
@@ -107,20 +106,13 @@ def _compressed(X: Any, outer: int, inner: int) -> csr_array:
 
 
 def _vector(values: Any, rows: int, what: str) -> np.ndarray:
-    vector = _cells(values)
+    """An array in which pandas' several kinds of missing value are None."""
+    vector = _dense(values)
     if vector.shape not in ((rows,), (rows, 1)):
         raise InputError(f"{what} must have one value for each of the {rows} rows, but its shape is {vector.shape}")
+    if vector.dtype == object and hasattr(values, "isna"):
+        vector = np.where(np.asarray(values.isna()), np.array(None), vector)
     return vector.reshape(rows)
-
-
-def _cells(values: Any) -> np.ndarray:
-    """An array in which pandas' several kinds of missing value are None."""
-    cells = _dense(values)
-    return (
-        np.where(np.asarray(values.isna()), np.array(None), cells)
-        if cells.dtype == object and hasattr(values, "isna")
-        else cells
-    )
 
 
 def _target(y: Any, rows: int) -> np.ndarray:

@@ -21,7 +21,7 @@ from thinwire.data import limits
 from thinwire.data.cells import MISSING_WORDS
 from thinwire.data.options import DataOptions
 from thinwire.data.readers.header import FIGURE, HEAD_LINES, find_delimiter, find_header, is_word
-from thinwire.data.readers.openers import opener, rest_of_line
+from thinwire.data.readers.openers import open_data, rest_of_line
 from thinwire.data.readers.tables import FLOAT, ROW_NUMBERS, TEXT, Table
 from thinwire.data.rows import SHOWN_PROBLEMS, Rows
 
@@ -38,7 +38,7 @@ def read_delimited(path: Path, options: DataOptions, keep_blank: bool) -> Rows:
 
     If the model cannot fill them, such rows are an error, except at the end.
     """
-    with opener(path)(path, "rt", encoding=options.encoding or "utf-8-sig") as file:
+    with open_data(path, options.encoding or "utf-8-sig") as file:
         delimiter, records = find_delimiter(file, path, options.delimiter)
         line, header = find_header(path, records)
         file.seek(0)

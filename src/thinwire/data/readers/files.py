@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,7 +16,7 @@ from thinwire._utils.storage import AnyPath, check_writable
 from thinwire.data.cells import match_names, name_key, text
 from thinwire.data.cleaning import clean
 from thinwire.data.options import DataOptions
-from thinwire.data.readers.openers import opener
+from thinwire.data.readers.openers import open_data
 from thinwire.data.rows import Layout, Rows, no_rows
 
 COMPRESSED = {".gz", ".gzip", ".bz2", ".xz", ".snappy"}
@@ -45,7 +45,9 @@ def _suffix(path: Path) -> str:
 def list_files(paths: Iterable[AnyPath]) -> list[Path]:
     """The paths in the order given, with each folder replaced by the data files in and below it, sorted."""
     files = [file for path in map(Path, paths) for file in (_files_in(path) if path.is_dir() else [path])]
-    for folder in {folder for file in files if _suffix(file) in ARROW for folder in _folders(file)}:
+    # A table format keeps its log up to two folders above the partitions.
+    above = (file.absolute().parents[: len(partitions(file)) + 2] for file in files if _suffix(file) in ARROW)
+    for folder in set(chain(*above)):
         _refuse_table_format(folder)
     for file, count in Counter(map(Path.resolve, files)).items():
         if count > 1:
@@ -73,22 +75,17 @@ def _files_in(folder: Path) -> list[Path]:
 
 def _is_an_output(file: Path) -> bool:
     """A model or a result that an earlier run left beside its data."""
-    with open(file, "rb") if file.suffix == ".json" and file.is_file() else open(os.devnull, "rb") as opened:
-        return file.suffix == ".json" and opened.read(7) in (b"", b'{"forma', b'{"coef"', b'{"poole')
+    if file.suffix != ".json" or not file.is_file():
+        return False
+    with open(file, "rb") as opened:
+        return opened.read(7) in (b"", b'{"forma', b'{"coef"', b'{"poole')
 
 
 def _refuse_table_format(folder: Path) -> None:
     for pattern, kind in TABLE_FORMATS.items():
         if any(folder.glob(pattern)):
-            problem = (
-                "whose files include rows that have been deleted; read it with its own library, and give the frame"
-            )
-            raise InputError(f"{folder}: this is a table of the {kind} format, {problem}")
-
-
-def _folders(file: Path) -> list[Path]:
-    """Its partitions' folders and the two above them, where a table format keeps its log."""
-    return list(file.absolute().parents)[: len(partitions(file)) + 2]
+            advice = "read it with its own library, and give the frame"
+            raise InputError(f"{folder}: this is a table of the {kind} format, whose files keep deleted rows; {advice}")
 
 
 def partitions(file: Path) -> dict[str, str]:
@@ -99,11 +96,8 @@ def partitions(file: Path) -> dict[str, str]:
 
 def partition_keys(files: Iterable[Path]) -> set[str]:
     """The keys that tell these files apart. Any other would be a constant column."""
-    return {
-        key
-        for key, count in Counter(key for key, _ in {p for f in files for p in partitions(f).items()}).items()
-        if count > 1
-    }
+    pairs = {pair for file in files for pair in partitions(file).items()}
+    return {key for key, values in Counter(key for key, _ in pairs).items() if values > 1}
 
 
 def check_outputs(inputs: Iterable[AnyPath], *outputs: AnyPath | None) -> None:
@@ -146,7 +140,7 @@ def _read(path: Path, options: DataOptions, keep_blank: bool) -> Rows:
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: this is a folder or a pipe, not a file")
     suffix = _suffix(path)
-    with opener(path)(path, "rb") as file:
+    with open_data(path) as file:
         start = file.read(1 << 16)
         file.seek(0)
         if not start and (suffix in LIBSVM or path.name.startswith("part")):  # as Spark writes an empty partition

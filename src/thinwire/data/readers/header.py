@@ -34,7 +34,7 @@ def find_delimiter(file: IO[str], path: Path, given: str | None) -> tuple[str, l
     """The delimiter that best cuts the first lines into a header and even rows, and those that are not blank."""
     text = file.read(HEAD_CHARACTERS) + "".join(rest_of_line(file, path, limits.ROW_LENGTH) for _ in range(4))
     if "\0" in text:
-        raise InputError(f"{path}: this is not UTF-8 text, as it has NUL characters; for UTF-16, give --encoding")
+        raise InputError(f"{path}: this is not plain UTF-8 text: it has NUL characters; for UTF-16, give --encoding")
     head = list(islice(io.StringIO(text), HEAD_LINES))
     readings = {mark: _rows(head, mark) for mark in given or DELIMITERS if mark in text or mark == (given or ",")}
 

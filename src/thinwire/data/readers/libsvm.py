@@ -14,7 +14,7 @@ from thinwire._utils.text import shown
 from thinwire.data import limits
 from thinwire.data.cells import number
 from thinwire.data.in_place import extend
-from thinwire.data.readers.openers import opener, rest_of_line
+from thinwire.data.readers.openers import open_data, rest_of_line
 from thinwire.data.rows import Layout, Rows, sparse_rows
 
 BLOCK_BYTES = 1 << 20
@@ -118,9 +118,8 @@ def _parse_block(path: Path, block: bytes, line: int) -> tuple[int, tuple[np.nda
     most = len(block) // 2 + 1  # a token and its separator; pages that are never written cost nothing
     rows, indices, values = np.empty((most, 2), np.int64), np.empty(most, np.int32), np.empty(most)
     text, numerals, ends = np.frombuffer(block, np.uint8), np.empty(len(block), np.uint8), np.zeros(most + 1, np.int32)
-    status, at, line, count, entries, spilled = _parse(
-        text, line, limits.COLUMNS, rows, indices, values, numerals, ends
-    )
+    outputs = rows, indices, values, numerals, ends
+    status, at, line, count, entries, spilled = _parse(text, line, limits.COLUMNS, *outputs)
     token = block[at : at + 200].split(maxsplit=1)[:1]
     (lines, starts), indices, values = rows[:count].T, indices[:entries], values[:entries]
     if spilled:
@@ -128,9 +127,8 @@ def _parse_block(path: Path, block: bytes, line: int) -> tuple[int, tuple[np.nda
         values[places] = _convert(numerals, ends[: len(places) + 1])
         if (bad := np.flatnonzero(~np.isfinite(values[places]))).size:
             entry, numeral = places[bad[0]], numerals[ends[bad[0]] : ends[bad[0] + 1]].tobytes()
-            status, token = (
-                (BAD_LABEL, [numeral]) if indices[entry] < 0 else (BAD_PAIR, [b"%d:" % indices[entry] + numeral])
-            )
+            status = BAD_LABEL if indices[entry] < 0 else BAD_PAIR
+            token = [numeral if status == BAD_LABEL else b"%d:" % indices[entry] + numeral]
             line = lines[starts <= entry][-1]
     if status != OK:
         problem = PROBLEMS[status].format(shown(token[0].decode()))
@@ -143,7 +141,7 @@ def read_libsvm(path: Path) -> Rows:
     """The file's rows, taken as one-based unless it uses index 0."""
     lines, labels, lengths, indices, values = arrays = [np.empty(0, kind) for kind in ("i8", "f8", "i8", "i4", "f8")]
     line = 1
-    with opener(path)(path, "rb") as file:
+    with open_data(path) as file:
         while block := file.read(BLOCK_BYTES):
             block += rest_of_line(file, path, limits.LINE_LENGTH)
             if not block.isascii():  # far quicker than the search

@@ -12,11 +12,12 @@ from thinwire._utils.errors import InputError
 OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\x00": lzma.open}
 
 
-def opener(path: Path) -> Callable[..., IO[Any]]:
-    """`open` or its like for a compressed file, told by the first bytes rather than the name."""
+def open_data(path: Path, encoding: str | None = None) -> IO[Any]:
+    """As text if there is an `encoding`. Compression is told by the first bytes rather than the name."""
     with open(path, "rb") as file:
         start = file.read(6)
-    return next((opens for magic, opens in OPENERS.items() if start.startswith(magic)), open)
+    opens = next((opens for magic, opens in OPENERS.items() if start.startswith(magic)), open)
+    return opens(path, "rt" if encoding else "rb", encoding=encoding)
 
 
 def rest_of_line(file: IO[AnyStr], path: Path, limit: int) -> AnyStr:

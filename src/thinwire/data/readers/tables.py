@@ -73,9 +73,8 @@ class Table:
             self._inside = [name for name in columns if not (name in words or name in self.roles or name[0] == "\0")]
             self._matrix = np.empty((self.expected, len(self._inside)))
         for name in words.intersection(self._inside) - self._apart.keys():
-            self._apart[name] = [
-                pa.array(self._matrix[: self._count, self._inside.index(name)].copy(), from_pandas=True)
-            ]
+            earlier = self._matrix[: self._count, self._inside.index(name)]
+            self._apart[name] = [pa.array(earlier.copy(), from_pandas=True)]
         for name in (columns.keys() - self._inside) | self._apart.keys():
             self._apart[name].append(pa.concat_arrays([columns[name]]))  # a copy: Parquet's has room for a row group
         numbers = [pa.nulls(count, FLOAT) if name in words else columns[name] for name in self._inside]
@@ -94,11 +93,8 @@ class Table:
         if len(self._matrix) * len(columns) > RELEASE_CELLS:
             pa.default_memory_pool().release_unused()
         unnamed = {name[1:]: columns.pop(name) for name in list(columns) if name[0] == "\0"}
-        named = [name for name in self.header if name]
-        rows = Rows(self.name, Layout.TABLE, len(self._matrix), self._matrix, where=where, columns=columns)
-        rows = replace(
-            rows, header=named, finite=finite_columns(self._matrix), untyped=self.untyped, problems=self.problems
-        )
+        rows = Rows(self.name, Layout.TABLE, self._count, self._matrix, where=where, columns=columns)
+        rows = replace(rows, finite=finite_columns(self._matrix), untyped=self.untyped, problems=self.problems)
         for at, cells in unnamed.items():
             if (known := ~is_missing(cells)).any():
                 self.problems.append(str(rows.error(f"column {at} has values but no name in the header", known)))
@@ -109,7 +105,7 @@ class Table:
                 raise rows.error(f"the last row, {shown(closing)}, looks like a summary; remove it", last)
         for name in self._refused:
             del columns[name]
-        return rows
+        return replace(rows, header=list(filter(None, self.header)))
 
     def _plain(self, name: str, array: pa.Array) -> pa.Array:
         """The cells as float64, or as a dictionary of strings."""
@@ -135,10 +131,9 @@ class Table:
             return self._refuse(name, "holds lists or the like, neither numbers nor text; use --drop", len(array))
         if name in self.untyped and name not in self.text and name not in self.declared:
             words = [self._word(name, word) for word in array.dictionary.to_pylist()]
-            if all(word is None or number(word, self.untyped[name]) is not None for word in words):
-                return pa.array([word and number(word, self.untyped[name]) for word in words], FLOAT).take(
-                    array.indices
-                )
+            values = [word and number(word, self.untyped[name]) for word in words]
+            if values.count(None) == words.count(None):
+                return pa.array(values, FLOAT).take(array.indices)
             self.text.add(name)
         return array
 
@@ -157,9 +152,8 @@ class Table:
         if word and self.options.na_values is not None:
             return None if word in self.options.na_values or number(word) in self._marks else word
         usual = word and name in self.untyped and word.casefold() in MISSING_WORDS
-        return (
-            None if not word or (usual and not (self.options.fitted and word in self.options.levels_of(name))) else word
-        )
+        is_level = usual and self.options.fitted and word in self.options.levels_of(name)
+        return None if not word or (usual and not is_level) else word
 
     def _floats(self, arrays: Sequence[pa.Array], count: int) -> np.ndarray:
         if not (arrays and count):
@@ -170,9 +164,8 @@ class Table:
 
     def _spelled(self, array: pa.Array) -> pa.Array:
         if isinstance(array, pa.DictionaryArray):
-            return pa.DictionaryArray.from_arrays(
-                array.indices, self._spelled(array.dictionary).cast(pa.string())
-            ).cast(TEXT)
+            words = self._spelled(array.dictionary).cast(pa.string())
+            return pa.DictionaryArray.from_arrays(array.indices, words).cast(TEXT)
         return as_text(self._floats([array.cast(FLOAT)], len(array))[:, 0]).cast(TEXT)
 
     def _joined(self, name: str) -> Cells:
@@ -193,9 +186,7 @@ class Table:
         """Typed text is levels. But many numerals with fractions or marks for missing cells were meant as numbers."""
         numerals = [word for word in words if number(word.replace(",", "")) is not None]
         if len(numerals) >= limits.MEASUREMENT_LEVELS and not self.options.fitted:
-            problem = (
-                f"is text that holds numbers such as {shown(numerals[0])}; convert it, or name it in --categorical"
-            )
+            problem = f"is text that holds numbers such as {shown(numerals[0])}; convert it, or use --categorical"
             if not all(map(str.isdecimal, numerals)) or MISSING_WORDS.intersection(map(str.casefold, words)):
                 self._refuse(name, problem)
             else:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -105,6 +106,49 @@ def test_sas_and_spreadsheets(tmp_path):
     plain.assign(age=[*range(23), "n.d."]).to_excel(tmp_path / "b.xlsx", index=False)
     with pytest.raises(InputError, match=r"row 25: 'n\.d\.' in column 'age'"):
         encoded([tmp_path / "b.xlsx"])
+
+
+def write_xls(rows, path):
+    book = pytest.importorskip("xlwt").Workbook()
+    sheet = book.add_sheet("rows")
+    for (row, column), cell in np.ndenumerate(np.array(rows, object)):
+        sheet.write(row, column, cell)
+    book.save(path)
+
+
+def write_sheet(rows, path):
+    if path.suffix == ".xls":
+        return write_xls(rows, path)
+    pytest.importorskip("odf" if path.suffix == ".ods" else "openpyxl")
+    pd.DataFrame(rows).to_excel(path, index=False, header=False)
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.xls", "a.ods"])
+def test_each_kind_of_spreadsheet(tmp_path, name):
+    write_sheet([list(TRIAL), *TRIAL.to_numpy().tolist()], path := tmp_path / name)
+    features, X = encoded([path], levels={"dose": DOSES}, na_values=[])
+    assert features == FEATURES
+    assert_array_equal(X, MATRIX)
+    write_sheet([["code", "x", "z", "y"], ["038", "1,5", "0,5", 1], [38, 2.25, "7", 2]], path)
+    features, X = encoded([path], decimal=",")
+    assert (features, X.tolist()) == (["code=38", "x", "z"], [[0, 1.5, 0.5], [1, 2.25, 7]])
+    with pytest.raises(InputError, match=r"row 2: '0,5' in column 'z' .*--decimal"):
+        encoded([path], drop=["x"])
+
+
+WRITERS = {
+    "a.por": pyreadstat.write_por,
+    "a.zsav": partial(pyreadstat.write_sav, compress=True),
+    "a.sas7bdat": pyreadstat.write_sas7bdat,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_other_files_of_spss_and_sas(tmp_path, name):
+    WRITERS[name](TRIAL.astype({"dose": str, "smokes": int}), path := tmp_path / name)
+    features, X = encoded([path], levels={"dose": DOSES})
+    assert list(map(str.lower, features)) == list(map(str.lower, FEATURES))  # a portable file's names are in capitals
+    assert_allclose(X, MATRIX)
 
 
 def test_value_labels_and_missing_codes(tmp_path):

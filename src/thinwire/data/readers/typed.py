@@ -70,38 +70,35 @@ def read_statistical(path: Path, file: IO[bytes], options: DataOptions, kind: st
     file.seek(0)
     data = read(file, usecols=list(table.used.values()) or table.header[:1], **given)[0]
     count = len(next(iter(data.values()), ()))
-    _add_columns(
-        table, [_labelled(table, name, data.pop(name), labels.get(name)) for name in table.used.values()], count
-    )
+    columns = [_labelled(table, name, data.pop(name), labels.get(name)) for name in table.used.values()]
+    _add_columns(table, columns, count)
     return table.rows(lambda row: f"row {row + 1}")
 
 
 def read_spreadsheet(path: Path, file: IO[bytes], options: DataOptions, keep_blank: bool) -> Rows:
     """A sheet's columns have no types, so its text is read as a CSV file's is; but codes such as 038 stay text."""
     book = require("python_calamine", "formats").CalamineWorkbook.from_filelike(file)
-    sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names if options.sheet in (None, name)}
-    used = [sheet for sheet in sheets.values() if sheet.height]
+    names = [name for name in book.sheet_names if options.sheet in (None, name)]
+    used = [sheet for name in names if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height]
     tables = [sheet for sheet in used if min(sheet.height, sheet.width) > 1] or used  # not a page of notes
     if len(tables) != 1:
         raise InputError(f"{path}: say with --sheet which sheet has the table; there are {listed(book.sheet_names)}")
     (sheet,) = tables
-    rows = [
-        (line, [None if cell == "" else cell for cell in row])
-        for line, row in enumerate(sheet.to_python(), sheet.start[0] + 1)
-    ]
+    cells = ([None if cell == "" else cell for cell in row] for row in sheet.to_python())
+    rows = list(enumerate(cells, sheet.start[0] + 1))
     filled = [(line, row) for line, row in rows if row.count(None) < len(row)]
     head = [(line, [(_spelled(cell) or "").strip() for cell in row]) for line, row in filled[:HEAD_LINES]]
     above, header = find_header(path, [record for record in head if any(record[1])])
     body = [(line, row) for line, row in (rows if keep_blank else filled) if line > above]
-    table, lines = (
-        Table(str(path), header, options, list(filter(ROW_NUMBERS.fullmatch, header))),
-        [line for line, _ in body],
-    )
+    table = Table(str(path), header, options, list(filter(ROW_NUMBERS.fullmatch, header)))
     columns = {name: [row[at] for _, row in body] for at, name in table.used.items()}
-    for name, cells in columns.items():
-        if not any(isinstance(cell, str) and re.fullmatch(r"0\d+", cell) for cell in cells):
-            table.untyped[name] = "."
+    for name, column in columns.items():
+        if any(isinstance(cell, str) and re.fullmatch(r"0\d+", cell) for cell in column):
+            columns[name] = list(map(_spelled, column))
+        else:
+            table.untyped[name] = options.decimal or "."
     _add_columns(table, list(columns.values()), len(body))
+    lines = [line for line, _ in body]
     return table.rows(lambda row: f"row {lines[row]}", str(body[-1][1][0]) if body else "")
 
 
@@ -138,7 +135,8 @@ def _add_columns(table: Table, columns: Sequence[Any], count: int) -> None:
             try:
                 array = pa.array(column[start : start + step], from_pandas=True)
             except (pa.ArrowException, TypeError, OverflowError):
-                array, table.untyped[name] = pa.array(map(_spelled, column[start : start + step]), pa.string()), "."
+                decimal = table.untyped.setdefault(name, ".")
+                array = pa.array((_spelled(cell, decimal) for cell in column[start : start + step]), pa.string())
             arrays.append(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
         table.add(arrays, min(step, count - start))
 
@@ -152,10 +150,10 @@ def _from_pandas(series: Any) -> Any:
     return series.astype("string").array if series.dtype.name.startswith(("period", "interval")) else series.array
 
 
-def _spelled(cell: Any) -> str | None:
-    return (
-        None if cell is None or str(cell) == "NaT" else str(as_label(float(cell)) if isinstance(cell, float) else cell)
-    )
+def _spelled(cell: Any, decimal: str = ".") -> str | None:
+    if isinstance(cell, float):
+        return str(as_label(float(cell))).replace(".", decimal)
+    return None if cell is None or str(cell) == "NaT" else str(cell)
 
 
 def _labelled(table: Table, name: str, cells: Iterable[Any], labels: dict[Any, str] | None) -> Any:

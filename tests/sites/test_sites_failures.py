@@ -43,7 +43,7 @@ def test_dropped_connections_lose_nothing(consortium, shards):
 
         def cut_often(run, progress):
             steps.append(progress.steps)
-            if progress.steps in (3, 4, 20):
+            if progress.steps in (3, 5, 20):  # a site may be one step ahead
                 relay.cut()
 
         served = consortium.serve(shards[0], 1, callback=cut_often, **SETTINGS)

@@ -69,7 +69,8 @@ class Spoke:
     def job(self) -> str:
         """Wait for a coordinator, and return what it asks for."""
         while not self._latest[0].token:
-            self._check()
+            with suppress(StorageError):  # it is raised below, once there is a link over which to report it
+                self._check()
             time.sleep(POLL_SECONDS / 10)
         link, job = self._latest
         if link is not self._link:

@@ -10,7 +10,17 @@ STOP, NOT_YET = 1, 2  # wishes: to end the run; and not to save it yet
 
 
 class Engine:
-    """Carries bytes between processes. Process p holds `counts[p]` consecutive nodes; process 0 holds node 0."""
+    """Carries bytes between processes. A subclass defines `gather` and `broadcast`, and for graphs `swap`.
+
+    Parameters
+    ----------
+    counts : sequence of int
+        How many nodes each process holds. They are numbered in the order of the processes.
+    rank : int
+        This process's place. Process 0 is the coordinator.
+    names : sequence of str, optional
+        Of all nodes, for messages.
+    """
 
     is_trusted = True  # whether all processes belong to one user
     purpose = ""  # of the messages being gathered

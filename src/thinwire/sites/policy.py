@@ -12,6 +12,7 @@ from thinwire.data import OwnRows, Rows
 from thinwire.methods.eclk import ECLK, SMALLEST_DEFAULT_BATCH
 from thinwire.problem.losses import Quantile
 from thinwire.settings import Settings
+from thinwire.settings.catalogue import Thresholds
 from thinwire.sites.disclosure import Profile, effective_size, largest_leverage, profile
 
 DOMINANCE = 0.99  # with this share of a variance, a row's distance from the mean can be read off to within 0.5%
@@ -32,23 +33,8 @@ class SmallFoldError(PolicyError):
 
 
 @dataclass(frozen=True)
-class Policy:
-    """A site's thresholds. Each counts rows or, where rows have weights, the equal rows that they are worth.
-
-    Parameters
-    ----------
-    min_rows : int
-        Of the site.
-    min_batch : int
-        Behind a sampled gradient, and in a fold.
-    min_level_rows : int
-        That a class or a column sets apart, or that lie behind a mean or beyond a quantile. 1 turns off these checks,
-        and those for a single row that stands out.
-    """
-
-    min_rows: int = 10
-    min_batch: int = 10
-    min_level_rows: int = 5
+class Policy(Thresholds):
+    """The checks that hold a site's rows against its thresholds."""
 
     def __post_init__(self) -> None:
         for name in (threshold.name for threshold in fields(self)):

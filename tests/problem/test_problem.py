@@ -29,11 +29,11 @@ def test_passes_match_numpy(seed, width, intercept):
         [Shard(X if at % 2 else sparse.csr_array(X), *rest) for at, (X, *rest) in enumerate(parts)], intercept
     )
     moments = rows.moments()
-    rows.frame[:] = rng.random((2, width)) + 0.5
+    rows.scaling[:] = rng.random((2, width)) + 0.5
     points = rng.normal(size=(3, rows.size))
     losses, gradients = found = rows.evaluate(Logistic(), (0.0, 0.0), points, Keep.CURVATURES)
     for node, (X, y, weights, offset) in enumerate(parts):
-        A = np.column_stack([(X - rows.frame[1]) * rows.frame[0], np.ones((len(X), int(intercept)))])
+        A = np.column_stack([(X - rows.scaling[1]) * rows.scaling[0], np.ones((len(X), int(intercept)))])
         z, own = A @ points[node] + offset, rows.node_rows[node]
         assert losses[node] == pytest.approx(weights @ np.logaddexp(0, -y * z))
         np.testing.assert_allclose(gradients[node], A.T @ (-y * weights * expit(-y * z)), atol=1e-9)

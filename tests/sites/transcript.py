@@ -60,7 +60,7 @@ def envelope():
         "greetings": {type(note).__name__: [*note._fields, frames.encode(note).decode()] for note in notes},
         "frame": frames.Frame(frames.Kind.DONE, STOP | NOT_YET, 258, b"x").encode(2**24 + 5).hex(),
         "numbers": {member.name: int(member) for member in (*frames.Kind, *frames.Reason)},
-        "wishes": [STOP, NOT_YET],
+        "flags": [STOP, NOT_YET],
         "piece": link.PIECE,
     }
 

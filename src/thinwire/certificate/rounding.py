@@ -70,9 +70,9 @@ def checked_sum(
     probe = _probe(len(x))
     terms = [probe @ precision.steps, problem.curvature * (probe @ x), typical * measured_scales(run.tol)[0]]
     if problem.rowwise is not None:
-        scale, centre = problem.rowwise.rows.frame
-        frame = probe[: len(scale)] @ np.log(scale) + np.arcsinh(probe[: len(scale)] @ (scale * centre))
-        terms.append(typical * frame / len(x))
+        scale, centre = problem.rowwise.rows.scaling
+        scaling = probe[: len(scale)] @ np.log(scale) + np.arcsinh(probe[: len(scale)] @ (scale * centre))
+        terms.append(typical * scaling / len(x))
     expected = probe @ tracked.heard[0] + network.nodes * sum(terms) if network.is_coordinator else 0.0
     own = np.nan_to_num(products(tracked.sent, probe)[0] + sum(terms))
     totals = tracked.update(network, gradients, np.column_stack([scalars, own]), precision, PURPOSE)

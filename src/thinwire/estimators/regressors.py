@@ -17,7 +17,7 @@ from thinwire.estimators.search import Search, best_of
 from thinwire.runtime.job import Job
 from thinwire.selection.grid import strengths
 from thinwire.selection.leave_one_out import ridge_errors
-from thinwire.selection.warm_path import Walk
+from thinwire.selection.warm_path import WarmPath
 from thinwire.settings import documented
 from thinwire.settings.path import PathSettings
 
@@ -169,7 +169,7 @@ class PoissonRegressor(_Poisson):
 def _grid(job: Job, alphas: Any, eps: float | None, l1_ratio: float) -> np.ndarray:
     """Descending strengths: the user's, or this many from the automatic largest."""
     if isinstance(alphas, Integral):
-        return strengths(Walk(job), PathSettings(alphas=int(alphas), eps=eps, l1_ratio=l1_ratio))
+        return strengths(WarmPath(job), PathSettings(alphas=int(alphas), eps=eps, l1_ratio=l1_ratio))
     return np.sort(check_numbers("alphas", alphas, np.inf))[::-1]
 
 

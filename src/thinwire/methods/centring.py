@@ -32,7 +32,7 @@ class Centring:
         problem = run.problem.rowwise
         if not (wanted and problem is not None) or problem.rows.intercept or problem.rows.outputs > 1:
             return cls()
-        constants, inverse_scales = pooled_constants(run), problem.rows.frame[0]
+        constants, inverse_scales = pooled_constants(run), problem.rows.scaling[0]
         if constants.mean < DOMINANT * problem.size * constants.trace:
             return cls()
         own = [weight * np.append(mean, variance + mean**2) for weight, mean, variance in problem.rows.moments()]

@@ -26,7 +26,7 @@ EXACT = 1e-8  # of the targets' robust deviation: the most error that an exact f
 class Safeguards:
     """The changes that a solve has made to its problem. Every process holds the same, and checkpoints save them."""
 
-    frame: Pooled | None = None  # other centres and scales than the set-up's
+    scaling: Pooled | None = None  # other centres and scales than the set-up's
     rescalings: int = 0
     next_look: int = FIRST_LOOK
     wait: int = FIRST_LOOK
@@ -42,8 +42,8 @@ class Safeguards:
 
     def restore(self, problem: LinearProblem) -> None:
         """Make the changes again, to a problem that is resumed."""
-        if self.frame is not None:
-            problem.reframe(self.frame)
+        if self.scaling is not None:
+            problem.rescale(self.scaling)
         if problem.winsorised:
             problem.winsorised.move(self.further)
         if self.negligible is not None:
@@ -53,13 +53,13 @@ class Safeguards:
         """Give the columns other scales if huge cells hide the rest of them. Says whether the candidate is in doubt."""
         if not can_rescale(run):
             return False
-        frame, point, is_unresolved = hidden_columns.look(run, candidate.point, candidate.multipliers)
-        self.wait = 2 * self.wait if frame is None else FIRST_LOOK
+        scaling, point, is_unresolved = hidden_columns.look(run, candidate.point, candidate.multipliers)
+        self.wait = 2 * self.wait if scaling is None else FIRST_LOOK
         self.next_look = steps + self.wait
-        if frame is not None and self.rescalings < MOST_RESCALINGS:
-            self.frame, self.rescalings, self.restart = frame, self.rescalings + 1, point
-            run.problem.rowwise.reframe(frame)
-        return frame is not None or is_unresolved
+        if scaling is not None and self.rescalings < MOST_RESCALINGS:
+            self.scaling, self.rescalings, self.restart = scaling, self.rescalings + 1, point
+            run.problem.rowwise.rescale(scaling)
+        return scaling is not None or is_unresolved
 
     def review(self, run: Run, candidate: Candidate, verdict: Verdict, steps: int) -> Verdict:
         """Let a check that has passed stand only if no huge cell can have helped it to."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from thinwire._utils.errors import NodeError
 
-STOP, NOT_YET = 1, 2  # wishes: to end the run; and not to save it yet
+STOP, NOT_YET = 1, 2  # control flags: to end the run; and not to save it yet
 
 
 class Engine:
@@ -24,7 +24,7 @@ class Engine:
 
     is_trusted = True  # whether all processes belong to one user
     purpose = ""  # of the messages being gathered
-    wishes = NOT_YET  # this process's, for `confer`
+    flags = NOT_YET  # this process's, for `confer`
 
     def __init__(self, counts: Sequence[int], rank: int = 0, names: Sequence[str] | None = None) -> None:
         first = sum(counts[:rank])
@@ -58,11 +58,11 @@ class Engine:
         raise NotImplementedError
 
     def confer(self) -> int:
-        """Called between steps: the union of all processes' recent `wishes`, the same in each. It is no round.
+        """Called between steps: the union of all processes' recent `flags`, the same in each. It is no round.
 
         A union without NOT_YET also proves that every process has begun the step that just ended.
         """
-        return self.wishes
+        return self.flags
 
     def barrier(self) -> None:
         """Wait until every process has begun the step that just ended. On a star, its round has shown that."""

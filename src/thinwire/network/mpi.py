@@ -187,7 +187,7 @@ class MpiEngine(Engine):
         self._steps += 1
         if self._steps < self._spacing:
             return NOT_YET
-        union = np.array([self.wishes & STOP, self.wishes & NOT_YET, time.monotonic() - self._conferred])
+        union = np.array([self.flags & STOP, self.flags & NOT_YET, time.monotonic() - self._conferred])
         self._world.Allreduce(_library().IN_PLACE, union, _library().MAX)
         fitting = int(self._steps * CONFERENCE_SECONDS / max(union[2], 1e-9))
         self._spacing = min(fitting, 2 * self._steps, CONFERENCE_STEPS)

@@ -1,8 +1,8 @@
 """How one kernel call reaches the rows of many shards, dense or CSR, without copying them.
 
 Kernels find the data through a table of addresses with one line per chunk, a run of one node's rows. Whoever builds
-the table keeps the arrays alive. A `frame` holds each column's inverse scale and its centre: kernels show the columns
-centred and scaled, followed by a column of ones if points are one longer than the frame.
+the table keeps the arrays alive. A `scaling` holds each column's inverse scale and its centre: kernels show the columns
+centred and scaled, followed by a column of ones if points are one longer than the scaling.
 """
 
 from typing import Any

@@ -56,7 +56,7 @@ def hessian(rows: RowBlock, node: int, curvatures: np.ndarray, coordinates: np.n
         return total
 
     total = _in_parts(summed, np.arange(0, own.stop - own.start, stride), rows.entries[node] // stride, len(lines))
-    back, scale = order.argsort(), np.append(rows.frame[0, columns], 1.0)[places]
+    back, scale = order.argsort(), np.append(rows.scaling[0, columns], 1.0)[places]
     return total[np.ix_(back, back)] * scale * scale[:, None]
 
 
@@ -91,8 +91,8 @@ def gram(rows: RowBlock, node: int, factors: np.ndarray, lines: np.ndarray, stri
         return _sparse_gram(rows.node_table[node], part * stride, factors[part], columns, rows.width)
 
     total = _in_parts(summed, kept, rows.entries[node] // stride, size)
-    centre = np.append(rows.frame[1, columns] * (not is_dense), 0.0)
-    return _framed(total, 0.5 if is_dense else 1.0, centre, np.append(rows.frame[0, columns], 1.0), len(lines))
+    centre = np.append(rows.scaling[1, columns] * (not is_dense), 0.0)
+    return _scaled(total, 0.5 if is_dense else 1.0, centre, np.append(rows.scaling[0, columns], 1.0), len(lines))
 
 
 def _in_parts(summed: Callable[[np.ndarray], np.ndarray], sample: np.ndarray, entries: int, size: int) -> np.ndarray:
@@ -109,7 +109,7 @@ def leading_directions(rows: RowBlock, node: int, count: int, stride: int, trace
     iteration, from `count` of the rows, finds the directions.
     """
     weights, width = rows.weights[rows.node_rows[node]][::stride], rows.width
-    X, roots, (scale, centre) = rows.shards[node].X[::stride], np.sqrt(weights / (weights.sum() or 1)), rows.frame
+    X, roots, (scale, centre) = rows.shards[node].X[::stride], np.sqrt(weights / (weights.sum() or 1)), rows.scaling
     some = stride * np.flatnonzero(weights)[:: max(np.count_nonzero(weights) // count, 1)][:count]
     if not len(some):
         return np.zeros((width + rows.intercept, 0))
@@ -132,7 +132,7 @@ def dense_blocks(
 
     Yields each block's place in `sample`, and the block, whose memory the next one reuses.
     """
-    X, centre, height = rows.shards[node].X, rows.frame[1, columns], max(512, BLOCK_ENTRIES // (len(columns) + 1))
+    X, centre, height = rows.shards[node].X, rows.scaling[1, columns], max(512, BLOCK_ENTRIES // (len(columns) + 1))
     memory = np.empty((min(height, len(sample)), len(columns) + 1))
     for first in range(0, len(sample), height):
         part = slice(first, first + height)
@@ -146,7 +146,7 @@ def dense_blocks(
 
 
 @exact_kernel
-def _framed(half: np.ndarray, factor: float, centre: np.ndarray, scale: np.ndarray, size: int) -> np.ndarray:
+def _scaled(half: np.ndarray, factor: float, centre: np.ndarray, scale: np.ndarray, size: int) -> np.ndarray:
     """The first `size` lines of factor (half + half'), centred and scaled. Its last line is the column of ones."""
     last, out = centre.size - 1, half if size == centre.size else np.empty((size, size))
     sums = np.empty(centre.size)

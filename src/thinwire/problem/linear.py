@@ -67,19 +67,19 @@ class LinearProblem(Problem):
         self.has_gradient = not self.is_kinked
         self.is_smooth = loss.max_curvature < np.inf
         self.curvature, self.gradient_scale = loss.scales(pooled.target_mean, pooled.target_spread)
-        self.reframe(pooled)
+        self.rescale(pooled)
 
     def varied(self, **changes: Any) -> "LinearProblem":
         """A copy with some attributes changed, such as `given_penalty`."""
         other = copy.copy(self)
         vars(other).update(changes)
-        other.reframe(other.pooled)
+        other.rescale(other.pooled)
         return other
 
-    def reframe(self, pooled: Pooled) -> None:
+    def rescale(self, pooled: Pooled) -> None:
         """Take these centres and scales for the columns, which changes what a point means."""
         rows, penalised, self.pooled = self.rows, self.penalised, pooled
-        rows.frame[0], rows.frame[1] = 1 / pooled.scale, pooled.centre
+        rows.scaling[0], rows.scaling[1] = 1 / pooled.scale, pooled.centre
         places = penalised[:, None] * rows.outputs + np.arange(rows.outputs)
         factors = (1 if pooled.deviation is None else pooled.deviation[penalised]) / pooled.scale[penalised]
         shape = (rows.outputs,) if rows.outputs > 1 else ()
@@ -176,7 +176,7 @@ class LinearProblem(Problem):
         """What the objective can lose when the point is rounded to float64 in the user's own columns."""
         if self.basis is None:
             return 0.0
-        terms = self.basis.outward(self.unframed(point))[self.basis.lines] * self.basis.sizes[:, None]
+        terms = self.basis.outward(self.unscaled(point))[self.basis.lines] * self.basis.sizes[:, None]
         error = 2.0**-53 * float(np.linalg.norm(terms))
         return error * self.gradient_scale / 10 if self.is_kinked else self.curvature * error**2 / 2
 
@@ -227,22 +227,22 @@ class LinearProblem(Problem):
         """The point of a model in the user's units."""
         coef = np.reshape(coef, (self.rows.width, self.rows.outputs))
         lines = np.vstack([coef, np.broadcast_to(intercept, self.rows.outputs) - self.pooled.target_shift])
-        return self.framed(lines if self.basis is None else self.basis.inward(lines))
+        return self.scaled(lines if self.basis is None else self.basis.inward(lines))
 
     def direction(self, points: np.ndarray) -> np.ndarray:
         """For changes of the point, as columns: those of each coefficient and then the intercept, by output."""
         rows = self.rows
-        lines = self.unframed(points.reshape(rows.width + rows.intercept, rows.outputs * points.shape[1]))
+        lines = self.unscaled(points.reshape(rows.width + rows.intercept, rows.outputs * points.shape[1]))
         if self.basis is not None:
             lines[self.basis.lines] = self.basis.matrix @ lines[self.basis.lines]
         return lines.reshape(rows.width + 1, rows.outputs, -1)
 
-    def framed(self, lines: np.ndarray) -> np.ndarray:
-        """The inverse of `unframed`."""
+    def scaled(self, lines: np.ndarray) -> np.ndarray:
+        """The inverse of `unscaled`."""
         shifted = [lines[-1] + self.pooled.centre @ lines[:-1]] if self.rows.intercept else []
         return np.concatenate([(lines[:-1] * self.pooled.scale[:, None]).ravel(), *shifted])
 
-    def unframed(self, point: np.ndarray) -> np.ndarray:
+    def unscaled(self, point: np.ndarray) -> np.ndarray:
         """A line for each of the rows' own columns, and last the intercept's, which is zero if there is none."""
         lines = point.reshape(self.rows.width + self.rows.intercept, -1 if point.size else 0)
         coef = lines[: self.rows.width] / self.pooled.scale[:, None]
@@ -250,7 +250,7 @@ class LinearProblem(Problem):
 
     def model(self, point: np.ndarray) -> tuple[np.ndarray, Any]:
         """A point's coefficients and intercept in the user's units; with several classes, a column for each."""
-        lines, own = point.reshape(-1, self.rows.outputs), self.unframed(point)
+        lines, own = point.reshape(-1, self.rows.outputs), self.unscaled(point)
         own = own if self.basis is None else self.basis.outward(own)
         coef, intercept = own[:-1], own[-1] + self.pooled.target_shift
         if self.rows.outputs == 1:

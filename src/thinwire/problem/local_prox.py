@@ -133,13 +133,13 @@ class KinkedProx:
         self._lines = np.empty((4, rows.starts[-1]))
         self._lines[0], self._lines[1] = loss.slope_range(rows.targets)
         self._lines[2] = rows.squared_norms()
-        self._lines[3] = rows.forward(np.append(rows.frame[0] * rows.frame[1], [0.0] * rows.intercept))
+        self._lines[3] = rows.forward(np.append(rows.scaling[0] * rows.scaling[1], [0.0] * rows.intercept))
 
     def __call__(self, inputs: np.ndarray, step: float) -> np.ndarray:
         rows = self._rows
         points = inputs - step * rows.backward(self._duals)
         settings = (step, self.sweeps, self._tolerance)
-        _ascend(rows.node_table, rows.frame, rows.given, self._lines, self._duals, points, *settings)
+        _ascend(rows.node_table, rows.scaling, rows.given, self._lines, self._duals, points, *settings)
         return points
 
 
@@ -176,7 +176,7 @@ def _symmetric_products(triangles: np.ndarray, vectors: np.ndarray) -> np.ndarra
 @exact_kernel
 def _ascend(
     table: np.ndarray,
-    frame: np.ndarray,
+    scaling: np.ndarray,
     given: np.ndarray,
     lines: np.ndarray,
     duals: np.ndarray,
@@ -190,7 +190,7 @@ def _ascend(
 
     Sparse rows stay sparse: w is kept in raw units, short of `owed` times the centre over the squared scale.
     """
-    width = frame.shape[1]
+    width = scaling.shape[1]
     w = np.empty(width)
     for line in table:
         values, indices, starts = chunks.open_chunk(line)
@@ -198,8 +198,8 @@ def _ascend(
         ones = 1.0 if point.size > width else 0.0
         bias, centred, owed = point[-1] * ones, 0.0, 0.0
         for j in range(width):
-            w[j] = point[j] * frame[0, j]
-            centred += w[j] * frame[1, j]
+            w[j] = point[j] * scaling[0, j]
+            centred += w[j] * scaling[1, j]
         for _ in range(sweeps):
             largest = 0.0
             for row in range(line[chunks.LAST]):
@@ -217,13 +217,13 @@ def _ascend(
                 largest, move = max(largest, abs(change) * reach), step * given[1, i] * change
                 for at in range(np.uint64(first), np.uint64(last)):
                     column = at - np.uint64(first) if dense else indices[at]
-                    drop = move * values[at] * frame[0, column] ** 2
+                    drop = move * values[at] * scaling[0, column] ** 2
                     w[column] -= drop
-                    centred -= drop * frame[1, column]
+                    centred -= drop * scaling[1, column]
                 bias, owed = bias - move * ones, owed + move
             if largest <= tolerance:
                 break
         for j in range(width):
-            point[j] = w[j] / frame[0, j] + owed * frame[1, j] * frame[0, j]
+            point[j] = w[j] / scaling[0, j] + owed * scaling[1, j] * scaling[0, j]
         if ones:
             point[width] = bias

@@ -122,16 +122,16 @@ def _dense_sums(
 
 
 @kernel
-def _unframe(point: np.ndarray, frame: np.ndarray, gap: Any, w: np.ndarray, biases: np.ndarray) -> bool:
+def _unscale(point: np.ndarray, scaling: np.ndarray, gap: Any, w: np.ndarray, biases: np.ndarray) -> bool:
     """Each output's weights on raw columns; its bias for centred and for raw rows. False if no weight is set."""
-    outputs, width, nonzeros = w.shape[0], frame.shape[1], 0
+    outputs, width, nonzeros = w.shape[0], scaling.shape[1], 0
     for k in range(outputs):
         for j in range(width):
-            w[k, gap * np.uint64(j)] = point[np.uint64(j * outputs + k)] * frame[0, j]
+            w[k, gap * np.uint64(j)] = point[np.uint64(j * outputs + k)] * scaling[0, j]
         shift = 0.0
         for j in range(width):
-            weight = point[np.uint64(j * outputs + k)] * frame[0, j]
-            shift += weight * frame[1, j]
+            weight = point[np.uint64(j * outputs + k)] * scaling[0, j]
+            shift += weight * scaling[1, j]
             nonzeros += weight != 0
         biases[0, k] = point[width * outputs + k] if point.size > width * outputs else 0.0
         biases[1, k] = biases[0, k] - shift
@@ -139,15 +139,15 @@ def _unframe(point: np.ndarray, frame: np.ndarray, gap: Any, w: np.ndarray, bias
 
 
 @kernel
-def _frame(
-    sums: np.ndarray, first: int, gap: Any, totals: np.ndarray, centred: bool, frame: np.ndarray, out: np.ndarray
+def _scale(
+    sums: np.ndarray, first: int, gap: Any, totals: np.ndarray, centred: bool, scaling: np.ndarray, out: np.ndarray
 ) -> None:
     """The gradient, from each output's sums over raw columns, which start at `first`, and its sum of factors."""
-    outputs, width = totals.size, frame.shape[1]
+    outputs, width = totals.size, scaling.shape[1]
     for k in range(outputs):
         uncentred, own = 0.0 if centred else totals[k], sums[k, first:]
         for j in range(width):
-            out[np.uint64(j * outputs + k)] = (own[gap * np.uint64(j)] - uncentred * frame[1, j]) * frame[0, j]
+            out[np.uint64(j * outputs + k)] = (own[gap * np.uint64(j)] - uncentred * scaling[1, j]) * scaling[0, j]
             own[gap * np.uint64(j)] = 0.0
         if out.size > width * outputs:
             out[width * outputs + k] = totals[k]
@@ -160,7 +160,7 @@ def sweep(
     task: int,
     loss: tuple[int, float, float],
     points: np.ndarray,
-    frame: np.ndarray,
+    scaling: np.ndarray,
     given: np.ndarray,
     found: np.ndarray,
     curved: int,
@@ -177,7 +177,7 @@ def sweep(
     those two from one random row in each of `batch` equal strata, and leaves `found` alone.
     FORWARD writes products with the point to found[0]. BACKWARD sums weighted rows with the factors in found[0].
     """
-    width, outputs, centre = frame.shape[1], found.shape[1], frame[1]
+    width, outputs, centre = scaling.shape[1], found.shape[1], scaling[1]
     # Each output's weights, then its sums. Past the caches they alternate, so that one fetch serves both.
     w, biases, totals, alternate = (
         np.zeros((outputs, 2 * width)),
@@ -195,7 +195,7 @@ def sweep(
         line = table[chunk]
         dense, base, available = line[INDICES] == 0, np.uint64(line[BASE]), line[LAST] - line[FIRST]
         if task != BACKWARD and (chunk == 0 or points.shape[0] > 1):
-            has_weights = _unframe(points[line[NODE] if points.shape[0] > 1 else 0], frame, gap, w, biases)
+            has_weights = _unscale(points[line[NODE] if points.shape[0] > 1 else 0], scaling, gap, w, biases)
         sampled = 0 < batch < available
         wanted, stratum = (batch, available / batch) if sampled else (available, 1.0)
         starts = open_chunk(line)[2]
@@ -256,5 +256,5 @@ def sweep(
                 else:
                     _sparse_sums(line, rows, count, factors, k == 0 and not sampled, gap, w[k, first_sum:])
         if task != FORWARD:
-            _frame(w, first_sum, gap, totals, dense, frame, gradients[chunk])
+            _scale(w, first_sum, gap, totals, dense, scaling, gradients[chunk])
             losses[chunk] = total_loss

@@ -49,7 +49,7 @@ class RowBlock:
         self.size = (self.width + intercept) * outputs
         self.starts = np.cumsum([0, *(len(shard.y) for shard in shards)])
         self.entries = np.array([shard.X.size + len(shard.y) for shard in shards])
-        self.frame = np.vstack([np.ones(self.width), np.zeros(self.width)])
+        self.scaling = np.vstack([np.ones(self.width), np.zeros(self.width)])
         self.given = self._read_given() if given is None else given
         self.targets, self.weights, self.offsets = self.given[:, : self.starts[-1]]
         self._row_starts = [
@@ -132,7 +132,7 @@ class RowBlock:
 
     def squared_norms(self) -> np.ndarray:
         """Each row's squared length."""
-        return summaries.squared_norms(self.node_table, self.frame, self.starts[-1]) + self.intercept
+        return summaries.squared_norms(self.node_table, self.scaling, self.starts[-1]) + self.intercept
 
     def submatrix(self, wanted: np.ndarray) -> "Submatrix":
         """A copy of the columns in which a coordinate is `wanted`."""
@@ -141,13 +141,13 @@ class RowBlock:
         columns = kept[: self.width].nonzero()[0]
         shards = self._map(lambda shard: replace(shard, X=_columns_of(shard.X, columns)), self.shards)
         rows = RowBlock(shards, self.intercept, self.outputs, self.given)
-        rows.frame = self.frame.take(columns, axis=1)
+        rows.scaling = self.scaling.take(columns, axis=1)
         return Submatrix(rows, kept.repeat(self.outputs).nonzero()[0])
 
     def first_node(self) -> "RowBlock":
         """Node 0's rows as a block of their own."""
         own = RowBlock(self.shards[:1], self.intercept, self.outputs, self.given, self._all_ones[:1])
-        own.frame = self.frame
+        own.scaling = self.scaling
         return own
 
     def _read_given(self) -> np.ndarray:
@@ -172,7 +172,7 @@ class RowBlock:
         table, shares = (self.node_table, self._node_shares) if batch else (self.table, self._chunk_shares)
         losses, gradients = np.empty(len(table)), np.empty((len(table), self.size))
         by_row = self.given, found, curved
-        shared = (task, loss, points.reshape(-1, self.size), self.frame, *by_row, min(batch, 1 << 62), keys)
+        shared = (task, loss, points.reshape(-1, self.size), self.scaling, *by_row, min(batch, 1 << 62), keys)
         work = self._work * (min(1, batch * len(table) / max(found.shape[2], 1)) if batch else 1)
         if work < THREAD_ENTRIES or len(shares) == 1:
             passes.sweep(table, *shared, losses, gradients)

@@ -50,23 +50,23 @@ def column_moments(line: np.ndarray, weights: np.ndarray, width: int) -> tuple[f
 
 
 @kernel
-def squared_norms(table: np.ndarray, frame: np.ndarray, count: int) -> np.ndarray:
-    """Each row's squared length in the frame."""
-    norms, width = np.empty(count), frame.shape[1]
+def squared_norms(table: np.ndarray, scaling: np.ndarray, count: int) -> np.ndarray:
+    """Each row's squared length, with its columns centred and scaled."""
+    norms, width = np.empty(count), scaling.shape[1]
     empty_row = 0.0
     for j in range(width):
-        empty_row += (frame[0, j] * frame[1, j]) ** 2
+        empty_row += (scaling[0, j] * scaling[1, j]) ** 2
     for line in table:
         values, indices, starts = open_chunk(line)
         for row in range(line[FIRST], line[LAST]):
             if line[INDICES] == 0:
                 norm = 0.0
                 for j in range(width):
-                    norm += (minus(values[row * width + j], frame[1, j]) * frame[0, j]) ** 2
+                    norm += (minus(values[row * width + j], scaling[1, j]) * scaling[0, j]) ** 2
             else:
                 norm = empty_row
                 for at in row_entries(starts, row):
-                    norm += values[at] * (values[at] - 2 * frame[1, indices[at]]) * frame[0, indices[at]] ** 2
+                    norm += values[at] * (values[at] - 2 * scaling[1, indices[at]]) * scaling[0, indices[at]] ** 2
             norms[line[BASE] + row] = max(norm, 0.0)
     return norms
 

@@ -13,7 +13,7 @@ import numpy as np
 from thinwire.problem.linear import LinearProblem, Pooled
 from thinwire.problem.rows import RowBlock
 from thinwire.protocols.run import Run
-from thinwire.protocols.setup import pool_frame
+from thinwire.protocols.setup import pool_scaling
 
 PURPOSE = "adaptation"
 WEIGHTLESS = 1e-3  # a row whose dual variable is below this share of a typical one hardly shapes the fit
@@ -25,7 +25,7 @@ PINNED = 1e-4  # a rescaled coefficient that is still this small is held there b
 
 
 class Finding(NamedTuple):
-    frame: Pooled | None = None  # new centres and scales, if any column needs them
+    scaling: Pooled | None = None  # new centres and scales, if any column needs them
     point: np.ndarray | None = None  # a start in those
     is_unresolved: bool = False  # whether a column stays invisible that could yet lower the objective
 
@@ -36,8 +36,8 @@ def look(run: Run, x: np.ndarray, duals: np.ndarray | None) -> Finding:
     rows, pooled, outputs = problem.rows, problem.pooled, problem.rows.outputs
     rescaled = np.zeros(rows.width, bool) if pooled.reweighted is None else pooled.reweighted
     if (pinned := rescaled & (np.abs(x).reshape(-1, outputs)[: rows.width].max(axis=1) < PINNED)).any():
-        frame = replace(pool_frame(network, _weighted(rows, 1.0), pooled, pinned), reweighted=rescaled & ~pinned)
-        return Finding(frame, _in_frame(problem, frame, x)[1])
+        scaling = replace(pool_scaling(network, _weighted(rows, 1.0), pooled, pinned), reweighted=rescaled & ~pinned)
+        return Finding(scaling, _rescaled(problem, scaling, x)[1])
 
     duals, counts = _duals_that_count(problem, problem.evaluate_for_check(x).duals if duals is None else duals)
     kept, flags = _weighted(rows, counts), np.zeros((len(rows.shards), 1))
@@ -46,18 +46,18 @@ def look(run: Run, x: np.ndarray, duals: np.ndarray | None) -> Finding:
         flag[0] = ((squares > 1e-26 * means**2) & (HIDDEN**2 * (squares + pooled.floor) < pooled.scale**2)).any()
     if not network.all_sum(flags, PURPOSE)[0]:
         return Finding()
-    bulk = pool_frame(network, kept, pooled, np.ones(rows.width, bool))
+    bulk = pool_scaling(network, kept, pooled, np.ones(rows.width, bool))
     ratios = np.where(bulk.constant & rows.intercept, 1.0, pooled.scale / bulk.scale)
     suspects = np.argsort(-ratios, kind="stable")[: min(TRIED, np.count_nonzero(ratios > HIDDEN))]
     if not len(suspects):
         return Finding()
-    seen, start = _in_frame(problem, bulk, x)
+    seen, start = _rescaled(problem, bulk, x)
     moves = _descents(run, seen, start, duals, suspects)
     freed = np.isin(np.arange(rows.width), suspects[moves.any(axis=1)])
     if not freed.any():  # with several classes the row may pin some and not others, which no one scale suits
         return Finding(is_unresolved=outputs > 1 and ratios.max() > INVISIBLE)
-    frame = replace(pool_frame(network, kept, pooled, freed), reweighted=rescaled | freed)
-    return Finding(frame, _in_frame(seen, frame, start + moves.sum(axis=0) / np.count_nonzero(freed))[1])
+    scaling = replace(pool_scaling(network, kept, pooled, freed), reweighted=rescaled | freed)
+    return Finding(scaling, _rescaled(seen, scaling, start + moves.sum(axis=0) / np.count_nonzero(freed))[1])
 
 
 def _duals_that_count(problem: LinearProblem, duals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -92,8 +92,8 @@ def _weighted(rows: RowBlock, factors: np.ndarray | float) -> RowBlock:
     return RowBlock(rows.shards, rows.intercept, 1, rows.given * [[0.0], [1.0], [0.0]] * factors)
 
 
-def _in_frame(problem: LinearProblem, frame: Pooled, x: np.ndarray) -> tuple[LinearProblem, np.ndarray]:
+def _rescaled(problem: LinearProblem, scaling: Pooled, x: np.ndarray) -> tuple[LinearProblem, np.ndarray]:
     """A copy of the problem with other centres and scales, and the point that predicts the same there."""
     rows = problem.rows
-    other = problem.varied(rows=RowBlock(rows.shards, rows.intercept, rows.outputs, rows.given), pooled=frame)
-    return other, other.penalty.project(other.framed(problem.unframed(x)))
+    other = problem.varied(rows=RowBlock(rows.shards, rows.intercept, rows.outputs, rows.given), pooled=scaling)
+    return other, other.penalty.project(other.scaled(problem.unscaled(x)))

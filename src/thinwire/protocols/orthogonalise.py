@@ -10,7 +10,7 @@ from thinwire.problem import hessians
 from thinwire.problem.basis import ROUNDING, Basis, split_dependent
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.rows import RowBlock
-from thinwire.protocols.setup import PURPOSE, can_pool, pool_frame
+from thinwire.protocols.setup import PURPOSE, can_pool, pool_scaling
 
 PASSES = 8  # each resolves at least two more digits, and most resolve eight
 
@@ -36,9 +36,9 @@ def orthogonalise(network: Network, problem: LinearProblem, columns: np.ndarray)
         pending = ~(settled | aliased | last)
         if not (basis.replaced | pending).any():
             return problem
-        framed = (basis.matrix - np.outer(last, centre)) / scale
+        scaled = (basis.matrix - np.outer(last, centre)) / scale
         matrix = basis.matrix.copy()
-        matrix[:, pending] = (framed[:, pending] - framed[:, settled] @ coefficients) * scale[pending]
+        matrix[:, pending] = (scaled[:, pending] - scaled[:, settled] @ coefficients) * scale[pending]
         terms = np.abs(matrix) * basis.sizes[:, None]
         matrix[(terms < 1e-15 * terms.max(axis=0)) & ~np.eye(len(lines), dtype=bool)] = 0.0
         was_aliased = basis.aliased
@@ -47,11 +47,11 @@ def orthogonalise(network: Network, problem: LinearProblem, columns: np.ndarray)
             centre[pending], constant = 0.0, nothing
             shards, counts = zip(*(basis.apply(shard, remainders) for shard in problem.rows.shards), strict=True)
             rows, telling = RowBlock(shards, rows.intercept, rows.outputs, rows.given), np.array(counts)
-            rows.frame[:, columns] = 1 / scale[:-1], centre[:-1]
+            rows.scaling[:, columns] = 1 / scale[:-1], centre[:-1]
         if not pending.any():
             break
-    rows.frame[0], rows.frame[1] = 1.0, 0.0
-    pooled = pool_frame(network, rows, pooled, np.isin(np.arange(rows.width), lines[basis.replaced]))
+    rows.scaling[0], rows.scaling[1] = 1.0, 0.0
+    pooled = pool_scaling(network, rows, pooled, np.isin(np.arange(rows.width), lines[basis.replaced]))
     return problem.varied(rows=rows, pooled=pooled, basis=basis)
 
 

@@ -93,7 +93,7 @@ def pool(
     target_mean, spread = means[width:], np.sqrt(variances[width:].sum() + (not rows.intercept) * means[width] ** 2)
     if spread <= 1e-100 + CONSTANT * abs(target_mean[0]):
         spread = abs(target_mean[0]) or 1.0
-    scale, centre, constant = _frame(rows, means[:width], variances[:width], codec.floor)
+    scale, centre, constant = _scaling(rows, means[:width], variances[:width], codec.floor)
     if not precondition:
         scale, centre = np.ones(width), np.zeros(width)
     deviation = np.where(constant, 1.0, np.sqrt(variances[:width])) if standardize else None
@@ -101,10 +101,10 @@ def pool(
     return Pooled(weight, target_mean, float(spread), scale, centre, constant, codec.floor, None, deviation, view=view)
 
 
-def pool_frame(network: Network, rows: RowBlock, pooled: Pooled, columns: np.ndarray) -> Pooled:
+def pool_scaling(network: Network, rows: RowBlock, pooled: Pooled, columns: np.ndarray) -> Pooled:
     """`pooled` with the centres and scales that these rows, and their weights, give the marked `columns`."""
     (_, means, variances), finer, own = _exchange(network, rows, _Codec(rows.width, rows.outputs, pooled.floor, False))
-    fresh = _frame(rows, means[: rows.width], variances[: rows.width], pooled.floor)
+    fresh = _scaling(rows, means[: rows.width], variances[: rows.width], pooled.floor)
     old = pooled.scale, pooled.centre, pooled.constant
     scale, centre, constant = (np.where(columns, new, kept) for new, kept in zip(fresh, old, strict=True))
     view = finer and _view(finer, own, scale, centre)
@@ -139,7 +139,7 @@ def _exchange(
         return codec.decode(reply), finer, own[0]
 
 
-def _frame(rows: RowBlock, means: np.ndarray, variances: np.ndarray, floor: float) -> tuple[np.ndarray, ...]:
+def _scaling(rows: RowBlock, means: np.ndarray, variances: np.ndarray, floor: float) -> tuple[np.ndarray, ...]:
     """Each column's scale and centre, and whether it is constant."""
     constant = variances <= (4 * CONSTANT * means) ** 2
     squares = np.where(constant | (not rows.intercept), variances + means**2, variances) + floor

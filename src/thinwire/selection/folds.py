@@ -14,7 +14,7 @@ from thinwire.problem.linear import LinearProblem
 from thinwire.results.metrics import PURPOSE, RISING, Scorer
 from thinwire.results.records import Validation
 from thinwire.runtime.job import Job
-from thinwire.selection.warm_path import HALTS, Walk
+from thinwire.selection.warm_path import HALTS, WarmPath
 from thinwire.settings.path import MAX_FOLDS, PathSettings
 from thinwire.streams import node_keys, uniforms
 
@@ -98,16 +98,16 @@ def cross_validate(
     names, lines, shortfall = [], [], None
     for fold in folds:
         # Moments for standardising and balanced class weights are pooled afresh, from the training rows alone.
-        walk, scorer, found = Walk(replace(job, shards=_masked(job.shards, fold.train)), callback), None, []
-        _check_training(walk.problem, fold)
-        for run, progress in walk.along(plan, alphas / (walk.problem.pooled.weight if summed else 1)):
+        path, scorer, found = WarmPath(replace(job, shards=_masked(job.shards, fold.train)), callback), None, []
+        _check_training(path.problem, fold)
+        for run, progress in path.along(plan, alphas / (path.problem.pooled.weight if summed else 1)):
             if progress.stopped_by in HALTS:
                 return None, progress.stopped_by
             model = job.model(run, progress)
             scorer = scorer or Scorer(job.network, _masked(job.shards, fold.test), model, [plan.metric])
             found.append(scorer.pooled(model) or {})
             shortfall = shortfall or (None if progress.converged else progress.stopped_by)
-        found += found[-1:] * (len(alphas) - len(found))  # the walk gave up
+        found += found[-1:] * (len(alphas) - len(found))  # the path ended early
         own = np.array([found[0]["weight"], *(metrics[plan.metric] for metrics in found)]) if found[0] else None
         names.append(fold.name)
         if plan.cv != "sites":

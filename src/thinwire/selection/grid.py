@@ -13,7 +13,7 @@ from thinwire.problem.linear import LinearProblem
 from thinwire.problem.penalties import ElasticNetPenalty
 from thinwire.protocols.tracked import Precision, TrackedSum
 from thinwire.runtime.formulation import column_groups, make_penalty
-from thinwire.selection.warm_path import Walk
+from thinwire.selection.warm_path import WarmPath
 from thinwire.settings.path import PathSettings
 
 PURPOSE = "setup"
@@ -24,14 +24,14 @@ SEPARATED = 1e-10  # a mean loss this small means that the classes are separated
 REFITS = 20
 
 
-def strengths(walk: Walk, plan: PathSettings) -> np.ndarray:
+def strengths(path: WarmPath, plan: PathSettings) -> np.ndarray:
     """Descending, and with the same bits in every process."""
     if isinstance(plan.alphas, Sequence):
         return np.array(plan.alphas)
-    network, problem = walk.job.network, walk.problem
+    network, problem = path.job.network, path.problem
     if not len(problem.penalised):
         raise InputError("a path needs a column to penalise")
-    largest, eps = (_largest(walk, plan), EPS) if plan.l1_ratio else _ridge_range(problem)
+    largest, eps = (_largest(path, plan), EPS) if plan.l1_ratio else _ridge_range(problem)
     counts = np.array([[np.count_nonzero(problem.rows.weights[at])] for at in problem.rows.node_rows])
     rows, own = network.sum(counts, PURPOSE), None
     if rows is not None:
@@ -63,9 +63,9 @@ def _ridge_range(problem: LinearProblem) -> tuple[float, float]:
     return 10.0**top, min(RIDGE_EPS, 10.0 ** (bottom - top))
 
 
-def _largest(walk: Walk, plan: PathSettings) -> float:
-    """The strongest pull on a penalised column or group, once the other columns are fitted."""
-    job, problem = walk.job, walk.problem
+def _largest(path: WarmPath, plan: PathSettings) -> float:
+    """The strength at which the first penalised column or group enters, once the other columns are fitted."""
+    job, problem = path.job, path.problem
     width = len(problem.penalised)
     separable = replace(job.settings, l1=1.0, l2=0.0, group_l1=0.0, l1_ball=None, l2_ball=None, simplex=None)
     unit = make_penalty(separable, job.schema, 1, problem.pooled.deviation)
@@ -81,22 +81,24 @@ def _largest(walk: Walk, plan: PathSettings) -> float:
         raise InputError("a path needs a column to penalise")
     rest = np.clip(0.0, lower, upper)
     box = np.where(held, rest, lower), np.where(held, rest, upper)
-    pulls = _Pulls(walk, np.where(held, weights * plan.l1_ratio, np.inf), members, rest > lower, rest < upper)
+    entries = _EntryStrengths(
+        path, np.where(held, weights * plan.l1_ratio, np.inf), members, rest > lower, rest < upper
+    )
     largest = 0.0
     for _ in range(REFITS):  # an elastic net's l2 part also acts on the free columns, so their fit depends on it
-        earlier, largest = largest, pulls.strongest(_null_gradients(walk, largest * (1 - plan.l1_ratio), *box))
+        earlier, largest = largest, entries.largest(_null_gradients(path, largest * (1 - plan.l1_ratio), *box))
         if held.all() or plan.l1_ratio == 1 or abs(largest - earlier) <= 1e-6 * largest:
             break
     return largest
 
 
-def _null_gradients(walk: Walk, l2: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+def _null_gradients(path: WarmPath, l2: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """Each node's gradient at the best model within these bounds."""
-    first, rows = walk.problem, walk.problem.rows
+    first, rows = path.problem, path.problem.rows
     # A huge l1 changes nothing where a coefficient is held at zero, but tells the method not to send its gradient.
     l1 = 1e6 * first.gradient_scale * penalty_units(first) * ((lower == 0) & (upper == 0))
     l1, low, high = (part[:, None] if rows.outputs > 1 else part for part in (l1, lower, upper))
-    run = walk.run(ElasticNetPenalty(l1, l2, low, high))
+    run = path.run(ElasticNetPenalty(l1, l2, low, high))
     problem = run.problem
     if (lower == upper).all() and not problem.is_kinked:  # the start is often the answer
         gradients = problem.evaluate(problem.start)[1]
@@ -109,22 +111,22 @@ def _null_gradients(walk: Walk, l2: float, lower: np.ndarray, upper: np.ndarray)
     unbounded = progress.stopped_by == driver.ROUND_LIMIT and not progress.lower_bound > 0
     if first.loss.target_kind == "class" and (unbounded or progress.objective < SEPARATED):
         raise InputError("the unpenalised columns have no best fit, as when they separate the classes; penalise them")
-    walk.follow(progress)
-    walk.start = point = progress.point
+    path.follow(progress)
+    path.start = point = progress.point
     return problem.evaluate(point).gradients if progress.multipliers is None else rows.backward(progress.multipliers)
 
 
-class _Pulls:
+class _EntryStrengths:
     """For each column, the strength at which it, or its group, would enter the model."""
 
     def __init__(
-        self, walk: Walk, weights: np.ndarray, members: np.ndarray | None, falls: np.ndarray, rises: np.ndarray
+        self, path: WarmPath, weights: np.ndarray, members: np.ndarray | None, falls: np.ndarray, rises: np.ndarray
     ) -> None:
-        self.network, self.problem, self.members = walk.job.network, walk.problem, members
+        self.network, self.problem, self.members = path.job.network, path.problem, members
         units = penalty_units(self.problem) / weights
         self.down, self.up = (units * falls)[:, None], (units * rises)[:, None]
 
-    def strongest(self, gradients: np.ndarray) -> float:
+    def largest(self, gradients: np.ndarray) -> float:
         """A coarse sum of all columns' gradients finds the contenders, and only theirs are sent in full."""
         network, outputs, width = self.network, self.problem.rows.outputs, len(self.up)
         gradients = gradients[:, : width * outputs]
@@ -147,7 +149,7 @@ class _Pulls:
 
     def _of(self, gradient: np.ndarray, error: float) -> np.ndarray:
         lines = gradient.reshape(len(self.up), -1)
-        pulls = np.maximum((error + lines) * self.down, (error - lines) * self.up).clip(0)
+        entries = np.maximum((error + lines) * self.down, (error - lines) * self.up).clip(0)
         if self.members is None:
-            return pulls.max(axis=1)
-        return np.sqrt(np.bincount(self.members, (pulls**2).sum(axis=1)))[self.members]
+            return entries.max(axis=1)
+        return np.sqrt(np.bincount(self.members, (entries**2).sum(axis=1)))[self.members]

@@ -22,7 +22,7 @@ from thinwire.runtime.job import Job, figures
 from thinwire.selection.folds import cross_validate, make_folds
 from thinwire.selection.grid import strengths
 from thinwire.selection.plots import plot_path
-from thinwire.selection.warm_path import Walk
+from thinwire.selection.warm_path import WarmPath
 from thinwire.settings.path import PathSettings
 
 MAX_ENTRIES = 500_000_000  # coefficients times strengths
@@ -93,11 +93,11 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
         raise ValueError("the job must be opened with the settings from PathSettings.prepare")
     _check_size(job, plan)
     declare(job, {"the command": "path", "alphas": plan.alphas, "eps": plan.eps, "cv": plan.cv})
-    walk, ledger = Walk(job, callback), job.network.ledger
-    problem = walk.problem
+    path, ledger = WarmPath(job, callback), job.network.ledger
+    problem = path.problem
     check_metric(plan.metric, problem.loss, problem.min_batch)
     folds = None if plan.cv is None else make_folds(job, plan.cv)
-    alphas, validation, shortfall = strengths(walk, plan), None, None
+    alphas, validation, shortfall = strengths(path, plan), None, None
     if folds is not None:
         validation, shortfall = cross_validate(job, plan, alphas, folds, callback)
         if validation is None:
@@ -107,7 +107,7 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
     outputs = (problem.rows.outputs,) * (problem.rows.outputs > 1)
     coefs, intercepts = np.empty((len(alphas), *outputs, problem.rows.width)), np.empty((len(alphas), *outputs))
     steps, rounds, spent = [], ledger.rounds, ledger.bytes_per_link
-    for at, (run, progress) in enumerate(walk.along(plan, alphas)):
+    for at, (run, progress) in enumerate(path.along(plan, alphas)):
         model = job.model(run, progress)
         coefs[at], intercepts[at] = model.coef, model.intercept
         steps.append(

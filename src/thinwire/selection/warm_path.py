@@ -21,7 +21,7 @@ MAX_KNOTS = 5  # the solutions that a start is extrapolated from
 MAX_GAIN = 100  # the most by which that may amplify their errors
 
 
-class Walk:
+class WarmPath:
     """The job's rows, pooled once. All penalties share their coordinates, so that a method's state carries over."""
 
     def __init__(self, job: Job, callback: driver.Callback | None = None) -> None:
@@ -35,10 +35,10 @@ class Walk:
 
     def follow(self, progress: driver.Progress) -> bool:
         """Take over the columns' new scales if a solve has changed them, which outdates all earlier points."""
-        if (frame := progress.safeguards.frame) is not None:
-            self.problem.reframe(frame)
+        if (scaling := progress.safeguards.scaling) is not None:
+            self.problem.rescale(scaling)
             self.start = None
-        return frame is not None
+        return scaling is not None
 
     def along(self, plan: PathSettings, alphas: np.ndarray) -> Iterator[tuple[Run, driver.Progress]]:
         """The finished fit at each strength in turn. The round limit holds for each fit on its own.

@@ -53,22 +53,22 @@ class Reason(IntEnum):
 
 class Frame(NamedTuple):
     kind: Kind
-    wishes: int
+    flags: int
     epoch: int  # frames of an abandoned attempt are dropped
     payload: bytes
 
     def encode(self, received: int) -> bytes:
         """`received` acknowledges that many frames of the peer."""
-        return HEADER.pack(self.kind, self.wishes, self.epoch, received % COUNTS) + self.payload
+        return HEADER.pack(self.kind, self.flags, self.epoch, received % COUNTS) + self.payload
 
     @classmethod
     def decode(cls, message: bytes) -> tuple["Frame", int]:
         if len(message) < HEADER.size:
             raise MessageError("a frame ends early")
-        kind, wishes, epoch, received = HEADER.unpack_from(message)
-        if kind > max(Kind) or wishes & ~(STOP | NOT_YET):
+        kind, flags, epoch, received = HEADER.unpack_from(message)
+        if kind > max(Kind) or flags & ~(STOP | NOT_YET):
             raise MessageError("a frame is of an unknown kind")
-        return cls(Kind(kind), wishes, epoch, message[HEADER.size :]), received
+        return cls(Kind(kind), flags, epoch, message[HEADER.size :]), received
 
 
 class Hello(NamedTuple):

@@ -76,8 +76,8 @@ class Hub:
             site.send(Frame(Kind.START, 0, self._epoch, frames.encode(start._replace(node=node))))
         return _HubEngine(self, [COORDINATOR, *(site.name for site in self._attempt)]), start
 
-    def send(self, wishes: int, payload: bytes) -> None:
-        frame = Frame(Kind.DATA, wishes, self._epoch, payload)
+    def send(self, flags: int, payload: bytes) -> None:
+        frame = Frame(Kind.DATA, flags, self._epoch, payload)
         for site in self._attempt:
             site.send(frame)
 
@@ -209,7 +209,7 @@ class Hub:
 
 
 class _HubEngine(Engine):
-    """The sites' wishes ride on their gathers, and the union on the broadcasts."""
+    """The sites' flags ride on their gathers, and the union on the broadcasts."""
 
     is_trusted = False
 
@@ -218,9 +218,9 @@ class _HubEngine(Engine):
         self._hub, self._heard, self._told = hub, NOT_YET, NOT_YET
 
     def gather(self, messages: list[bytes]) -> list[bytes]:
-        arrived, self._heard = self._hub.receive(Kind.DATA), self.wishes
+        arrived, self._heard = self._hub.receive(Kind.DATA), self.flags
         for frame in arrived:
-            self._heard |= frame.wishes
+            self._heard |= frame.flags
         return messages + [frame.payload for frame in arrived]
 
     def broadcast(self, message: bytes | None) -> bytes:

@@ -97,10 +97,10 @@ class Spoke:
         names = ["this site" if node == start.node else f"site {node}" for node in range(1, start.nodes)]
         return _SpokeEngine(self, start.node, ["the coordinator", *names]), start
 
-    def send(self, purpose: str, payload: bytes, wishes: int) -> None:
+    def send(self, purpose: str, payload: bytes, flags: int) -> None:
         """The only call that puts a caller's bytes on the link."""
         self._outlet.release(purpose, len(payload))
-        self._link.send(Frame(Kind.DATA, wishes, self._epoch, payload))
+        self._link.send(Frame(Kind.DATA, flags, self._epoch, payload))
 
     def confirm(self) -> None:
         """Say that this site has the result, and wait until all have."""
@@ -232,11 +232,11 @@ class _SpokeEngine(Engine):
         self._spoke, self._told = spoke, NOT_YET
 
     def gather(self, messages: list[bytes]) -> None:
-        self._spoke.send(self.purpose, messages[0], self.wishes)
+        self._spoke.send(self.purpose, messages[0], self.flags)
 
     def broadcast(self, message: bytes | None) -> bytes:
         frame = self._spoke.receive(Kind.DATA)
-        self._told = frame.wishes
+        self._told = frame.flags
         return frame.payload
 
     def confer(self) -> int:

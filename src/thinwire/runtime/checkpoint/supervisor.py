@@ -1,4 +1,4 @@
-"""When to save and when to stop. The clock and signals only make wishes; all processes act on their union."""
+"""When to save and when to stop. The clock and signals only set control flags; all processes act on their union."""
 
 import time
 from collections.abc import Mapping
@@ -49,13 +49,13 @@ class Supervisor:
 
     def pause(self, progress: Progress, near_limit: bool) -> bool:
         self._wish()
-        wishes = self._engine.confer()
-        if wishes == NOT_YET and not near_limit:
+        flags = self._engine.confer()
+        if flags == NOT_YET and not near_limit:
             return self._stopping
-        self._stopping |= bool(wishes & STOP)
+        self._stopping |= bool(flags & STOP)
         if self._stopping or (near_limit and self.journal is not None and self.journal.is_first_solve):
             self.suspend(progress)
-        elif not wishes & NOT_YET:
+        elif not flags & NOT_YET:
             self._save(progress)
         return self._stopping
 
@@ -80,4 +80,4 @@ class Supervisor:
 
     def _wish(self) -> None:
         is_due = self._resumable and time.monotonic() >= self._due
-        self._engine.wishes = (0 if is_due else NOT_YET) | (STOP if self._interrupts.asked else 0)
+        self._engine.flags = (0 if is_due else NOT_YET) | (STOP if self._interrupts.asked else 0)

@@ -220,6 +220,22 @@ def test_a_dropped_id_is_not_read_but_still_shows_a_total(tmp_path, any_block_si
         loaded(tmp_path / "t.parquet", target="y")
 
 
+@pytest.mark.parametrize("odd", ["", "\n", ",,\n", f"{'n' * 600_000},7,1\n"], ids=["none", "empty", "blank", "long"])
+def test_a_file_of_many_chunks_with_an_odd_line(tmp_path, odd):
+    half = "".join(f"n,{row},1\n" for row in range(60_000))
+    path = write(tmp_path / "t.csv", f"note,x,y\n{half}{odd}{half}")
+    (shard,), _ = loaded(path, target="y", drop=["note"])
+    assert_array_equal(shard.X.ravel(), pd.read_csv(path).x.dropna())
+    with pytest.raises(InputError, match=f"line {120_002 + bool(odd)}: 'many'"):
+        loaded(write(path, path.read_text() + "n,many,1\n"), target="y", drop=["note"])
+
+
+@pytest.mark.parametrize("first, marks", [("-", ["-"]), ("Null", None), ("\N{MINUS SIGN}.5", None)])
+def test_an_odd_first_cell_leaves_a_column_numeric(tmp_path, any_block_size, first, marks):
+    path = write(tmp_path / "t.csv", f"x,y\n{first},1\n2,2\n-3,3\n")
+    assert loaded(path, target="y", missing="mean", na_values=marks)[0][0].X.ravel().tolist() == [-0.5, 2, -3]
+
+
 def test_parquet_equals_csv(tmp_path):
     frame = pd.read_csv(io.StringIO(CLEAN)).assign(ok=[True, False, True], n=pd.array([1, None, 3], "Int16"))
     frame = frame.astype({"blood_type": "category", "dose": "float32"}).rename(columns={"n": "n\"'; --"})

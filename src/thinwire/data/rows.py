@@ -104,8 +104,8 @@ class Rows:
         run = slice(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
         where, vectors = self.where, {role: getattr(self, role) for role in ("target", "weights", "offset")}
         taken: dict[str, Any] = {role: values[rows] for role, values in vectors.items() if values is not None}
-        columns = {name: cells if isinstance(cells, int) else cells.take(rows) for name, cells in self.columns.items()}
-        taken |= {"matrix": _take_rows(self.matrix, run) if matrix is None else matrix, "columns": columns}
+        apart = {name: _take_rows(cells, run) for name, cells in self.columns.items() if not isinstance(cells, int)}
+        taken |= {"matrix": _take_rows(self.matrix, run) if matrix is None else matrix, "columns": self.columns | apart}
         return replace(self, count=len(rows), where=lambda row: where(int(rows[row])), **taken)
 
     def as_table(self, names: Sequence[str]) -> "Rows":
@@ -119,8 +119,10 @@ def finite_columns(matrix: np.ndarray) -> list[bool]:
         return np.isfinite(np.ones(len(matrix)) @ matrix).tolist()
 
 
-def _take_rows(matrix: Matrix, rows: np.ndarray | slice) -> Matrix:
-    if isinstance(matrix, np.ndarray) or isinstance(rows, np.ndarray):
+def _take_rows(matrix: Matrix | Cells, rows: np.ndarray | slice) -> Matrix | Cells:
+    if not isinstance(matrix, csr_array):
+        return matrix[rows] if isinstance(rows, slice) or isinstance(matrix, np.ndarray) else matrix.take(rows)
+    if isinstance(rows, np.ndarray):
         return matrix[rows]
     indptr = matrix.indptr[rows.start : rows.stop + 1]
     entries = slice(indptr[0], indptr[-1])

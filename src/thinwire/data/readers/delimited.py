@@ -27,7 +27,7 @@ from thinwire.data.rows import SHOWN_PROBLEMS, Rows
 
 BLOCK = 1 << 21  # characters read at a time, for each 2,000 columns
 CHUNK = 1 << 19  # and bytes that PyArrow parses at a time, which stay in cache
-VOTERS = 20_000  # the most fractions of a block that are asked for the decimal mark
+VOTERS = 5_000  # the most fractions of a block that are asked for the decimal mark
 # PyArrow reads the spellings of NaN as numbers anyway, and '-nan' among its marks would slow each negative number.
 USUAL_MARKS = sorted({mark for word in MISSING_WORDS if "nan" not in word for mark in (word, word.upper())})
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -67,7 +67,7 @@ class _Body:
         if not self.decimal and ("." in block or "," in block):
             self._settle_decimal(block)
         with suppress(pa.ArrowInvalid):
-            if self._is_tidy(block, last, parsed := self._parse(block, max(CHUNK, 2048 * self.width))):
+            if self._is_tidy(block, last, parsed := self._parse(block)):
                 self._keep(parsed, range(self.line + 1, self.line + 1 + len(parsed)), last.partition(self.delimiter)[0])
                 self.line += len(parsed)
                 return
@@ -100,10 +100,11 @@ class _Body:
         self.lines.append(lines)
         self.closing = closing
 
-    def _parse(self, block: str, chunk: int | None = None) -> pa.Table:
+    def _parse(self, block: str) -> pa.Table:
         """A column is read as text from when PyArrow finds something else than numbers in it."""
         data, marks, names = block.encode(), self.table.options.na_values, list(map(str, range(self.width)))
-        threads = len(data) > 2 * (chunk := chunk or len(data)) and thread_count() > 1
+        chunk = max(CHUNK, 2048 * self.width)  # each costs time for each column
+        threads = len(data) > 2 * chunk and thread_count() > 1
         reading = ReadOptions(use_threads=threads, block_size=chunk, column_names=names)
         parsing = ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False)
         parsing.quote_char, parsing.newlines_in_values = ('"', True) if '"' in block else (False, False)
@@ -116,6 +117,7 @@ class _Body:
 
         with suppress(pa.ArrowInvalid):
             return read(self.types)
+        reading.block_size = len(data)  # a row may have been longer than a chunk
         inferred = read({name: kind for name, kind in self.types.items() if kind == TEXT}).schema
         self.types |= {field.name: TEXT for field in inferred if field.type not in (FLOAT, pa.int64(), pa.null())}
         with suppress(pa.ArrowInvalid):
@@ -125,6 +127,7 @@ class _Body:
     def _settle_decimal(self, block: str) -> None:
         """1,5 and 0.25 settle the decimal mark. 1,500 and 1.500 do not, as they may be thousands."""
         edge = rf"[^\n{re.escape(self.delimiter)}]"
+        # A whole cell, perhaps in quotes, that is a number with either mark.
         fraction = re.compile(rf'(?<!{edge})[ "]*+([-+\N{{MINUS SIGN}}]?\d*+[.,]\d++([eE][-+]?\d+)?)[ "]*(?!{edge})')
         fractions = (match[1] for match in islice(fraction.finditer(block), VOTERS))
         commas = ["," in cell for cell in set(islice(filterfalse(THOUSANDS.fullmatch, fractions), HEAD_LINES))]

@@ -12,18 +12,7 @@ import pyarrow as pa
 from thinwire._utils.errors import DataWarning, InputError
 from thinwire._utils.text import listed, shown
 from thinwire.data import limits
-from thinwire.data.cells import (
-    MISSING_WORDS,
-    Cells,
-    as_text,
-    by_value,
-    codes_of,
-    is_missing,
-    match_names,
-    number,
-    text,
-    tidy,
-)
+from thinwire.data.cells import MISSING_WORDS, as_text, by_value, codes_of, is_missing, match_names, number, text, tidy
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Problems, Rows, finite_columns
 
@@ -44,11 +33,9 @@ class Table:
         if len(header) > limits.TABLE_COLUMNS:
             raise InputError(f"{name or 'X'} has more than {limits.TABLE_COLUMNS:,} columns, the limit for a table")
         self.name, self.header, self.options = name, header, options
-        roles, features, dropped, self.text = (
-            set(match_names(names, header).values())
-            for names in (options.roles.values(), options.columns, options.drop, options.categorical)
-        )
-        self.text |= set(match_names(options.levels, header).values())
+        groups = options.roles.values(), options.columns, options.drop, options.categorical, options.levels
+        roles, features, dropped, categorical, levelled = (set(match_names(names, header).values()) for names in groups)
+        self.text = categorical | levelled
         hidden = {*index, *filter(SAVED_INDEX.fullmatch, header)} - self.text
         wanted = ((features if options.columns else set(header) - hidden) - dropped) | roles
         self.used = {at: own or f"\0{at + 1}" for at, own in enumerate(header) if own in wanted and (own or at)}
@@ -168,7 +155,7 @@ class Table:
             return pa.DictionaryArray.from_arrays(array.indices, words).cast(TEXT)
         return as_text(self._floats([array.cast(FLOAT)], len(array))[:, 0]).cast(TEXT)
 
-    def _joined(self, name: str) -> Cells:
+    def _joined(self, name: str) -> np.ndarray | pa.DictionaryArray:
         pieces = self._apart.pop(name)
         if all(piece.type == FLOAT for piece in pieces):
             return np.concatenate([self._floats([piece], len(piece))[:, 0] for piece in pieces])

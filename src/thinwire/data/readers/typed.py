@@ -18,7 +18,8 @@ from thinwire.data.readers.header import HEAD_LINES, find_header
 from thinwire.data.readers.tables import ROW_NUMBERS, Table
 from thinwire.data.rows import Rows
 
-BATCH_CELLS = 1 << 20  # converted at a time
+BATCH_CELLS = 1 << 18  # converted at a time, which stay in cache
+PARQUET_BATCHES = 4  # decoded at a time, since each turn to a column fetches its dictionary again
 
 
 def read_frame(frame: Any, name: str, options: DataOptions) -> Rows:
@@ -48,7 +49,7 @@ def read_arrow(path: Path, file: IO[bytes], options: DataOptions, is_parquet: bo
     names = [table.header[at] for at in table.used]
     if is_parquet:
         table.expected = reader.metadata.num_rows
-        batches = reader.iter_batches(_batch_rows(table), columns=names, use_threads=False)
+        batches = reader.iter_batches(PARQUET_BATCHES * _batch_rows(table), columns=names, use_threads=False)
     else:
         batches = map(reader.get_batch, range(reader.num_record_batches))
     for batch in batches:
@@ -112,7 +113,7 @@ def _declared(name: str, schema: pa.Schema, options: DataOptions, saved: bool = 
 
 
 def _batch_rows(table: Table) -> int:
-    return max(1024, BATCH_CELLS // (len(table.used) + 1))
+    return max(512, BATCH_CELLS // (len(table.used) + 1))
 
 
 def _add_arrow(table: Table, columns: pa.Table | pa.RecordBatch) -> None:

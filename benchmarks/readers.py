@@ -78,23 +78,25 @@ def cases(folder, scale):
         yield f"Parquet, {name}", folder / "table.parquet"
 
 
-def best_of_five(read):
-    """The wall-clock and the processor seconds, and the matrix."""
-    seconds = []
-    for _ in range(5):
+def best_of_five(*readers):
+    """Each reader's wall-clock and processor seconds. They take turns, so that a change of load slows all alike."""
+    seconds = np.empty((5, len(readers), 2))
+    for turn, at in np.ndindex(seconds.shape[:2]):
         start = np.array([time.perf_counter(), time.process_time()])
-        X = read()
-        seconds.append([time.perf_counter(), time.process_time()] - start)
-    return np.min(seconds, axis=0), X
+        readers[at]()
+        seconds[turn, at] = [time.perf_counter(), time.process_time()] - start
+    return seconds.min(axis=0)
 
 
 def speed(folder, scale):
     print("| file | thinwire, s | peer | peer, s | ratio | of processor time |\n|---|---|---|---|---|---|")
     for name, path in cases(folder, scale):
         libsvm = name.startswith("LIBSVM")
-        ours, X = best_of_five(partial(with_thinwire, path, None if libsvm else "y"))
-        theirs, reference = best_of_five(partial(with_scikit_learn if libsvm else with_pandas, path))
+        own = partial(with_thinwire, path, None if libsvm else "y")
+        other = partial(with_scikit_learn if libsvm else with_pandas, path)
+        X, reference = own(), other()
         assert X.shape == reference.shape and abs(X - reference).max() < 1e-12
+        ours, theirs = best_of_five(own, other)
         peer, (wall, processor) = "scikit-learn" if libsvm else "pandas", ours / theirs
         print(f"| {name} | {ours[0]:.3f} | {peer} | {theirs[0]:.3f} | {wall:.2f} | {processor:.2f} |", flush=True)
 

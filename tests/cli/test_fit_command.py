@@ -110,14 +110,14 @@ narrow = []
 result = thinwire.fit(
     nodes[world.rank * 4 // world.size :][: 4 // world.size],
     l1=0.2,
-    callback=lambda _, progress: narrow.append(progress.state.is_narrow),
+    callback=lambda _, progress: narrow.append(progress.state.submatrix is not None),
 )
 if world.rank == 0:
     print(json.dumps(result.to_json() | {"seconds": 0, "counts": result.counts.used, "narrow": sum(narrow)}))
 """
 
 
-def test_mpi_gives_the_same_result_where_resting_columns_are_skipped():
+def test_mpi_gives_the_same_result_where_inactive_columns_are_skipped():
     alone, ranks = (json.loads(run("-c", WIDE_FIT, program=sys.executable, ranks=n).stdout) for n in (0, 2))
     assert alone["converged"] and alone["narrow"] and alone == ranks
 

@@ -14,6 +14,7 @@ from hypothesis.extra import numpy as arrays
 import thinwire
 from thinwire import InputError
 from thinwire.methods import METHODS
+from thinwire.methods.auto.tuning import TUNING
 from thinwire.runtime.checkpoint import supervisor
 from thinwire.runtime.checkpoint.archive import pack, unpack
 from thinwire.runtime.checkpoint.journal import Journal
@@ -65,17 +66,17 @@ def test_every_method_resumes_to_the_same_bits(nodes, tmp_path, saving_every_ste
 
 
 def test_a_fit_with_pooled_hessians_resumes_to_the_same_bits(nodes, tmp_path, saving_every_step, monkeypatch):
-    monkeypatch.setattr("thinwire.methods.auto.schedules.FIRST_RESCUE", 1)
+    monkeypatch.setitem(vars(TUNING), "first_pooled", 1)
     settings, pooled = {**RIDGE, "tol": 1e-13}, []
     data = [(nodes[0][0][:0], nodes[0][1][:0]), *nodes]
-    unbroken = thinwire.fit(data, callback=lambda _, progress: pooled.append(progress.state.owes_hessian), **settings)
+    unbroken = thinwire.fit(data, callback=lambda _, at: pooled.append(at.state.planner.initial.is_pooled), **settings)
     assert any(pooled)
     assert_same(crash_and_resume(thinwire.fit, data, tmp_path, 2, **settings), unbroken)
 
 
 @pytest.mark.parametrize("penalty", [{"l1": 0.3}, {"l2": 0.3}, {"group_l1": 0.2, "groups": np.arange(600) // 3}])
 def test_wide_fits_resume_to_the_same_bits(tmp_path, saving_every_step, monkeypatch, penalty):
-    monkeypatch.setattr("thinwire.methods.auto.sieve.NARROW_WORK", 0)
+    monkeypatch.setitem(vars(TUNING), "submatrix_work", 0)
     generator = np.random.default_rng(0)
     X = generator.normal(size=(120, 600)) + generator.normal(size=(120, 1))
     data = list(zip(np.split(X, 3), np.split(X[:, :5].sum(axis=1) + generator.normal(size=120), 3), strict=True))

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from transcript import FILE, JOBS, are_alike, envelope, read_rows, replay
 
+from thinwire.methods.auto.tuning import TUNING
 from thinwire.network.remote import frames
 from thinwire.sites.request import Request
 
@@ -39,6 +40,21 @@ def test_a_site_answers_as_recorded(name, last_bit):
 )
 def test_a_changed_constant_is_noticed(monkeypatch, constant, value, name):
     monkeypatch.setattr(constant, value)
+    with pytest.raises(AssertionError, match="message"):
+        replay(RECORDING["jobs"][name], ROWS)
+
+
+@pytest.mark.parametrize(
+    ("constant", "value", "name"),
+    [
+        ("first_precision", 4e-3, "penalised"),
+        ("restart_precision", 6e-4, "path"),
+        ("finest_restart", 0.9, "path"),
+        ("inactive_error", 0.125, "path"),
+    ],
+)
+def test_a_changed_constant_of_auto_is_noticed(monkeypatch, constant, value, name):
+    monkeypatch.setitem(vars(TUNING), constant, value)
     with pytest.raises(AssertionError, match="message"):
         replay(RECORDING["jobs"][name], ROWS)
 

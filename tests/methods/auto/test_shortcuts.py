@@ -13,7 +13,8 @@ from sklearn.preprocessing import PolynomialFeatures
 import thinwire
 from thinwire.certificate.check import Candidate, check
 from thinwire.data import Shard
-from thinwire.methods.auto.pairs import overlap
+from thinwire.methods.auto.messages import Action
+from thinwire.methods.auto.tuning import TUNING
 from thinwire.network import LocalEngine, Network, make_topology
 from thinwire.problem import hessians, passes
 from thinwire.problem.losses import Logistic
@@ -42,8 +43,8 @@ def check_rounds(result):
     "penalty", ["l1", "l2", "free columns", "bounds and l1", "sparse groups", "l1 ball", "simplex"]
 )
 @pytest.mark.parametrize("loss", SMOOTH)
-def test_the_short_check_takes_one_round_and_never_overstates(monkeypatch, loss, penalty):
-    monkeypatch.setattr("thinwire.methods.auto.checks.SMALL_MARGIN", 0.03)
+def test_the_one_round_certificate_takes_one_round_and_never_overstates(monkeypatch, loss, penalty):
+    monkeypatch.setitem(vars(TUNING), "cheap_round_factor", 1)
     X, y = make_rows(loss, 40, rows=400)
     rng = np.random.default_rng(0)
     weights, offset = rng.uniform(0.5, 2, len(y)), rng.normal(size=len(y)) / 4 * (loss != "multinomial")
@@ -54,7 +55,7 @@ def test_the_short_check_takes_one_round_and_never_overstates(monkeypatch, loss,
     assert check_rounds(result) == 1
 
 
-def test_a_short_check_of_a_point_that_overflows_does_not_pass():
+def test_a_one_round_certificate_of_a_point_that_overflows_does_not_pass():
     with open_job(shards(*make_rows("poisson")), Settings(loss="poisson", l2=0.1)) as job, np.errstate(all="ignore"):
         run = job.formulate()
         candidate = Candidate(np.full(run.problem.size, 1e3), expected_objective=0.5)
@@ -71,9 +72,9 @@ def test_a_coordinator_that_lacks_a_column_falls_back_on_the_full_check():
 
 
 @pytest.mark.parametrize("form", ["dense", "mixed", "ring"])
-def test_skipping_resting_columns_finds_the_same_lasso(monkeypatch, form):
-    monkeypatch.setattr("thinwire.methods.auto.sieve.NARROW_WORK", 0)
-    (X, y), narrow = wide_rows(150, 900), []
+def test_skipping_inactive_columns_finds_the_same_lasso(monkeypatch, form):
+    monkeypatch.setitem(vars(TUNING), "submatrix_work", 0)
+    (X, y), actions = wide_rows(150, 900), []
     data = shards(X, y, cuts=(0.3, 0.6))
     if form == "mixed":
         data[1] = sparse.csr_array(data[1][0]), data[1][1]
@@ -81,17 +82,26 @@ def test_skipping_resting_columns_finds_the_same_lasso(monkeypatch, form):
         data,
         l1=0.3,
         topology="ring" if form == "ring" else None,
-        callback=lambda _, progress: narrow.append(progress.state.is_narrow),
+        callback=lambda _, progress: actions.append(progress.state.message.action),
     )
-    assert result.converged and sum(narrow) > len(narrow) / 3
+    assert result.converged and actions.count(Action.STEP_IN_SUBMATRIX) > len(actions) / 3
     np.testing.assert_allclose(result.coef, Lasso(0.3, tol=1e-12, max_iter=100_000).fit(X, y).coef_, atol=1e-4)
 
 
 def test_a_column_that_wakes_unseen_is_caught(monkeypatch):
-    monkeypatch.setattr("thinwire.methods.auto.sieve.Sieve.leeway", lambda *_: 1e9)
-    X, y = wide_rows(150, 900)
-    result = thinwire.fit(shards(X, y), l1=0.1)
-    assert result.converged
+    """With an endless screening radius, nodes go on skipping a column whose gradient has passed its threshold."""
+    monkeypatch.setitem(vars(TUNING), "submatrix_work", 0)
+    monkeypatch.setitem(vars(TUNING), "screening_factor", 1e12)
+    (X, y), woken = wide_rows(150, 900), np.zeros(900, bool)
+
+    def watch(run, progress):
+        message = progress.state.message
+        if message.action == Action.STEP_IN_SUBMATRIX:
+            coef, intercept = run.problem.model(message.point)
+            woken[(np.abs((X @ coef + intercept - y) @ X) > 0.1 * len(y)) & ~message.active[:900]] = True
+
+    result = thinwire.fit(shards(X, y), l1=0.1, callback=watch)
+    assert result.converged and result.coef[woken].any()
     np.testing.assert_allclose(result.coef, Lasso(0.1, tol=1e-12, max_iter=100_000).fit(X, y).coef_, atol=1e-4)
 
 
@@ -123,14 +133,6 @@ def test_leading_directions_are_the_factors_and_not_the_noise(seed, is_sparse):
     assert np.linalg.norm(directions @ directions.T - top @ top.T) < 0.1 * values[0] ** 2
 
 
-@given(seeds)
-def test_overlap_makes_steps_conjugate_on_a_quadratic(seed):
-    rng = np.random.default_rng(seed)
-    root, (s, t) = rng.normal(size=(30, 30)), rng.normal(size=(2, 30))
-    y, z = root @ root.T @ s, root @ root.T @ t
-    assert (t - overlap(s @ y, t @ z, t @ y, s @ z) * s) @ y == pytest.approx(0, abs=1e-9)
-
-
 @pytest.mark.parametrize("graph", [None, "ring"])
 @given(seeds, st.integers(0, 13))
 def test_a_tracked_sum_is_within_its_stated_error_after_huge_vectors(graph, seed, digits):
@@ -146,14 +148,14 @@ def test_a_tracked_sum_is_within_its_stated_error_after_huge_vectors(graph, seed
 def test_a_fit_recovers_from_steps_that_nearly_overflow():
     X, y = wide_rows(40, 400, 2)
     counts = np.random.default_rng(0).poisson(np.exp(y / y.std())).astype(float)
-    worn = []
+    resets = []
     result = thinwire.fit(
         shards(X, counts, cuts=(0, 0.3, 0.6)),
         loss="poisson",
         l1=0.1,
-        callback=lambda _, progress: worn.append(progress.state.tracked.round_off == 0),
+        callback=lambda _, progress: resets.append(progress.state.tracked.round_off == 0),
     )
-    assert result.converged and any(worn)
+    assert result.converged and any(resets)
     slopes = np.exp(X @ result.coef + result.intercept) - counts
     gradient, used = X.T @ slopes / len(y), result.coef != 0
     assert abs(slopes.mean()) < 1e-3 and np.abs(gradient).max() < 0.1 * (1 + 1e-3)

@@ -1,58 +1,108 @@
-"""When to give up, when to fetch the pooled Hessian, and how sharply to smooth a kinked loss."""
+"""When to check, to give up, to fetch the pooled Hessian, and to update the multipliers."""
 
 import math
 from dataclasses import dataclass
 
-PATIENCE = 40  # idle rounds, or failed checks, before giving up
-FIRST_RESCUE, NEXT_RESCUE = 150, 20  # the fewest steps before a pooled Hessian
+import numpy as np
+
+from thinwire.certificate.check import predicted_gap
+from thinwire.certificate.duality import has_gap
+from thinwire.methods.auto.messages import Check, PooledEvaluation
+from thinwire.methods.auto.profile import Profile, can_pool_hessian
+from thinwire.methods.auto.tuning import TUNING
+from thinwire.problem.base import Problem
+from thinwire.protocols.run import Run
+
+
+def forecast_gap(run: Run, base: PooledEvaluation, predicted_decrease: float) -> float:
+    """The gap that a full check would find, less the multipliers' part, as a multiple of what passes.
+
+    It is infinite while the next step alone promises too much, which spares computing it.
+    """
+    negligible = max(run.tol * abs(base.objective), TUNING.multiplier_gap * base.multiplier_gap)
+    if run.problem.is_nonnegative and predicted_decrease > negligible:
+        return math.inf
+    return predicted_gap(run, base.x, base.gradient, base.objective)
 
 
 @dataclass
-class Patience:
+class CheckSchedule:
+    """A check costs rounds, so it is asked for only when it will probably pass."""
+
+    full_checks: int = 0
+    tried_one_round: bool = False  # if that failed, the coordinator's rows may miss a direction
+    checked_gap: float = math.inf  # the forecast at the last full check
+    rounds_since: int = 0
     idle_rounds: int = 0
 
-    def doubts_model(self, is_idle: bool) -> bool:
-        """Note whether a round was at the limit of float64. After a few, the model may be at fault instead."""
-        self.idle_rounds = self.idle_rounds + 1 if is_idle else max(self.idle_rounds - 1, 0)
-        return self.idle_rounds == PATIENCE // 8
+    def choose(
+        self, profile: Profile, base: PooledEvaluation, active: np.ndarray, steps: int, remaining: float, gap: float
+    ) -> Check:
+        """For a new base with this forecast `gap`, after so many steps. The next leaves the `remaining` decrease."""
+        problem, allowed = profile.problem, profile.tol * abs(base.objective)
+        # Under a large l1 the start is optimal, and should not be left for the sake of a rounded gradient.
+        is_all_zero = not (steps or problem.is_kinked) and np.count_nonzero(active) <= 1 < len(active)
+        if is_all_zero or base.objective <= problem.negligible:
+            return Check.FULL
+        if allowed and not self.tried_one_round and _one_round_pays(profile, active, steps, remaining / allowed):
+            self.tried_one_round = True
+            return Check.ONE_ROUND
+        gap, (fall, wait) = gap + base.multiplier_gap / (allowed or 1), TUNING.recheck
+        self.rounds_since += 1
+        if not (gap <= TUNING.check_gap and (gap < fall * self.checked_gap or self.rounds_since > wait)):
+            return Check.NONE
+        self.checked_gap, self.rounds_since, self.full_checks = gap, 0, self.full_checks + 1
+        return Check.FULL
 
-    def is_spent(self, checks: int) -> bool:
-        return max(self.idle_rounds, checks) > PATIENCE
+    def gives_up(self, is_idle: bool) -> bool:
+        """Note whether a round was at the limit of float64, and say whether there is no hope left."""
+        self.idle_rounds = self.idle_rounds + 1 if is_idle else max(self.idle_rounds - 1, 0)
+        return max(self.idle_rounds, self.full_checks) > TUNING.patience
+
+
+def _one_round_pays(profile: Profile, active: np.ndarray, steps: int, error: float) -> bool:
+    """The coordinator's rows alone must repair the dual point, at less than the cost of the steps saved."""
+    problem, factor = profile.problem, 1 if profile.round_work > 2 * TUNING.call_work else TUNING.cheap_round_factor
+    if error >= TUNING.one_round_error * factor or problem.is_kinked or not profile.own_share:
+        return False
+    if not 0 < np.count_nonzero(active) <= min(profile.own_rows / 2, TUNING.max_block):
+        return False
+    is_cheap = profile.block_work(active, 1, factored=True) <= TUNING.steps_saved * steps * profile.round_work
+    return is_cheap and has_gap(problem, problem.start)
 
 
 @dataclass
-class Rescue:
-    """A pooled Hessian takes as many bytes as three steps for each coordinate. It is for fits that drag on."""
+class HessianSchedule:
+    """The pooled Hessian is for fits that drag on."""
 
     steps: int = 0  # since the start, or the last one
-    count: int = 0
+    fetched: int = 0
 
-    def is_due(self, size: int) -> bool:
-        """Note a step in so many coordinates."""
-        self.steps += 1
-        if self.steps < (max(NEXT_RESCUE * self.count, size // 4) if self.count else max(FIRST_RESCUE, size)):
+    def is_due(self, profile: Profile, active: np.ndarray) -> bool:
+        """Note a step, and say whether to fetch it now."""
+        size, (wait, pace) = int(np.count_nonzero(active)), TUNING.next_pooled
+        if not can_pool_hessian(profile.problem, profile.nodes, size):
             return False
-        self.steps, self.count = 0, self.count + 1
+        self.steps += 1
+        if self.steps < (max(wait * self.fetched, size // pace) if self.fetched else max(TUNING.first_pooled, size)):
+            return False
+        self.steps, self.fetched = 0, self.fetched + 1
         return True
 
 
 @dataclass
-class Smoothing:
-    """Sharper smoothing makes the multipliers converge in fewer updates, and each subproblem harder."""
+class MultiplierSchedule:
+    """The outer loop of the method of multipliers, for a non-smooth loss."""
 
-    mismatch: float = math.inf  # when the multipliers last changed
-    refusals: int = 0
-    softenings: int = 0
+    last_gap: float = math.inf  # the multipliers' part of the duality gap when they last changed
 
-    @property
-    def is_too_sharp(self) -> bool:
-        return self.mismatch == math.inf and self.refusals >= 4 * 2**self.softenings
+    def is_due(self, run: Run, base: PooledEvaluation, gap: float) -> bool:
+        """Whether the multipliers, and no longer the smooth problem with its forecast `gap`, hold the fit back."""
+        own = base.multiplier_gap / (run.tol * abs(base.objective) or 1)
+        return bool(own > TUNING.multiplier_gap and gap < TUNING.inner_gap * own)
 
-    def soften(self, sharpness: float) -> float:
-        self.refusals, self.softenings = 0, self.softenings + 1
-        return sharpness / 10
-
-    def sharpen(self, sharpness: float, mismatch: float, typical: float) -> float:
-        """With each new set of multipliers, unless they converge fast: up to a point, and beyond it if slowly."""
-        fall, self.mismatch = mismatch / self.mismatch, mismatch
-        return sharpness * (3 if fall > 0.1 and sharpness < 60 * typical / 10**self.softenings else 1 + (fall > 0.5))
+    def growth(self, problem: Problem, base: PooledEvaluation, parameter: float) -> float:
+        """The factor on the penalty parameter at an update. It is 1 while the multipliers converge fast."""
+        fall, self.last_gap = base.multiplier_gap / self.last_gap, base.multiplier_gap
+        slow, factor = TUNING.growth if parameter < TUNING.large_parameter * problem.curvature else TUNING.late_growth
+        return factor if fall > slow else 1

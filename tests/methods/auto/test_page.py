@@ -1,0 +1,39 @@
+"""docs/auto.md, the record of constants and the ablation describe the code as it is."""
+
+import ast
+import builtins
+import re
+from dataclasses import fields
+from pathlib import Path
+
+from thinwire.methods import auto
+from thinwire.methods.auto.tuning import Tuning
+
+ROOT = Path(__file__).parents[3]
+PAGE = (ROOT / "docs" / "auto.md").read_text()
+SOURCES = {path.stem: path.read_text() for path in Path(auto.__file__).parent.glob("*.py")}
+CONSTANTS = {field.name for field in fields(Tuning)}
+
+
+def names_in(code):
+    nodes = list(ast.walk(ast.parse(code)))
+    return {name for node in nodes for part in ("id", "attr", "name", "arg") if (name := getattr(node, part, None))}
+
+
+def test_every_name_on_the_page_is_the_codes():
+    known = set(SOURCES).union(dir(builtins), ["auto"], *map(names_in, SOURCES.values()))
+    (pseudocode,) = re.findall(r"```py\n(.*?)```", PAGE, re.DOTALL)
+    used = names_in(pseudocode) | set(re.findall(r"`(\w+)`", PAGE))
+    assert len(used) > 80
+    assert used - known == set()
+
+
+def test_every_constant_is_used_and_has_its_reason():
+    assert set(re.findall(r"TUNING\.(\w+)", "".join(SOURCES.values()))) == CONSTANTS
+    assert set(re.findall(r"^    (\w+): .*  # \w", SOURCES["tuning"], re.MULTILINE)) == CONSTANTS
+
+
+def test_the_ablation_switches_constants_that_exist():
+    script = ast.parse((ROOT / "benchmarks" / "ablation.py").read_text())
+    table = next(node.value for node in script.body if ast.unparse(node).startswith("HEURISTICS ="))
+    assert {node.arg for node in ast.walk(table) if isinstance(node, ast.keyword)} <= CONSTANTS

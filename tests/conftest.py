@@ -6,6 +6,22 @@ from hypothesis import settings
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
+# What `make test` leaves to `make test-slow`: tests whose names start so, and those that use one of these fixtures.
+SLOW_TESTS = (
+    "tests/network/test_launchers.py",
+    "tests/network/test_ranks.py",
+    "tests/runtime/test_killed_processes.py",
+    "tests/torch_front/",
+)
+SLOW_FIXTURES = {"shared_data", "open_mpi"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(SLOW_TESTS) or SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def shared_data():

@@ -1,0 +1,55 @@
+# `make docs` builds this site with Zensical. It first copies the pages to build/pages in the repository's own layout,
+# so that the same relative links work in a clone and on the site.
+site_name: thinwire
+docs_dir: build/pages
+site_dir: build/site
+use_directory_urls: false
+
+theme:
+  font: false  # web fonts would come from a third party
+  features: [content.code.copy, navigation.footer, navigation.sections]
+
+nav:
+  - Overview: README.md
+  - Fit a model:
+      - docs/install.md
+      - docs/fitting.md
+      - docs/data-files.md
+      - docs/choosing-a-model.md
+      - docs/estimators.md
+  - Run on several machines:
+      - docs/sites.md
+      - docs/cluster.md
+      - docs/checkpoints.md
+      - docs/pytorch.md
+  - Methods:
+      - docs/choosing-a-method.md
+      - docs/certificate.md
+      - docs/methods.md
+      - docs/comparing.md
+      - docs/reproductions.md
+  - Reference:
+      - docs/api.md
+      - docs/benchmarks.md
+      - docs/limits.md
+      - CHANGELOG.md
+  - Develop:
+      - docs/architecture.md
+      - docs/extending.md
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            filters: ["!^_"]
+            separate_signature: true
+            show_signature_annotations: true
+            show_root_heading: true
+            show_source: false

@@ -24,6 +24,7 @@ nav:
       - docs/pytorch.md
   - Methods:
       - docs/choosing-a-method.md
+      - docs/auto.md
       - docs/certificate.md
       - docs/methods.md
       - docs/comparing.md

@@ -8,9 +8,15 @@ settings.load_profile("quick")
 
 # What `make test` leaves to `make test-slow`: tests whose names start so, and those that use one of these fixtures.
 SLOW_TESTS = (
+    "tests/cli/test_short_of_room.py",
+    "tests/experiments/test_extension_examples.py",
+    "tests/experiments/test_reproducing_papers.py",
+    "tests/methods/test_practical_defaults.py",
     "tests/network/test_launchers.py",
     "tests/network/test_ranks.py",
+    "tests/runtime/test_changed_code.py",
     "tests/runtime/test_killed_processes.py",
+    "tests/sites/test_sites_failures.py",
     "tests/torch_front/",
 )
 SLOW_FIXTURES = {"shared_data", "open_mpi"}

@@ -263,3 +263,24 @@ def test_nodes_that_work_out_other_numbers_get_no_gap(monkeypatch, fault):
     monkeypatch.setattr(TrackedSum, "update", unlike)
     with pytest.raises(thinwire.NodeError, match="do not add up"):
         thinwire.fit(shards(X, y), loss="logistic", l1=0.01, tol=1e-2)
+
+
+@pytest.mark.parametrize("settings", [{}, {"l2": 1e-3}, {"l1": 1e-3, "standardize": True}])
+def test_a_column_that_varies_only_in_its_last_digits_is_fitted_or_refused(settings):
+    X, y = np.random.default_rng(0).normal(size=(2, 400, 2))
+    y = 2 * X[:, 0] + y[:, 0]
+    assert thinwire.fit([(X + np.array([1e12, 0]), y)], nodes=2, **settings).coef[0] == pytest.approx(2, abs=0.2)
+    with pytest.raises(thinwire.InputError, match=r"column 'x0' varies only.*subtract about 1e\+14"):
+        thinwire.fit([(X + np.array([1e14, 0]), y)], nodes=2, **settings)
+
+
+@quiet
+def test_a_column_that_is_constant_but_for_rounding_is_taken():
+    X = np.random.default_rng(0).dirichlet(np.ones(50), 400)
+    assert thinwire.fit([(np.column_stack([X[:, 0], X.sum(axis=1)]), X[:, 1])], nodes=2, l2=1e-3).converged
+
+
+@pytest.mark.parametrize("settings", [{"inference": "robust"}, {"l2": 0.1}])
+def test_counts_without_any_event_have_no_model(settings):
+    with pytest.raises(thinwire.InputError, match="every count is zero"):
+        thinwire.fit([(np.arange(20.0)[:, None], np.zeros(20))], loss="poisson", **settings)

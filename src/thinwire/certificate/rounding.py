@@ -81,8 +81,8 @@ def checked_sum(
     sizes = np.abs(terms).sum() + problem.curvature * np.abs(x).sum() + len(x) ** 0.5 * (tracked.round_off + typical)
     if CHECKSUM_ROUNDING * network.nodes * sizes < abs(totals[1][-1] - expected) < np.inf:
         raise NodeError(
-            "the nodes' sums do not add up, so nothing can be proven; run the same, unchanged release of thinwire "
-            "everywhere"
+            "the nodes' sums do not add up, so nothing can be proven; give every process the same settings, and run "
+            "the same, unchanged release of thinwire everywhere"
         )
     return totals[0], totals[1][:-1]
 

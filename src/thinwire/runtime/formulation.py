@@ -10,6 +10,7 @@ import numpy as np
 from thinwire._utils.errors import InputError
 from thinwire.data import Schema, Shard, warn_of_other_units
 from thinwire.network import Network
+from thinwire.problem.basis import ROUNDING
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.losses import Logistic, Loss, Multinomial
 from thinwire.problem.penalties import ElasticNetPenalty, Penalty
@@ -65,6 +66,7 @@ def formulate(
     held = winsorise(network, rows, loss) if loss.has_straight_tails and loss.is_of_residual else None
     compare = partial(warn_of_other_units, schema, network.engine.names) if schema.counts.by_node else None
     pooled = pool(network, rows, floor, settings.standardize, preconditioned, compare if schema.columns else None)
+    _check_constant(rows, schema, pooled.constant & (pooled.centre != 0))
     if loss.is_of_residual and settings.intercept and preconditioned:
         rows.targets -= pooled.target_mean[0]
         pooled = replace(pooled, target_mean=np.zeros(1), target_shift=float(pooled.target_mean[0]))
@@ -78,6 +80,16 @@ def formulate(
     if not loss.has_zero_minimum:
         _measure_from_minimum(network, problem)
     return problem
+
+
+def _check_constant(rows: RowBlock, schema: Schema, constant: np.ndarray) -> None:
+    """A column that looks constant beside its mean may vary by more than rounding, which no proof would see."""
+    for shard, (_, means, variances) in zip(rows.shards, rows.moments(), strict=True) if constant.any() else ():
+        for column in np.flatnonzero(constant & (variances > (ROUNDING * means) ** 2)):
+            raise InputError(
+                f"{shard.name or 'the data'}: column {schema.features[column]!r} varies only beyond its 13th digit; "
+                f"subtract about {means[column]:.13g} from it at every node, or drop it"
+            )
 
 
 def _free_columns(problem: LinearProblem) -> np.ndarray:

@@ -73,6 +73,8 @@ class Job:
         problem = run.problem.rowwise
         if progress.stopped_by == EXACT_FIT and self.schema.classes and not self.settings.is_confined:
             raise InputError("the classes are separable, so no unpenalised fit is the best one; add an l2 penalty")
+        if problem.loss.target_kind == "count" and problem.rows.intercept and not problem.pooled.target_mean.any():
+            raise InputError("every count is zero, so no finite intercept is the best one")
         coef, intercept = problem.model(progress.point)
         coef = np.ascontiguousarray(coef.T)
         if self.settings.is_bounded:  # rescaling may have crossed a bound by a rounding error

@@ -47,20 +47,31 @@ class _Step:
 class EControlState:
     """Settings, error memory and byte count of `econtrol_hook` on one rank, for one model.
 
-    Args:
-        compressor: "block:SIZE" sends the largest of every SIZE entries, "topk:K[:BITS]" the K largest of each
-            parameter (a fraction or a count), and "none" everything. `BlockTopK` and `TopK` objects work too.
-        method: "econtrol", "ef" for classical error feedback, or "ef21".
-        eta: EControl's weight of the error. None is half of each parameter's contraction delta; "paper" is the
-            smaller value that the convergence proof covers.
-        dense_start: send the first gradient in full, as the paper does.
-        scaler: the `GradScaler`, if the loss is scaled.
-        process_group: the group that DDP was given, if not the default one.
+    Parameters
+    ----------
+    compressor : str or Compressor
+        "block:SIZE" sends the largest of every SIZE entries, "topk:K[:BITS]" the K largest of each parameter (a
+        fraction or a count), and "none" everything. `BlockTopK` and `TopK` objects work too.
+    method : str
+        "econtrol", "ef" for classical error feedback, or "ef21".
+    eta : float or "paper", optional
+        EControl's weight of the error. None is half of each parameter's contraction delta; "paper" is the smaller
+        value that the convergence proof covers.
+    dense_start : bool
+        Send the first gradient in full, as the paper does.
+    scaler : torch.amp.GradScaler, optional
+        Needed if the loss is scaled.
+    process_group : ProcessGroup, optional
+        The group that DDP was given, if not the default one.
 
-    Attributes:
-        steps: synchronised backward passes so far.
-        bytes_sent: the length of this rank's messages. Every other rank receives each of them.
-        bytes_uncompressed: what DDP's own all-reduce would have been given.
+    Attributes
+    ----------
+    steps : int
+        Synchronised backward passes so far.
+    bytes_sent : int
+        The length of this rank's messages. Every other rank receives each of them.
+    bytes_uncompressed : int
+        What DDP's own all-reduce would have been given.
     """
 
     def __init__(

@@ -20,9 +20,18 @@ class DualAveraging(torch.optim.Optimizer):
     In the paper's terms gamma = 1 / lr_0 and a_t = lr_t / lr_0, so a scheduler sets the weights a_t. Without psi this
     is plain SGD. Every argument can differ between parameter groups.
 
-    Args:
-        group_lasso: zeroes whole slices; `group_dim` 0 makes a group of each output unit or filter, 1 of each input.
-        bounds: (lowest, highest) for every entry; None leaves a side open.
+    Parameters
+    ----------
+    params : iterable
+        Parameters or parameter groups, as for any optimizer.
+    lr : float
+        The learning rate.
+    l1, l2, group_lasso : float
+        The strengths of the penalties. The group lasso zeroes whole slices.
+    group_dim : int
+        0 makes a group of each output unit or filter, and 1 of each input.
+    bounds : tuple, optional
+        (lowest, highest) for every entry; None leaves a side open.
     """
 
     def __init__(

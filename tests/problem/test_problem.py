@@ -12,7 +12,7 @@ from scipy.special import expit
 import thinwire
 from thinwire.data import Shard
 from thinwire.problem import hessians
-from thinwire.problem.local_prox import KinkedProx, NewtonProx
+from thinwire.problem.local_prox import NewtonProx, PiecewiseLinearProx
 from thinwire.problem.losses import Logistic, Poisson, make_loss
 from thinwire.problem.rows import Keep, RowBlock
 from thinwire.runtime.job import open_job
@@ -101,7 +101,7 @@ def test_minibatches_are_unbiased(loss):
 def test_local_prox_matches_cvxpy(loss, width, form):
     problem = problem_of(loss, form, rows=60, width=width).problem
     prox, rows = problem.local_prox({}), problem.rows
-    if isinstance(prox, KinkedProx | NewtonProx):
+    if isinstance(prox, PiecewiseLinearProx | NewtonProx):
         prox.sweeps, prox.accuracy = 100_000, 1e-10
     inputs = np.random.default_rng(1).normal(size=(4, problem.size)) / np.sqrt(width)
     results = prox(inputs, 3.0)

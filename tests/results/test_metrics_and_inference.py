@@ -65,7 +65,7 @@ def test_metrics_match_scikit_learn_at_each_site_and_pooled(loss, tmp_path):
     assert thinwire.evaluate(tmp_path / "model.json", shards(X, y, PRECISIONS)) == result.metrics
 
 
-def test_kinked_losses_are_reported_unsmoothed():
+def test_non_smooth_losses_are_reported_unsmoothed():
     result = thinwire.fit(shards(X, Z + OFFSET), loss="quantile:0.2", l2=0.1, metrics=True)
     expected = metrics.mean_pinball_loss(Z + OFFSET, result.predict(X), alpha=0.2)
     assert result.metrics.pooled["loss"] == pytest.approx(expected)

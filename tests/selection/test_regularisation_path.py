@@ -65,7 +65,7 @@ def test_the_largest_strength_is_where_the_first_column_enters(loss, shape):
     assert above == 0 < below
 
 
-def test_the_largest_strength_of_a_kinked_loss_comes_from_its_multipliers():
+def test_the_largest_strength_of_a_non_smooth_loss_comes_from_its_multipliers():
     X, y = problem(rows=151)
     first = thinwire.path(shards(X, y), loss="quantile:0.3", alphas=1).alphas[0]
     slopes = np.where(y > np.sort(y)[45], -0.3, 0.7)

@@ -30,14 +30,16 @@ class SmallResidual(StoppingTest):
     def apply(self, known: Verdict) -> Verdict:
         run, problem, x, objective = self.run, self.run.problem, self.candidate.point, known.objective
         conjugates = np.zeros((len(self.evaluation.losses), 1))
-        if problem.is_kinked:
+        if problem.is_piecewise_linear:
             conjugates = problem.conjugates(x, self.evaluation, [1.0])
         precision = precision_for(run, self.candidate, _tolerance(run, x), objective, scaling_cost(run, objective))
         totals, reply = checked_sum(run, x, self.tracked, self.evaluation.gradients, conjugates, precision), None
         if totals is not None:
             v, (conjugate,) = totals
             # The multipliers of a non-smooth loss must also fit the predictions.
-            mismatch = objective - problem.penalty.value(x) + conjugate - v @ x if problem.is_kinked else conjugate
+            mismatch = (
+                objective - problem.penalty.value(x) + conjugate - v @ x if problem.is_piecewise_linear else conjugate
+            )
             reply = np.array([mismatch <= run.tol * abs(objective) and residual(run, x, v, objective) <= 1])
         return _passed_if(bool(self.tracked.share(run, reply, 1, PURPOSE)[0]), known)
 

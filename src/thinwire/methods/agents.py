@@ -48,7 +48,7 @@ class GraphMethod(TunableMethod[Agents]):
         own = np.column_stack([_squares(state.v - point), state.unsettled(), _squares(state.v - problem.start)])
         apart, moved, travelled = network.all_sum(own, PURPOSE)
         state.disagreement = math.sqrt(apart / network.nodes) / (float(np.linalg.norm(point)) or 1)
-        if problem.is_kinked or (problem.has_gradient and not problem.has_own_penalties):
+        if problem.is_piecewise_linear or (problem.has_gradient and not problem.has_own_penalties):
             return Candidate(point, state.memory.get("duals"))
         return Candidate(point, residual=math.sqrt(max(moved, apart) / (travelled or 1)))
 

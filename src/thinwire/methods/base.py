@@ -38,7 +38,7 @@ class Method(ABC, Generic[State]):
 
     name: ClassVar[str]
     network_kind: ClassVar[str] = "star"  # or "graph", or "any"
-    needs: ClassVar[str] = "smooth"  # Lipschitz gradients; or "prox", each node's; or "gradient" or a kinked loss
+    needs: ClassVar[str] = "smooth"  # Lipschitz gradients; or "prox", each node's; or "gradient" or a non-smooth loss
     default_max_rounds: ClassVar[int] = 200_000
     schedules_checks: ClassVar[bool] = False  # whether every step reports, and says when a check is worthwhile
     exchanges: ClassVar[int] = 1  # the most rounds that a step takes
@@ -99,7 +99,7 @@ class Method(ABC, Generic[State]):
             return "takes one penalty for all nodes"
         if cls.needs == "smooth" and not problem.is_smooth:
             return "needs gradients with bounded curvature"
-        return None if problem.has_gradient or problem.is_kinked else "needs gradients"
+        return None if problem.has_gradient or problem.is_piecewise_linear else "needs gradients"
 
     def _choose(self, name: str, *choices: str) -> None:
         if getattr(self, name) not in choices:

@@ -97,7 +97,9 @@ class Safeguards:
             held.move(self.further)
             return failed
         with held.released():
-            again = Candidate(x, candidate.multipliers if problem.is_kinked else None, has_small_residual=True)
+            again = Candidate(
+                x, candidate.multipliers if problem.is_piecewise_linear else None, has_small_residual=True
+            )
             true = certificate.check(run, again, -np.inf, TrackedSum.empty(network, len(x)))
         if not true.passed:
             return failed

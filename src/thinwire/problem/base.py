@@ -43,7 +43,7 @@ class Problem(ABC):
     has_gradient = True
     is_smooth = True  # whether gradients are Lipschitz everywhere
     has_prox = False
-    is_kinked = False  # whether it is a linear model whose loss has a kink, which methods can smooth
+    is_piecewise_linear = False  # whether it is a linear model with a non-smooth loss, which methods can smooth
     has_own_penalties = False  # whether nodes bring regularisers of their own
     negligible = -np.inf  # an objective this small is an exact fit
     constant = 0.0  # left out of every objective here, and added back in the result

@@ -13,7 +13,7 @@ from thinwire.problem.basis import Basis
 from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.hessians import triangles
 from thinwire.problem.local_prox import make_local_prox
-from thinwire.problem.losses import Kinked, Loss
+from thinwire.problem.losses import Loss, PiecewiseLinear
 from thinwire.problem.penalties import Penalty
 from thinwire.problem.rows import NO_KEYS, Keep, RowBlock, Submatrix
 from thinwire.problem.winsorised import Winsorised
@@ -63,8 +63,8 @@ class LinearProblem(Problem):
         self.rows, self.loss, self.given_penalty, self.penalised = rows, loss, penalty, penalised
         self.size = rows.size
         self.description = f"the {loss.name} loss"
-        self.is_kinked = isinstance(loss, Kinked)
-        self.has_gradient = not self.is_kinked
+        self.is_piecewise_linear = isinstance(loss, PiecewiseLinear)
+        self.has_gradient = not self.is_piecewise_linear
         self.is_smooth = loss.max_curvature < np.inf
         self.curvature, self.gradient_scale = loss.scales(pooled.target_mean, pooled.target_spread)
         self.rescale(pooled)
@@ -146,7 +146,7 @@ class LinearProblem(Problem):
     def hessians(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A non-smooth loss has no curvature, so a typical one stands in."""
         rows, curvatures = self.rows, np.full(self.rows.starts[-1], self.curvature)
-        if not self.is_kinked:
+        if not self.is_piecewise_linear:
             curvatures = self.evaluate(x, keep=Keep.CURVATURES).curvatures
         return triangles(rows, curvatures, np.arange(self.size)), np.zeros(len(rows.shards))
 
@@ -178,7 +178,7 @@ class LinearProblem(Problem):
             return 0.0
         terms = self.basis.outward(self.unscaled(point))[self.basis.lines] * self.basis.sizes[:, None]
         error = 2.0**-53 * float(np.linalg.norm(terms))
-        return error * self.gradient_scale / 10 if self.is_kinked else self.curvature * error**2 / 2
+        return error * self.gradient_scale / 10 if self.is_piecewise_linear else self.curvature * error**2 / 2
 
     def column_sizes(self, uncentred: bool) -> np.ndarray:
         """On the coordinator: for each coordinate, its column's root mean square, or 1 if that is more."""

@@ -9,7 +9,7 @@ from thinwire._utils.jit import exact_kernel, kernel
 from thinwire.problem import chunks
 from thinwire.problem.base import LocalProx, Problem
 from thinwire.problem.hessians import hessian, triangle
-from thinwire.problem.losses import Kinked, Loss, Squared
+from thinwire.problem.losses import Loss, PiecewiseLinear, Squared
 from thinwire.problem.rows import Keep, RowBlock
 
 DIRECT_LIMIT = 600  # the most coordinates for which a node keeps an inverse Hessian
@@ -19,8 +19,8 @@ def make_local_prox(
     problem: Problem, rows: RowBlock, loss: Loss, memory: dict[str, np.ndarray], target_spread: float
 ) -> LocalProx:
     """For a `problem` that is this loss on these rows."""
-    if isinstance(loss, Kinked):
-        return KinkedProx(rows, loss, memory, 1e-10 * target_spread)
+    if isinstance(loss, PiecewiseLinear):
+        return PiecewiseLinearProx(rows, loss, memory, 1e-10 * target_spread)
     if type(loss) is Squared and problem.size <= DIRECT_LIMIT:
         return QuadraticProx(problem, rows)
     return NewtonProx(problem, rows, loss, memory)
@@ -117,7 +117,7 @@ class NewtonProx:
         return solution
 
 
-class KinkedProx:
+class PiecewiseLinearProx:
     """Dual coordinate ascent, warm-started. It stops once a pass moves no prediction, or after `sweeps`."""
 
     def __init__(

@@ -265,7 +265,7 @@ class Poisson(Loss):
         return np.exp(z)
 
 
-class Kinked(Loss):
+class PiecewiseLinear(Loss):
     """The largest a (z - y) over slopes a in their range: two straight pieces that meet at z = y.
 
     `row` is its Moreau envelope, with curvature p around the kink.
@@ -289,7 +289,7 @@ def _envelope(residual: float, low: float, high: float, sharpness: float) -> Tri
 
 
 @dataclass(frozen=True)
-class Hinge(Kinked):
+class Hinge(PiecewiseLinear):
     """max(0, 1 - y z)."""
 
     name = "hinge"
@@ -304,7 +304,7 @@ class Hinge(Kinked):
 
 
 @dataclass(frozen=True)
-class Quantile(Kinked):
+class Quantile(PiecewiseLinear):
     """The pinball loss: level (y - z) above the prediction, (1 - level) (z - y) below it."""
 
     name = "quantile"

@@ -20,7 +20,7 @@ WEIGHTLESS = 1e-3  # a row whose dual variable is below this share of a typical 
 HIDDEN = 300  # a column is suspect if its scale is this many times the deviation of the rows that shape the fit
 INVISIBLE = 1e11  # beyond this ratio, no sum in float64 shows those rows' part of it
 TRIED = 16  # columns at a time, each of which costs a pass over the rows for each length
-LENGTHS = (1.0, 0.03, 1e-3)  # of a gradient step; the shorter ones stay clear of a kinked loss's kinks
+LENGTHS = (1.0, 0.03, 1e-3)  # of a gradient step; the shorter ones stay clear of the corners of a non-smooth loss
 PINNED = 1e-4  # a rescaled coefficient that is still this small is held there by the row after all
 
 

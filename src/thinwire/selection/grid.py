@@ -100,12 +100,12 @@ def _null_gradients(path: WarmPath, l2: float, lower: np.ndarray, upper: np.ndar
     l1, low, high = (part[:, None] if rows.outputs > 1 else part for part in (l1, lower, upper))
     run = path.run(ElasticNetPenalty(l1, l2, low, high))
     problem = run.problem
-    if (lower == upper).all() and not problem.is_kinked:  # the start is often the answer
+    if (lower == upper).all() and not problem.is_piecewise_linear:  # the start is often the answer
         gradients = problem.evaluate(problem.start)[1]
         free = gradients[:, len(lower) * rows.outputs :]
         if not free.size or np.abs(run.network.all_sum(free, PURPOSE)).max() <= 1e-9 * problem.gradient_scale:
             return gradients
-    run = replace(run, tol=run.tol if problem.is_kinked else min(run.tol, NULL_TOL))
+    run = replace(run, tol=run.tol if problem.is_piecewise_linear else min(run.tol, NULL_TOL))
     limit = run.network.ledger.rounds + NULL_ROUNDS * run.network.round_trip
     progress = driver.solve(run, Auto(), driver.begin(run, Auto()), limit)
     unbounded = progress.stopped_by == driver.ROUND_LIMIT and not progress.lower_bound > 0

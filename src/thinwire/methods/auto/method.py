@@ -50,7 +50,7 @@ class Auto(Method[AutoState]):
         precision = pack_scale(problem.gradient_scale * TUNING.first_precision / network.nodes**0.5)[1]
         active = (point != 0) | (problem.penalty.thresholds(point.shape) == 0)
         message = StepMessage(point, active, precision, pack_scale(problem.curvature)[1])
-        multipliers = np.zeros(problem.rowwise.rows.starts[-1] if problem.is_kinked else 0)
+        multipliers = np.zeros(problem.rowwise.rows.starts[-1] if problem.is_piecewise_linear else 0)
         planner = Planner.at(point) if network.is_coordinator else None
         return AutoState(point, message, TrackedSum.empty(network, problem.size), multipliers, planner)
 
@@ -83,7 +83,10 @@ class Auto(Method[AutoState]):
         with run.network.reading(0):
             message = StepMessage.decode(encoded, state.base, last)
         _follow(run, state, message, x, None if is_partial else evaluation)
-        multipliers, is_stuck = evaluation.duals if problem.is_kinked else None, message.check == Check.GIVE_UP
+        multipliers, is_stuck = (
+            evaluation.duals if problem.is_piecewise_linear else None,
+            message.check == Check.GIVE_UP,
+        )
         return Report(objective, x, message.is_best, state.candidate is not None, is_stuck, multipliers)
 
     def candidate(self, run: Run, state: AutoState) -> Candidate:
@@ -101,7 +104,7 @@ def _evaluate(run: Run, state: AutoState, x: np.ndarray) -> tuple[np.ndarray, Ev
     a non-smooth loss, or the Hessian if it was asked for.
     """
     problem, linear, message = run.problem, run.problem.rowwise, state.message
-    if problem.is_kinked:
+    if problem.is_piecewise_linear:
         found = linear.evaluate_smoothed(x, state.multipliers, message.penalty_parameter)
         smoothed, found.losses = found.losses, linear.unsmoothed_losses(found.predictions)
         parts = linear.rows.node_sums(found.duals * (found.predictions - linear.rows.targets))
@@ -137,7 +140,7 @@ def _pool(
         new.is_fine = _coarse_precision(run, state).steps <= TUNING.fine_ratio * last.precision
     if problem.rowwise is not None:
         new.curvatures = own.curvatures[problem.rowwise.rows.node_rows[0]].copy()
-    if new.value < np.inf and problem.is_kinked:
+    if new.value < np.inf and problem.is_piecewise_linear:
         new.multiplier_gap = float(sums[-1] - sums[1])
     elif new.value < np.inf and len(sums) > 1:
         new.hessian = hessians.from_triangle(sums[1:-1])
@@ -148,7 +151,7 @@ def _follow(run: Run, state: AutoState, message: StepMessage, x: np.ndarray, eva
     """Take the answer to the `evaluation` at x."""
     if message.accepted:
         state.base = state.message.point
-    if message.action == Action.UPDATE_MULTIPLIERS and run.problem.is_kinked and evaluation is not None:
+    if message.action == Action.UPDATE_MULTIPLIERS and run.problem.is_piecewise_linear and evaluation is not None:
         state.multipliers = evaluation.duals.copy()
     if message.active is not state.message.active:
         state.coarse = state.submatrix = None

@@ -41,7 +41,7 @@ class CheckSchedule:
         """For a new base with this forecast `gap`, after so many steps. The next leaves the `remaining` decrease."""
         problem, allowed = profile.problem, profile.tol * abs(base.objective)
         # Under a large l1 the start is optimal, and should not be left for the sake of a rounded gradient.
-        is_all_zero = not (steps or problem.is_kinked) and np.count_nonzero(active) <= 1 < len(active)
+        is_all_zero = not (steps or problem.is_piecewise_linear) and np.count_nonzero(active) <= 1 < len(active)
         if is_all_zero or base.objective <= problem.negligible:
             return Check.FULL
         if allowed and not self.tried_one_round and _one_round_pays(profile, active, steps, remaining / allowed):
@@ -63,7 +63,7 @@ class CheckSchedule:
 def _one_round_pays(profile: Profile, active: np.ndarray, steps: int, error: float) -> bool:
     """The coordinator's rows alone must repair the dual point, at less than the cost of the steps saved."""
     problem, factor = profile.problem, 1 if profile.round_work > 2 * TUNING.call_work else TUNING.cheap_round_factor
-    if error >= TUNING.one_round_error * factor or problem.is_kinked or not profile.own_share:
+    if error >= TUNING.one_round_error * factor or problem.is_piecewise_linear or not profile.own_share:
         return False
     if not 0 < np.count_nonzero(active) <= min(profile.own_rows / 2, TUNING.max_block):
         return False

@@ -69,7 +69,7 @@ class Screening:
     def renew(self, profile: Profile, thresholds: Thresholds, active: np.ndarray, curvature: float, steps: int) -> None:
         """Set the radius after all gradients were computed. It is 0 where an active submatrix would save little."""
         linear, self.radius = profile.linear, 0.0
-        if profile.round_work < TUNING.submatrix_work or linear is None or linear.is_kinked:
+        if profile.round_work < TUNING.submatrix_work or linear is None or linear.is_piecewise_linear:
             return
         share = TUNING.submatrix_share * min(1, steps / TUNING.submatrix_steps)
         if linear.rows.is_dense(0) and 0 < np.count_nonzero(active) * profile.outputs <= share * len(active):

@@ -1,6 +1,6 @@
 """PG-EXTRA and NIDS. Each agent splits its term into a smooth part S and a part R with a prox, and has one step h.
 
-S is the loss and R the penalty. For a loss with a kink it is the other way round, and the penalty must be l2.
+S is the loss and R the penalty. For a non-smooth loss it is the other way round, and the penalty must be l2.
 """
 
 import math
@@ -40,9 +40,9 @@ class GradientAgents(GraphMethod[Gradients]):
 
     @classmethod
     def objection(cls, problem: Problem) -> str | None:
-        if problem.is_smooth or (problem.is_kinked and problem.penalty.split_ridge()[1].is_zero):
+        if problem.is_smooth or (problem.is_piecewise_linear and problem.penalty.split_ridge()[1].is_zero):
             return None
-        return "needs gradients with bounded curvature, or a kinked loss with no penalty but l2"
+        return "needs gradients with bounded curvature, or a non-smooth loss with no penalty but l2"
 
     def details(self, run: Run, state: Gradients) -> dict[str, Any]:
         return super().details(run, state) | {"step_size": state.h}

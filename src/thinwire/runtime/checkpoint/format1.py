@@ -109,11 +109,15 @@ def has_other_strength(encoded: np.ndarray, problem: LinearProblem, point: np.nd
     """Whether the saved solve had a stronger or weaker penalty, given today's `objective` at its `point`.
 
     Format 1 names no strength. It has the penalty's value at a probe, which another scaling of the columns changes too;
-    but only another strength explains the saved objective as well. With a kinked loss the largest is not unique.
+    but only another strength explains the saved objective as well. With a non-smooth loss the largest is not unique.
     """
     stored = unpack(encoded.tobytes(), as_dicts=True)
     at_probe = problem.penalty.value(problem.penalty.project(probe(problem.size)))
-    if problem.is_kinked or not at_probe or abs(change := stored["signature"][1] / at_probe - 1) <= STRENGTH_DRIFT:
+    if (
+        problem.is_piecewise_linear
+        or not at_probe
+        or abs(change := stored["signature"][1] / at_probe - 1) <= STRENGTH_DRIFT
+    ):
         return False
     expected = change * problem.penalty.value(point)
     return bool(abs(stored["progress"]["objective"] - objective - expected) < 1e-6 * abs(expected))

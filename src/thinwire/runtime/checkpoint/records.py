@@ -36,7 +36,7 @@ class SavedSolve:
     stopped_by: str | None
     history: list[dict[str, Any]]
     ledger: Ledger
-    multipliers: np.ndarray | None  # of the local rows, which are part of the answer for a loss with a kink
+    multipliers: np.ndarray | None  # of the local rows, which are part of the answer for a non-smooth loss
     round_limit: int
     extra_rounds: int  # granted beyond that limit, to check again what another release had finished
     cache: np.ndarray

@@ -17,7 +17,6 @@ from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Problems, Rows, finite_columns
 
 FLOAT, TEXT = pa.float64(), pa.dictionary(pa.int32(), pa.string())
-RELEASE_CELLS = 1 << 22  # after a larger table, Arrow's spare memory is worth more than the time to get it again
 SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 ROW_NUMBERS = re.compile(r"Unnamed: 0(\.\d+)?")  # what pandas calls them in a file that it has read and written again
 SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
@@ -77,8 +76,7 @@ class Table:
         self._matrix.resize((self._count, self._matrix.shape[1]), refcheck=False)
         places = {name: at for at, name in enumerate(self._inside or ())}
         columns = {name: self._joined(name) if name in self._apart else places[name] for name in self.used.values()}
-        if len(self._matrix) * len(columns) > RELEASE_CELLS:
-            pa.default_memory_pool().release_unused()
+        pa.default_memory_pool().release_unused()  # NumPy, which holds all that follows, cannot use it
         unnamed = {name[1:]: columns.pop(name) for name in list(columns) if name[0] == "\0"}
         rows = Rows(self.name, Layout.TABLE, self._count, self._matrix, where=where, columns=columns)
         rows = replace(rows, finite=finite_columns(self._matrix), untyped=self.untyped, problems=self.problems)

@@ -22,10 +22,12 @@ lint: .venv-test/installed
 	.venv-test/bin/ruff format --check
 	.venv-test/bin/mypy
 
+# --strict fails on a broken link, but only prints what is wrong with a docstring; the last line fails on that too.
 docs: .venv-docs/installed
 	rm -rf build/pages build/site && mkdir -p build/pages
 	cp -R README.md CHANGELOG.md docs examples build/pages
-	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" zensical build --clean --strict
+	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" zensical build --clean --strict 2>build/docs.log || (cat build/docs.log; false)
+	! grep -E "^(griffe|mkdocstrings|mkdocs_autorefs)" build/docs.log
 
 .venv-docs/installed: EXTRAS = [docs]
 .venv-test/installed: EXTRAS = [test,lint]

@@ -275,9 +275,9 @@ def test_a_column_that_varies_only_in_its_last_digits_is_fitted_or_refused(setti
 
 
 @quiet
-def test_a_column_that_is_constant_but_for_rounding_is_taken():
+def test_columns_that_are_constant_but_for_rounding_or_small_beside_l2_are_taken():
     X = np.random.default_rng(0).dirichlet(np.ones(50), 400)
-    assert thinwire.fit([(np.column_stack([X[:, 0], X.sum(axis=1)]), X[:, 1])], nodes=2, l2=1e-3).converged
+    assert thinwire.fit([(np.column_stack([X[:, 0], X.sum(axis=1)]), X[:, 1])], nodes=2, l2=1.0).converged
 
 
 @pytest.mark.parametrize("settings", [{"inference": "robust"}, {"l2": 0.1}])

@@ -11,14 +11,14 @@ from thinwire._utils.errors import InputError
 from thinwire.data import Schema, Shard, warn_of_other_units
 from thinwire.network import Network
 from thinwire.problem.basis import ROUNDING
-from thinwire.problem.linear import LinearProblem
+from thinwire.problem.linear import LinearProblem, Pooled
 from thinwire.problem.losses import Logistic, Loss, Multinomial
 from thinwire.problem.penalties import ElasticNetPenalty, Penalty
 from thinwire.problem.rows import RowBlock
 from thinwire.problem.structured import GroupLasso, L1Ball, L2Ball, Simplex
 from thinwire.protocols.orthogonalise import orthogonalise
 from thinwire.protocols.outliers import winsorise
-from thinwire.protocols.setup import pool
+from thinwire.protocols.setup import CONSTANT, pool
 from thinwire.settings import Settings
 
 MAX_COEFFICIENTS = 100_000_000  # columns times classes
@@ -66,7 +66,7 @@ def formulate(
     held = winsorise(network, rows, loss) if loss.has_straight_tails and loss.is_of_residual else None
     compare = partial(warn_of_other_units, schema, network.engine.names) if schema.counts.by_node else None
     pooled = pool(network, rows, floor, settings.standardize, preconditioned, compare if schema.columns else None)
-    _check_constant(rows, schema, pooled.constant & (pooled.centre != 0))
+    _check_constant(rows, schema, pooled)
     if loss.is_of_residual and settings.intercept and preconditioned:
         rows.targets -= pooled.target_mean[0]
         pooled = replace(pooled, target_mean=np.zeros(1), target_shift=float(pooled.target_mean[0]))
@@ -82,10 +82,12 @@ def formulate(
     return problem
 
 
-def _check_constant(rows: RowBlock, schema: Schema, constant: np.ndarray) -> None:
+def _check_constant(rows: RowBlock, schema: Schema, pooled: Pooled) -> None:
     """A column that looks constant beside its mean may vary by more than rounding, which no proof would see."""
+    constant = pooled.constant & (pooled.centre**2 > 1e8 * pooled.floor)  # under l2, small columns look constant too
     for shard, (_, means, variances) in zip(rows.shards, rows.moments(), strict=True) if constant.any() else ():
-        for column in np.flatnonzero(constant & (variances > (ROUNDING * means) ** 2)):
+        deviations, sizes = np.sqrt(variances), np.abs(means)
+        for column in np.flatnonzero(constant & (deviations > ROUNDING * sizes) & (deviations < 8 * CONSTANT * sizes)):
             raise InputError(
                 f"{shard.name or 'the data'}: column {schema.features[column]!r} varies only beyond its 13th digit; "
                 f"subtract about {means[column]:.13g} from it at every node, or drop it"

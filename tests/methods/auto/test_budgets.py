@@ -35,10 +35,10 @@ BUDGETS = {
     "ball": (10, 496),
     "hinge": (84, 3800),
     "wide lasso": (45, 11700),
-    "wide ridge": (79, 123000),
+    "wide ridge": (77, 118000),
     "sparse l1": (16, 7660),
-    "sparse l2": (20, 36700),
-    "path": (136, 5460),
+    "sparse l2": (19, 35200),
+    "path": (137, 5490),
 }
 
 

@@ -33,7 +33,8 @@ def test_every_constant_is_used_and_has_its_reason():
     assert set(re.findall(r"^    (\w+): .*  # \w", SOURCES["tuning"], re.MULTILINE)) == CONSTANTS
 
 
-def test_the_ablation_switches_constants_that_exist():
+def test_the_ablation_switches_constants_that_exist_and_the_page_reports_each():
     script = ast.parse((ROOT / "benchmarks" / "ablation.py").read_text())
     table = next(node.value for node in script.body if ast.unparse(node).startswith("HEURISTICS ="))
     assert {node.arg for node in ast.walk(table) if isinstance(node, ast.keyword)} <= CONSTANTS
+    assert not [name.value for name in table.keys if f"| {name.value} |" not in PAGE]

@@ -19,7 +19,7 @@ class Gamma(thinwire.Loss):
     name = "gamma"
     dispersion = "estimated"
     ratio_name = "mean ratio"
-    has_zero_minimum = True
+    has_zero_minimum = is_exponential = True
 
     @staticmethod
     def row(z, y, p, q):
@@ -35,8 +35,8 @@ class Gamma(thinwire.Loss):
     def accepts(self, y):
         return y > 0
 
-    def information(self, curvatures):  # the link is not canonical, and the expected curvature is 1
-        return np.ones_like(curvatures)
+    def information(self, z, curvatures):  # the link is not canonical, and the expected curvature is 1 at every z
+        return np.ones_like(z)
 
     def link(self, mean):
         return np.log(mean)

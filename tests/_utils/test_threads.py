@@ -59,7 +59,7 @@ def test_overlapping_fits_leave_blas_as_they_found_it(two_blas_threads):
         first.result()
         first_ended.set()
         second.result()
-        assert (before, during, blas_threads()) == ({2}, {1}, {2})
+        assert 2 in before and (during, blas_threads()) == ({1}, before)  # some libraries bring a BLAS without threads
 
 
 @pytest.mark.parametrize(("given", "count"), [("", 3), (" ", 3), ("0", 3), ("5", 5)])

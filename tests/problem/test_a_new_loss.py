@@ -1,16 +1,19 @@
 """A loss that is one class in a user's file does all that a built-in one does."""
 
+import re
 import runpy
 from dataclasses import dataclass
 from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
+import oracle
 import pytest
 import statsmodels.api as sm
 
 import thinwire
-from thinwire.problem.losses import Squared, make_loss
+from thinwire.problem.losses import LOSSES, Squared, make_loss
+from thinwire.settings.catalogue import OPTIONS
 
 Gamma = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "new_loss.py"))["Gamma"]
 RNG = np.random.default_rng(3)
@@ -65,3 +68,56 @@ def test_a_built_in_name_cannot_be_taken_over_or_saved_for_another_formula(tmp_p
     assert type(make_loss("squared")) is Squared
     with pytest.raises(thinwire.InputError, match="a name of its own"):
         thinwire.fit([(X, COSTS)], loss=Doubled(), l2=1).save(tmp_path / "model.json")
+
+
+@dataclass(frozen=True)
+class Tweedie(thinwire.Loss):
+    """Its information depends on the prediction, and its conjugate has no closed form."""
+
+    name, target_kind, dispersion = "tweedie", "count", "estimated"
+    power: float = 1.5
+
+    def __post_init__(self):
+        if not 1 < self.power < 2:
+            raise ValueError("the power must lie between 1 and 2")
+
+    @staticmethod
+    def row(z, y, p, q):
+        up, down = np.exp((2 - p) * z), y * np.exp((1 - p) * z)
+        return up / (2 - p) + down / (p - 1), up - down, (2 - p) * up + (p - 1) * down
+
+    def slope_range(self, y):
+        return np.where(y > 0, -np.inf, 0.0), np.inf
+
+    def conjugate(self, a, y):
+        z = np.zeros(len(a))
+        for step in 256 * 0.5 ** np.arange(60):
+            z -= step * np.sign(self.row(z, y, self.power, 0)[1] - a)
+        return a * z - self.row(z, y, self.power, 0)[0]
+
+    def information(self, z, curvatures):
+        return np.exp((2 - self.power) * z)
+
+
+def test_a_parameter_and_an_information_that_varies_reach_the_standard_errors():
+    y, offset = COSTS / 100 * (np.arange(400) % 4 > 0), np.linspace(-1, 1, 400)
+    peer = sm.GLM(y, sm.add_constant(X), sm.families.Tweedie(var_power=1.3), offset=offset).fit(tol=1e-13)
+    found = thinwire.fit([(X, y, None, offset)], loss="tweedie:1.3", nodes=3, inference=True).inference
+    assert found.standard_error == pytest.approx(peer.bse, rel=1e-4)
+    with pytest.raises(thinwire.InputError, match="between 1 and 2"):
+        make_loss("tweedie:2.5")
+
+
+def test_a_conjugate_that_is_too_low_is_refused():
+    class Careless(Gamma):
+        def conjugate(self, a, y):
+            return super().conjugate(a, y) - 0.01
+
+    with pytest.raises(thinwire.InputError, match="conjugate of the gamma loss is too low"):
+        thinwire.fit([(X, COSTS)], loss=Careless(), l1=0.01)
+
+
+def test_the_help_and_the_shared_tests_know_every_built_in_loss():
+    built_in = {name for name, kind in LOSSES.items() if kind.__module__ == Squared.__module__}
+    assert built_in == {spec.split(":")[0] for spec in oracle.LOSSES}
+    assert built_in <= set(re.findall(r"[\w-]+", OPTIONS["loss"].text))

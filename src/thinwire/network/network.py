@@ -95,13 +95,19 @@ class Network:
         """A sum in the caller's own encoding. Each local node `add`s its children's messages to its subtotal, and then
         sends `encode` of that; both take its local index. With `heavy`, the nodes of a star encode in threads."""
 
-        def receive(index: int, inbox: Inbox | None) -> int:
-            for child, message in (inbox or {}).items():
-                with self.reading(child):
+        def receive(index: int, inbox: Inbox) -> int:
+            for child, message in inbox.items():
+                try:
                     add(index, message)
+                except MessageError:
+                    with self.reading(child):  # too slow to enter for every message
+                        raise
             return index
 
-        receive(0, self._reduce(lambda index, inbox: encode(receive(index, inbox)), purpose, heavy))
+        def send(index: int, inbox: Inbox) -> bytes:
+            return encode(receive(index, inbox) if inbox else index)
+
+        receive(0, self._reduce(send, purpose, heavy) or {})
 
     def reveal(
         self, what: Revealed, send: Callable[[int, Inbox], bytes], purpose: str, heavy: bool = False

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, is_dataclass
 from functools import cache
+from numbers import Real
 from typing import Any, ClassVar, Literal
 
 import numba
@@ -92,7 +93,9 @@ class Loss(ABC):
 
     @property
     def parameters(self) -> tuple[float, float]:
-        return 0.0, 0.0
+        """The p and q of `row`: its first two fields, or else zeros."""
+        p, q, *_ = *(float(value) for value in vars(self).values() if isinstance(value, Real)), 0.0, 0.0
+        return p, q
 
     @property
     def spec(self) -> str:
@@ -106,7 +109,7 @@ class Loss(ABC):
         """Which targets lie in its domain, if that is narrower than those of its `target_kind`."""
         return None
 
-    def information(self, curvatures: np.ndarray) -> np.ndarray:
+    def information(self, z: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
         """Each row's Fisher information, for classical errors. For a canonical link it is the second derivative."""
         return curvatures
 
@@ -166,10 +169,6 @@ class Huber(Squared):
     def row(z: float, y: float, p: float, q: float) -> Triple:
         slope = min(max(z - y, -p), p)
         return slope * (z - y - 0.5 * slope), slope, 1.0 if abs(z - y) <= p else 0.0
-
-    @property
-    def parameters(self) -> tuple[float, float]:
-        return self.delta, 0.0
 
     def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
         return -self.delta, self.delta
@@ -374,10 +373,10 @@ def make_loss(spec: str | Loss) -> Loss:
     name, *words = str(spec).strip().lower().replace("_", "-").split(":")
     try:
         return LOSSES[name](*map(float, words))
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError):
         raise InputError(f"unknown loss {spec!r}: use {', '.join(LOSSES)}; huber:DELTA; quantile:LEVEL") from None
+    except ValueError as error:
+        raise InputError(f"the loss {spec!r}: {error}") from None
 
 
 def _xlogx(x: np.ndarray) -> np.ndarray:

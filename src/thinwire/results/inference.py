@@ -21,8 +21,8 @@ def infer(run: Run, x: np.ndarray, model: Model, settings: Settings, undetermine
     kind = (settings.weight_kind or "sampling") if model.schema.has_weights else None
     robust, outputs = settings.inference == "robust" or kind == "sampling", max(rows.outputs - 1, 1)
     has_dispersion = problem.loss.dispersion == "estimated" and not robust
-    found, sums = problem.evaluate(x, keep=Keep.CURVATURES), []
-    information = found.curvatures if robust else problem.loss.information(found.curvatures)
+    found, sums = problem.evaluate(x, keep=Keep.PREDICTIONS), []
+    information = found.curvatures if robust else problem.loss.information(found.predictions, found.curvatures)
     pearson = rows.node_sums(found.duals**2 / information) if has_dispersion else np.zeros(len(rows.shards))
     for node, own in enumerate(rows.node_rows):
         triangles = map(

@@ -79,6 +79,8 @@ def formulate(
         problem.constant = float(network.all_sum(held.sums(np.zeros(len(rows.targets)))[:, 1:], "setup")[0])
     if not loss.has_zero_minimum:
         _measure_from_minimum(network, problem)
+    if type(loss).__module__ != Loss.__module__ and problem.has_gradient:
+        _check_conjugate(problem)
     return problem
 
 
@@ -110,6 +112,19 @@ def _measure_from_minimum(network: Network, problem: LinearProblem) -> None:
         raise InputError(f"the {problem.loss.name} loss must be bounded below: its conjugate at 0 is not finite")
     problem.least = np.where(problem.rows.weights > 0, least, 0.0)
     problem.constant += float(network.all_sum(problem.rows.node_sums(problem.least)[:, None], "setup")[0])
+
+
+def _check_conjugate(problem: LinearProblem) -> None:
+    """A user's conjugate that is too low would prove anything. Fenchel's equality shows that, at two trial points."""
+    for x in (problem.start, problem.start + 0.3 * np.cos(np.arange(problem.size)) / problem.size**0.5):
+        with np.errstate(all="ignore"):
+            found = problem.evaluate_for_check(x)
+            products, conjugates = found.gradients @ x, problem.conjugates(x, found, [1.0])[:, 0]
+            if (products - found.losses - conjugates > 1e-7 * (np.abs(products) + np.abs(found.losses) + 1)).any():
+                raise InputError(
+                    f"the conjugate of {problem.description} is too low: where a is the derivative at z, it must "
+                    "equal a z less the value that `row` gives, with any constant"
+                )
 
 
 def loss_for(loss: Loss, schema: Schema) -> Loss:

@@ -66,12 +66,6 @@ class TrackedSum:
     def copy(self) -> "TrackedSum":
         return TrackedSum(self.sent.copy(), self.heard.copy(), self.round_off)
 
-    def extrapolate(self, earlier: "TrackedSum", factors: np.ndarray) -> None:
-        """Continue the change since `earlier`, by a factor for each coordinate. Every process must do the same."""
-        self.sent += factors * (self.sent - earlier.sent)
-        self.heard += factors * (self.heard - earlier.heard)
-        self.round_off += float(factors.max()) * abs(self.round_off - earlier.round_off)
-
     def error(self, network: Network, precision: Precision) -> np.ndarray:
         """The most by which the last sum is off."""
         return precision.steps * ((network.nodes - 1) / 2) + 2.0**-52 * self.round_off

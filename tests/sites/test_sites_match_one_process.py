@@ -55,6 +55,15 @@ def test_a_new_loss_runs_at_sites_that_have_imported_it(consortium, shards):
     assert_all_equal(consortium.run(costs[0], costs[1:], **settings), thinwire.fit(costs, **settings))
 
 
+def test_a_sites_model_remembers_its_own_missing_marks(consortium, shards, tmp_path):
+    (X, y), file = shards[1], tmp_path / "a.csv"
+    file.write_text("x,y\n" + "".join(f"{x if x < 0.5 else -99},{t}\n" for x, t in zip(X[:, 0], y, strict=True)))
+    served, joined = consortium.start(None, [file], {"na_values": ["-99"]}, target="y", missing="mean")
+    model, known = joined.result(60).model, X[:, 0] < 0.5
+    assert model.predict(file)[~known] == pytest.approx(model.intercept + model.coef[0] * X[known, 0].mean())
+    assert served.result(60).model.schema.options.na_values is None
+
+
 @pytest.mark.parametrize("cv", [None, 3, "sites"])
 def test_every_site_ends_with_the_path(consortium, shards, cv):
     settings = {"loss": "logistic", "alphas": 4, "cv": cv}

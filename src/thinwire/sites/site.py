@@ -110,10 +110,11 @@ def join(
                 try:
                     asked = Request.decode(spoke.job())
                     if request is None:
-                        request, rows = asked, one_node(data, replace(asked.settings, **reading))
+                        request, own = asked, replace(asked, settings=replace(asked.settings, **reading))
+                        rows = one_node(data, own.settings)
                     elif changed := request.differences(asked):
                         raise ChangedRequest(f"the coordinator came back with other settings: {', '.join(changed)}")
-                    job, start = gate.open(rows, request, spoke.start)
+                    job, start = gate.open(rows, own, spoke.start)
                     result = attempt(request, job, start, checkpoint, interrupts, callback)
                     unwritten = save(result, out)
                     try:

@@ -348,3 +348,54 @@ def test_the_commands_take_names_with_commas_and_reading_options(tmp_path):
     fitted = json.loads(run("fit", "--target", "y", *chosen, "--out", "model.json", "--json"))
     assert fitted["features"] == ["Größe, cm", "k=a,b"]
     assert_allclose(np.loadtxt(io.StringIO(run("predict", "model.json"))), [3, 5, 6, 9], atol=1e-3)
+
+
+def test_typed_files_that_are_empty_or_cut_short_are_refused(tmp_path):
+    pyreadstat.write_xport(TRIAL[["age", "y"]], whole := tmp_path / "a.xpt")
+    for name, content in ("part-1.parquet", b""), ("part-1.dta", b""), ("b.xpt", whole.read_bytes()[:-100]):
+        with pytest.raises(InputError, match=f"{name}: the file (is empty|has been cut short)"):
+            encoded([whole, write(tmp_path / name, content)])
+
+
+def test_row_numbers_that_pandas_read_are_no_feature():
+    frame = pd.read_csv(io.StringIO(TRIAL[["age", "y"]].to_csv()))
+    assert encoded([frame])[0] == encoded([pl.from_pandas(frame)])[0] == ["age"]
+    assert encoded([frame], columns=["Unnamed: 0"])[0] == ["Unnamed: 0"]
+
+
+@pytest.mark.parametrize("nodes", [None, 3])
+def test_a_target_whose_labels_have_other_codes(tmp_path, nodes):
+    def files(no, yes):
+        for name, codes in ("a.dta", [0, 1]), ("b.dta", [2, 1]):
+            table, labels = pd.DataFrame({"x": range(8), "y": codes * 4}), {codes[0]: no, codes[1]: yes}
+            pyreadstat.write_dta(table, tmp_path / name, variable_value_labels={"y": labels})
+        return [tmp_path / "b.dta", tmp_path / "a.dta"]
+
+    fit = partial(thinwire.fit, target="y", l2=1.0, nodes=nodes)
+    assert fit(files("No", "Yes"), loss="logistic").classes == ["No", "Yes"]
+    with pytest.raises(InputError, match=r"coded '1=Yes', '2=No' at .*b\.dta but '1=Yes', '0=No'"):
+        fit(files("No", "Yes"))
+    with pytest.raises(InputError, match="order in --levels"):
+        fit(files("well", "ill"), loss="logistic")
+    assert fit(files("well", "ill"), loss="logistic", levels={"y": ["well", "ill"]}).classes == ["well", "ill"]
+
+
+@pytest.mark.parametrize("role", ["target", "weights", "offset"])
+def test_a_labelled_code_is_noticed_in_any_role(tmp_path, role):
+    table = pd.DataFrame({"x": [1, 2], "v": [3, 99], "y": [1, 2]})
+    pyreadstat.write_sav(table, tmp_path / "a.sav", variable_value_labels={"v": {99: "Refused"}})
+    with pytest.warns(DataWarning, match=r"99 \(Refused\)"):
+        encoded([tmp_path / "a.sav"], **{role: "v"})
+
+
+def test_a_categorical_y_keeps_its_order():
+    labels, order = ["ill", "well"] * 12, ["well", "ill"]
+    for y in pd.Series(pd.Categorical(labels, order)), pl.Series(labels, dtype=pl.Enum(order)):
+        assert thinwire.fit([(MATRIX, y)], loss="logistic", l2=1.0).classes == order
+        assert thinwire.LogisticRegression().fit(MATRIX, y).classes_.tolist() == ["ill", "well"]
+
+
+def test_codes_that_would_merge_as_numbers_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"'k' has both '38' and '038'.*--categorical"):
+        encoded([write(tmp_path / "a.csv", "k,y\n38,1\n041,1\n038,2\n")])
+    assert encoded([write(tmp_path / "a.csv", "month,y\n01,1\n12,2\n")])[1].tolist() == [[1], [12]]

@@ -51,7 +51,7 @@ def test_empty_parts_are_empty_nodes(tmp_path):
     assert result.nodes == 3 and len(result.predict(tmp_path)) == 12
 
 
-@pytest.mark.parametrize("text, count", [("x,id\n1,a\n,\n\n3,b\n,\n", 4), ("x\n1\n\n3\n\n", 3), ('x\n1\n""\n', 2)])
+@pytest.mark.parametrize("text, count", [("x,id\n1,a\n,\n\n3,b\n,\n", 4), ("x\n1\n\n3\n\n", 4), ('x\n1\n""\n', 2)])
 def test_a_row_of_empty_cells_is_predicted(tmp_path, text, count):
     result = thinwire.fit([TABLE], target="y", columns=["x"], missing="mean")
     found = result.predict(write(tmp_path / "new.csv", text))

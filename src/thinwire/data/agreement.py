@@ -19,7 +19,7 @@ from thinwire.data.cells import locate, match_names
 from thinwire.data.cleaning import FILLING, clean
 from thinwire.data.columns import COLUMNS, agree_columns, encodings, report_columns
 from thinwire.data.counts import TALLIES, Counts, NodeCounts
-from thinwire.data.labels import agree_classes, report_labels
+from thinwire.data.labels import agree_classes, refuse_other_codes, report_labels
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Rows
 from thinwire.data.schema import Schema
@@ -31,7 +31,8 @@ Agree = Callable[[list[Any], Callable[[list[Any]], Any]], Any]
 HEAD = (range(len(Layout)), range(limits.COLUMNS + 1), [int], [LABEL])
 ROLES = ("weights", "offset")
 SHARED = {"columns": COLUMNS, "gaps": [int], "withheld": [range(len(TALLIES))], **dict.fromkeys(TALLIES + ROLES, int)}
-REPORT = (*HEAD, SHARED | {"absent": [int], "ranks": [(int, [int])], "order": [int], "site": (str, str)})
+OWN = {"absent": [int], "ranks": [(int, [int])], "order": [int], "site": (str, str), "coding": [(str, float)]}
+REPORT = (*HEAD, SHARED | OWN)
 REPLY = (*HEAD, SHARED | {"members": [[LABEL]], "sites": [(str, str)]})
 
 
@@ -129,6 +130,7 @@ def _report(rows: Rows, options: DataOptions, min_rows: int, tag: str) -> list[A
         **report_columns(rows, options, min_rows) if rows.columns else {},
         absent=[at for at, name in enumerate(options.drop) if name not in dropped],
         order=locate(labels, rows.class_order).clip(0).tolist() if rows.class_order else None,
+        coding=list(map(list, rows.coding.items())),
         site=[tag, rows.name] if tag and len(rows) else None,
         weights=int(rows.weights is not None),
         offset=int(rows.offset is not None),
@@ -177,6 +179,7 @@ def _decide(reports: list[Any], given: Sequence[str], options: DataOptions, apar
         raise InputError("there are no feature columns to fit")
     if max(width, sum(len(levels) for _, levels, _ in columns.get("columns", []))) > limits.COLUMNS:
         raise InputError(f"there are more than {limits.COLUMNS:,} features, the limit")
+    refuse_other_codes(names, [dict(extra.get("coding", [])) for extra in extras], options)
     orders = [extra.get("order", []) for extra in extras]
     classes, members, spelled = agree_classes(names, labels, orders, used, options)
     sites = [(*extras[at]["site"], given[at], names[at]) for at in range(len(nodes)) if "site" in extras[at]]

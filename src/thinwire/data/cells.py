@@ -118,6 +118,10 @@ def twin_key(word: str) -> str:
     return TRUTH.get(key, key)
 
 
+def is_yes_or_no(labels: Iterable[str]) -> bool:
+    return set(map(str.casefold, labels)) <= {"yes", "no", *TRUTH}
+
+
 def by_value(label: Label) -> tuple[float, str]:
     """A key that sorts numbers by value, and then words."""
     value = number(str(label))

@@ -1,8 +1,9 @@
 """Class labels: what a node reveals of them, and the classes that all nodes share."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import listed
 from thinwire.data import limits
-from thinwire.data.cells import Label, by_value, factorize, locate, number, twin_key, whole
+from thinwire.data.cells import Label, by_value, factorize, is_yes_or_no, locate, number, twin_key, whole
 from thinwire.data.levels import pool_levels, refuse_rare, refuse_twins
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Rows
@@ -36,6 +37,7 @@ def pool_labels(parts: Sequence[Rows], options: DataOptions) -> list[Rows]:
     names, own = [part.name for part in parts], [report_labels(part, options, 0)[0] for part in parts]
     labels, own = pool_levels(options.target, names, own, [[]] * len(parts), replace(options, levels={}))
     _refuse_other_codings(names, own, options)
+    refuse_other_codes(names, [part.coding for part in parts], options)
     return [replace(part, pooled_labels=labels) for part in parts]
 
 
@@ -109,6 +111,25 @@ def _refuse_other_codings(names: Sequence[str], reports: Sequence[Sequence[Label
         f"{options.target_name} has the labels {listed(fullest)} at {nodes[fullest]} but {listed(other)} at "
         f"{nodes[other]}; code them alike or, if all these really are different classes, {advice}"
     )
+
+
+def refuse_other_codes(names: Sequence[str], codings: Sequence[Mapping[str, float]], options: DataOptions) -> None:
+    """A numeric target's value labels must have the same codes at all nodes, and a class target's the same order."""
+    is_class = options.target_kind == "class"
+    if is_class and (options.positive or options.levels_of(options.target)):
+        return
+    distinct = {tuple(coding.items()): (name, coding) for name, coding in zip(names, codings, strict=True) if coding}
+    for (name, own), (other, theirs) in combinations(distinct.values(), 2):
+        shared = sorted(own.keys() & theirs.keys(), key=own.__getitem__)
+        if is_class:
+            differ = shared != sorted(shared, key=theirs.__getitem__) and not is_yes_or_no(shared)
+        else:
+            differ = any(own[label] != theirs[label] for label in shared)
+        if differ:
+            first, second = (listed(f"{codes[label]:g}={label}" for label in shared) for codes in (own, theirs))
+            advice = "give their order in --levels" if is_class else "give any missing codes in --na-values"
+            problem = f"{options.target_name} is coded {first} at {name} but {second} at {other}"
+            raise InputError(f"{problem}; code them alike, or {advice}")
 
 
 def class_positions(target: np.ndarray, classes: Sequence[Label], options: DataOptions) -> np.ndarray:

@@ -58,6 +58,7 @@ class Rows:
     untyped: Mapping[str, str] = field(default_factory=dict)  # the decimal mark of text that no type declares as such
     problems: Sequence[str] = ()  # found in reading, and reported with those of the cells
     class_order: Sequence[str] = ()  # as the target's type declares it
+    coding: Mapping[str, float] = field(default_factory=dict)  # the code of each of the target's value labels
     dropped: int = 0  # rows left out for missing cells
     pooled_labels: Sequence[Label] | None = None  # of all the rows from which these were split
     cleaned_for: DataOptions | None = None

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, issparse
 
 from thinwire._utils.errors import InputError
 from thinwire.data import limits
-from thinwire.data.cells import factorize, plain, whole
+from thinwire.data.cells import by_value, factorize, plain, whole
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Rows, sparse_rows
 
@@ -31,6 +31,7 @@ def from_arrays(
             rows,
             name=name,
             target=None if y is None else _target(y, len(rows)),
+            class_order=_declared_order(y),
             weights=None if weights is None else numbers_by_row(weights, len(rows), "weights"),
             offset=None if offset is None else numbers_by_row(offset, len(rows), "offset"),
         )
@@ -113,6 +114,13 @@ def _vector(values: Any, rows: int, what: str) -> np.ndarray:
     if vector.dtype == object and hasattr(values, "isna"):
         vector = np.where(np.asarray(values.isna()), np.array(None), vector)
     return vector.reshape(rows)
+
+
+def _declared_order(y: Any) -> list[str]:
+    """Of pandas' categories or polars' Enum. As in a table, a sorted order says nothing."""
+    declares = type(getattr(y, "dtype", None)).__name__ in ("CategoricalDtype", "Enum")
+    order = list(map(str, y.dtype.categories)) if declares else []
+    return [] if order == sorted(order, key=by_value) else order
 
 
 def _target(y: Any, rows: int) -> np.ndarray:

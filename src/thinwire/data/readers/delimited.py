@@ -22,7 +22,7 @@ from thinwire.data.cells import MISSING_WORDS
 from thinwire.data.options import DataOptions
 from thinwire.data.readers.header import FIGURE, HEAD_LINES, find_delimiter, find_header, is_word
 from thinwire.data.readers.openers import open_data, rest_of_line
-from thinwire.data.readers.tables import FLOAT, ROW_NUMBERS, TEXT, Table
+from thinwire.data.readers.tables import FLOAT, TEXT, Table
 from thinwire.data.rows import SHOWN_PROBLEMS, Rows
 
 BLOCK = 1 << 21  # characters read at a time, for each 2,000 columns
@@ -30,6 +30,7 @@ CHUNK = 1 << 19  # and bytes that PyArrow parses at a time, which stay in cache
 VOTERS = 5_000  # the most fractions of a block that are asked for the decimal mark
 # PyArrow reads the spellings of NaN as numbers anyway, and '-nan' among its marks would slow each negative number.
 USUAL_MARKS = sorted({mark for word in MISSING_WORDS if "nan" not in word for mark in (word, word.upper())})
+PADDED = re.compile(r" 0\d+")  # a cell such as 038, after a space
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -44,20 +45,22 @@ def read_delimited(path: Path, options: DataOptions, keep_blank: bool) -> Rows:
         file.seek(0)
         lines = iter(lambda: rest_of_line(file, path, limits.ROW_LENGTH), "")
         list(islice(lines, line))
-        table = Table(str(path), header, options, list(filter(ROW_NUMBERS.fullmatch, header)))
-        body = _Body(table, delimiter, line, keep_blank, next((cells for at, cells in records if at > line), []))
+        table = Table(str(path), header, options)
+        body = _Body(table, delimiter, line, keep_blank, [cells for at, cells in records if at > line])
         while block := file.read(BLOCK * (1 + len(header) // 2000)) + next(lines, ""):
             body.add(block if block.endswith("\n") else block + "\n", lines)
     return body.rows()
 
 
 class _Body:
-    """The lines below the header. Columns are read as numbers, but for those with a word in the `first` row."""
+    """The lines below the header. Columns are read as numbers, unless the `head` starts with a word or has 038."""
 
-    def __init__(self, table: Table, delimiter: str, line: int, keep_blank: bool, first: list[str]) -> None:
+    def __init__(self, table: Table, delimiter: str, line: int, keep_blank: bool, head: list[list[str]]) -> None:
         self.table, self.delimiter, self.line, self.keep_blank = table, delimiter, line, keep_blank
         self.width, self.decimal = len(table.header), table.options.decimal or ("." if delimiter == "," else None)
-        words = {at for at, cell in enumerate(first) if is_word(cell) and cell not in (table.options.na_values or ())}
+        marks, padded = table.options.na_values or (), (row for row in head if PADDED.search(" " + " ".join(row)))
+        words = {at for row in head[:1] for at, cell in enumerate(row) if is_word(cell) and cell not in marks}
+        words |= {at for row in padded for at, cell in enumerate(row) if PADDED.fullmatch(" " + cell)}
         self.types = {str(at): TEXT if name in table.text or at in words else FLOAT for at, name in table.used.items()}
         self.lines: list[Sequence[int]] = []
         self.closing, self.first_blank, self.doubt = "", 0, dict[str, str]()
@@ -169,7 +172,7 @@ class _Body:
                 problems.append(f"{place}: a quoted cell does not end as it should ({error})")
                 problems.refuse()
             if not any(map(str.strip, cells)):
-                if self.keep_blank and (len(cells) >= self.width or (self.width == 1 and reader.line_num < len(lines))):
+                if self.keep_blank and (len(cells) >= self.width or self.width == 1):
                     self.first_blank = self.first_blank or line
                     if self.table.options.missing != "error":
                         yield line, [""] * self.width

@@ -143,12 +143,13 @@ def _read(path: Path, options: DataOptions, keep_blank: bool) -> Rows:
     with open_data(path) as file:
         start = file.read(1 << 16)
         file.seek(0)
-        if not start and (suffix in LIBSVM or path.name.startswith("part")):  # as Spark writes an empty partition
+        is_typed = suffix in ARROW or suffix in STATISTICAL or suffix in SPREADSHEETS  # so never without bytes
+        if not (start or is_typed) and (suffix in LIBSVM or path.name.startswith("part")):  # as Spark writes them
             return no_rows(str(path))
         if not start:
             raise InputError(f"{path}: the file is empty")
         is_arrow = suffix in ARROW or start.startswith((b"PAR1\x15", b"ARROW1\0"))
-        if is_arrow or suffix in STATISTICAL or suffix in SPREADSHEETS:
+        if is_arrow or is_typed:
             from thinwire.data.readers import typed
 
             if is_arrow:

@@ -17,8 +17,8 @@ from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Problems, Rows, finite_columns
 
 FLOAT, TEXT = pa.float64(), pa.dictionary(pa.int32(), pa.string())
-SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-ROW_NUMBERS = re.compile(r"Unnamed: 0(\.\d+)?")  # what pandas calls them in a file that it has read and written again
+# Unnamed: 0 is what pandas calls the row numbers of a file that it has read.
+SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?")
 SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 
 
@@ -45,8 +45,10 @@ class Table:
         self.roles, self.problems = roles, Problems()
         self.declared: set[str] = set()  # categories by their type
         self.untyped: dict[str, str] = {}
+        self.coding: dict[str, float] = {}
         self._marks = [value for value in map(number, options.na_values or ()) if value is not None]
         self._inside: list[str] | None = None
+        self._spellings: dict[tuple[str, str], str] = {}
         self.expected = self._count = 0  # rows: a matrix of the right size is quicker to fill than one that grows
         self._matrix, self._refused = np.empty((0, 0)), set[str]()
         self._apart: dict[str, list[pa.Array]] = defaultdict(list)
@@ -90,7 +92,7 @@ class Table:
                 raise rows.error(f"the last row, {shown(closing)}, looks like a summary; remove it", last)
         for name in self._refused:
             del columns[name]
-        return replace(rows, header=list(filter(None, self.header)))
+        return replace(rows, header=list(filter(None, self.header)), coding=self.coding)
 
     def _plain(self, name: str, array: pa.Array) -> pa.Array:
         """The cells as float64, or as a dictionary of strings."""
@@ -118,6 +120,7 @@ class Table:
             words = [self._word(name, word) for word in array.dictionary.to_pylist()]
             values = [word and number(word, self.untyped[name]) for word in words]
             if values.count(None) == words.count(None):
+                self._doubt_codes(name, words)
                 return pa.array(values, FLOAT).take(array.indices)
             self.text.add(name)
         return array
@@ -166,6 +169,14 @@ class Table:
             self._doubt_numerals(name, known)
         ordered = name in self.declared and known != sorted(known, key=by_value)
         return text(words, codes_of(whole), ordered)
+
+    def _doubt_codes(self, name: str, words: list[str | None]) -> None:
+        """As numbers, 038 and 38 would merge."""
+        if self.options.fitted or name in self.roles:
+            return
+        for word in filter(str.isdecimal, filter(None, words)):
+            if (other := self._spellings.setdefault((name, word.lstrip("0")), word)) != word:
+                self._refuse(name, f"has both {shown(other)} and {shown(word)}; if these are codes, use --categorical")
 
     def _doubt_numerals(self, name: str, words: list[str]) -> None:
         """Typed text is levels. But many numerals with fractions or marks for missing cells were meant as numbers."""

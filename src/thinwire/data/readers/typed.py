@@ -12,13 +12,14 @@ import pyarrow as pa
 
 from thinwire._utils.errors import DataWarning, InputError, require
 from thinwire._utils.text import listed, shown
-from thinwire.data.cells import as_label, by_value, number
+from thinwire.data.cells import as_label, by_value, is_yes_or_no, match_names, number
 from thinwire.data.options import DataOptions
 from thinwire.data.readers.header import HEAD_LINES, find_header
-from thinwire.data.readers.tables import ROW_NUMBERS, Table
+from thinwire.data.readers.tables import Table
 from thinwire.data.rows import Rows
 
 BATCH_CELLS = 1 << 18  # converted at a time, which stay in cache
+XPORT_RECORD = 80  # bytes; a SAS transport file is whole records, and does not state its number of rows
 PARQUET_BATCHES = 4  # decoded at a time, since each turn to a column fetches its dictionary again
 
 
@@ -45,7 +46,7 @@ def read_arrow(path: Path, file: IO[bytes], options: DataOptions, is_parquet: bo
 
     source = pa.OSFile(str(path)) if isinstance(file, io.BufferedReader) else file  # quicker, if not compressed
     reader = ParquetFile(source, buffer_size=1 << 16, pre_buffer=False) if is_parquet else pa.ipc.open_file(source)
-    table = _declared(str(path), reader.schema_arrow if is_parquet else reader.schema, options, saved=True)
+    table = _declared(str(path), reader.schema_arrow if is_parquet else reader.schema, options)
     names = [table.header[at] for at in table.used]
     if is_parquet:
         table.expected = reader.metadata.num_rows
@@ -67,6 +68,8 @@ def read_statistical(path: Path, file: IO[bytes], options: DataOptions, kind: st
     if kind == "sas7bdat" and (catalogue := next(catalogues, None)):
         formats = require("pyreadstat", "formats").read_sas7bcat(catalogue, **given)[1].value_labels
         labels = {name: formats[own] for name, own in about.variable_to_label.items() if own in formats}
+    if kind == "xport" and file.seek(0, io.SEEK_END) % XPORT_RECORD:
+        raise InputError(f"{path}: the file has been cut short")
     table = Table(str(path), about.column_names, options)
     file.seek(0)
     data = read(file, usecols=list(table.used.values()) or table.header[:1], **given)[0]
@@ -91,7 +94,7 @@ def read_spreadsheet(path: Path, file: IO[bytes], options: DataOptions, keep_bla
     head = [(line, [(_spelled(cell) or "").strip() for cell in row]) for line, row in filled[:HEAD_LINES]]
     above, header = find_header(path, [record for record in head if any(record[1])])
     body = [(line, row) for line, row in (rows if keep_blank else filled) if line > above]
-    table = Table(str(path), header, options, list(filter(ROW_NUMBERS.fullmatch, header)))
+    table = Table(str(path), header, options)
     columns = {name: [row[at] for _, row in body] for at, name in table.used.items()}
     for name, column in columns.items():
         if any(isinstance(cell, str) and re.fullmatch(r"0\d+", cell) for cell in column):
@@ -103,11 +106,11 @@ def read_spreadsheet(path: Path, file: IO[bytes], options: DataOptions, keep_bla
     return table.rows(lambda row: f"row {lines[row]}", str(body[-1][1][0]) if body else "")
 
 
-def _declared(name: str, schema: pa.Schema, options: DataOptions, saved: bool = False) -> Table:
+def _declared(name: str, schema: pa.Schema, options: DataOptions) -> Table:
     """pandas' metadata marks the index, and categories of numbers, which Parquet stores as plain numbers."""
     noted = (schema.pandas_metadata if b"pandas" in (schema.metadata or ()) else None) or {}
     index = [column for column in noted.get("index_columns", ()) if isinstance(column, str)]
-    table = Table(name, schema.names, options, [*index, *filter(ROW_NUMBERS.fullmatch, schema.names if saved else ())])
+    table = Table(name, schema.names, options, index)
     table.text |= {column["name"] for column in noted.get("columns", ()) if column["pandas_type"] == "categorical"}
     return table
 
@@ -159,7 +162,7 @@ def _spelled(cell: Any, decimal: str = ".") -> str | None:
 
 def _labelled(table: Table, name: str, cells: Iterable[Any], labels: dict[Any, str] | None) -> Any:
     """A column whose values all have labels is categorical, in the order of its codes, unless it must be a number."""
-    if not labels or (name not in table.text and (name in table.roles or table.options.fitted)):
+    if not labels or (name not in table.text and table.options.fitted):
         return cells
     marks = set(map(number, table.options.na_values or ()))
     values = {cell for cell in cells if cell is not None and cell == cell and cell != ""} - marks
@@ -168,7 +171,13 @@ def _labelled(table: Table, name: str, cells: Iterable[Any], labels: dict[Any, s
             problem = f"is read as numbers, with {listed(named, 4)}; give any missing codes in --na-values"
             warnings.warn(table.about(name, problem), DataWarning, stacklevel=2)
         return cells
+    if name in match_names([table.options.target or ""], table.header).values():
+        table.coding = {word: c for c, word in labels.items() if isinstance(c, int | float) and c not in marks}
+    if name in table.roles and name not in table.text:
+        return cells
     codes, shared = sorted((values | set(labels)) - marks, key=by_value), Counter(labels.values())
+    if name in table.roles and is_yes_or_no(labels.get(code, "") for code in values):
+        codes.sort(key=lambda code: labels.get(code, "").casefold())  # Yes is positive, whatever its code
     places, words = {code: at for at, code in enumerate(codes)}, [labels.get(c, str(_spelled(c))) for c in codes]
     words = [f"{word} ({_spelled(c)})" if shared[word] > 1 else word for c, word in zip(codes, words, strict=True)]
     return pa.DictionaryArray.from_arrays(pa.array(map(places.get, cells), pa.int32()), pa.array(words, pa.string()))

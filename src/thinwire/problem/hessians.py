@@ -193,14 +193,18 @@ def _sparse_gram(
     for place in range(size):
         places[columns[place]] = place
     for i in range(sample.size):
-        count = 0
+        count, one = np.uint64(0), np.uint64(1)
         for at in row_entries(starts, sample[i]):
             kept[count], entries[count] = places[indices[at]], values[at]
-            count += kept[count] < size
-        kept[count], entries[count] = size, 1.0
-        for a in range(np.uint64(count + 1)):
-            scaled, place = factors[i] * entries[a], kept[a]
-            half[place, place] += 0.5 * scaled * entries[a]
+            count += np.uint64(kept[count] < size)
+        kept[count], entries[count], kept[count + one], entries[count + one] = size, 1.0, size, 0.0
+        for a in range(np.uint64(0), count + one, np.uint64(2)):  # two lines at once; the zero makes their number even
+            p, q, first, second = kept[a], kept[a + one], factors[i] * entries[a], factors[i] * entries[a + one]
             for b in range(a):
-                half[place, kept[b]] += scaled * entries[b]
+                place, entry = kept[b], entries[b]
+                half[p, place] += first * entry
+                half[q, place] += second * entry
+            half[p, p] += 0.5 * first * entries[a]
+            half[q, q] += 0.5 * second * entries[a + one]
+            half[q, p] += second * entries[a]
     return half

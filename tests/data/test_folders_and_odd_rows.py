@@ -93,3 +93,23 @@ def test_the_decimal_mark_may_first_appear_far_down(tmp_path, late, expected):
             loaded(path, target="y")
     else:
         assert loaded(path, target="y")[0][0].X[-1, 0] == expected
+
+
+def test_keys_that_would_be_lost_or_merged_are_refused(tmp_path):
+    def folder(name, own):
+        for value, cell in zip(["038", "38"] if name == "codes" else "12", own, strict=True):
+            (tmp_path / name / f"k={value}").mkdir(parents=True)
+            TABLE.assign(**{"k": cell} if cell else {}).to_csv(tmp_path / name / f"k={value}" / "a.csv")
+        return tmp_path / name
+
+    assert len(own_rows(folder("repeated", [1.0, 2.0]), Settings(target="y"))) == 2
+    with pytest.raises(InputError, match="column 'k' differs from the folder's '1'"):
+        own_rows(folder("clash", [5, 7]), Settings(target="y"))
+    with pytest.raises(InputError, match="both k=038 and k=38"):
+        own_rows(folder("codes", [None, None]), Settings(target="y"))
+    assert "k=38" in thinwire.fit(tmp_path / "codes", target="y", categorical=["k"]).features
+
+
+def test_a_level_that_is_a_mark_names_the_option(tmp_path):
+    with pytest.raises(InputError, match="--na-values"):
+        loaded(write(tmp_path / "a.csv", "k,y\nNA,1\nEU,2\n"), target="y", levels={"k": ["NA", "EU"]})

@@ -8,7 +8,7 @@ import numpy as np
 
 from thinwire._utils.jit import in_parts, in_threads
 from thinwire._utils.text import listed, shown
-from thinwire.data.cells import as_text, factorize, is_missing, is_text, match_names
+from thinwire.data.cells import MISSING_WORDS, as_text, factorize, is_missing, is_text, match_names
 from thinwire.data.in_place import refill
 from thinwire.data.levels import refuse_false_levels
 from thinwire.data.options import DataOptions
@@ -104,8 +104,11 @@ def checked(rows: Rows, options: DataOptions, problems: Problems) -> tuple[Rows,
         if options.missing != "level" or not (is_text(rows.column(name)) or mask.all()):
             gaps[f"column {shown(name)}"] = mask if options.missing == "error" else mask & ~lost
     if options.missing != "drop":
+        advice = "use --missing " + ("drop or mean" if what in gaps else "indicator for numbers")
+        if any(level.casefold() in MISSING_WORDS for levels in options.levels.values() for level in levels):
+            advice += ", or --na-values to read a mark such as NA as a level" * (not options.fitted)
         with problems.noted():
-            refuse_missing(rows, gaps, "use --missing " + ("drop or mean" if what in gaps else "indicator for numbers"))
+            refuse_missing(rows, gaps, advice)
         return rows, ~lost
     if rows.layout is Layout.DENSE:
         lost = lost | np.isnan(rows.matrix).any(axis=1)

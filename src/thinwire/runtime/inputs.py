@@ -30,7 +30,7 @@ def own_rows(data: Any, settings: Settings, backend: Backend = ALONE) -> list[Ro
     files = all(isinstance(part, str | os.PathLike) for part in parts)
     if files:
         parts = list_files(parts)
-    options, keys = settings.data_options, partition_keys(parts if files else ())
+    options, keys = settings.data_options, partition_keys(parts if files else (), settings.data_options)
     count, rank, ranks = settings.nodes or len(parts), backend.rank, backend.ranks
     if ranks > count and (files or settings.nodes):
         raise InputError(f"{ranks} ranks need at least {ranks} nodes, not {count}; give more files, or set the nodes")

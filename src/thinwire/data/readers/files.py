@@ -13,7 +13,8 @@ import numpy as np
 
 from thinwire._utils.errors import InputError
 from thinwire._utils.storage import AnyPath, check_writable
-from thinwire.data.cells import match_names, name_key, text
+from thinwire._utils.text import shown
+from thinwire.data.cells import factorize, match_names, name_key, number, text
 from thinwire.data.cleaning import clean
 from thinwire.data.options import DataOptions
 from thinwire.data.readers.openers import open_data
@@ -94,9 +95,14 @@ def partitions(file: Path) -> dict[str, str]:
     return {unquote(key): unquote(value) for key, _, value in (name.partition("=") for name in reversed(names))}
 
 
-def partition_keys(files: Iterable[Path]) -> set[str]:
+def partition_keys(files: Iterable[Path], options: DataOptions) -> set[str]:
     """The keys that tell these files apart. Any other would be a constant column."""
     pairs = {pair for file in files for pair in partitions(file).items()}
+    spellings: dict[tuple[str, str], str] = {}
+    for key, value in sorted(pairs):
+        other = spellings.setdefault((key, value.lstrip("0")), value) if value.isdecimal() else value
+        if other != value and not (options.is_categorical(key) or match_names([key], options.drop)):
+            raise InputError(f"the folders have both {key}={other} and {key}={value}; name the key in --categorical")
     return {key for key, values in Counter(key for key, _ in pairs).items() if values > 1}
 
 
@@ -128,12 +134,28 @@ def read_raw(path: Path, options: DataOptions, keys: Collection[str] = (), keep_
         reason = str(getattr(error, "strerror", None) or error).partition("\n")[0]
         raise InputError(f"{path}: cannot be read: {reason[:200]}") from error
     own = set(map(name_key, rows.header)) if (folders := partitions(path)) else set()
+    for key, name in match_names(folders.keys() & set(keys), rows.columns).items():
+        _refuse_clash(rows, name, folders[key])
     folders = {key: value for key, value in folders.items() if name_key(key) not in own and rows.layout is Layout.TABLE}
     named = match_names([*options.roles.values(), *options.columns, *options.text_columns], folders).values()
     words = {key: None if value in ("", "__HIVE_DEFAULT_PARTITION__") else value for key, value in folders.items()}
     added = {key: text([word], np.zeros(len(rows), np.int8)) for key, word in words.items() if key in (*keys, *named)}
     untyped = {**rows.untyped, **dict.fromkeys(added, ".")}
     return replace(rows, columns=rows.columns | added, header=[*rows.header, *folders], untyped=untyped)
+
+
+def _refuse_clash(rows: Rows, name: str, value: str) -> None:
+    """Some writers repeat a partition's key in its files. With other cells, the folders' values would be lost."""
+    cells, _ = factorize(rows.column(name))
+    if len(cells) > 1 or any(_differ(str(cell), value) for cell in cells):
+        raise rows.error(f"column {shown(name)} differs from the folder's {shown(value)}; rename one of them")
+
+
+def _differ(cell: str, value: str) -> bool:
+    """Writers spell dates and the like in their own ways, so only two numbers or two words are compared."""
+    if number(cell) is not None and number(value) is not None:
+        return number(cell) != number(value)
+    return cell.isalpha() and value.isalpha() and name_key(cell) != name_key(value)
 
 
 def _read(path: Path, options: DataOptions, keep_blank: bool) -> Rows:

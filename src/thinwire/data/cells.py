@@ -48,6 +48,9 @@ def factorize(cells: Cells) -> tuple[list[Any], np.ndarray]:
     if cells.dtype == object:
         places = {None: -1} | {value: at for at, value in enumerate(dict.fromkeys(cells[~is_missing(cells)]))}
         return list(places)[1:], np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
+    low, high = float(cells.min(initial=np.inf)), float(cells.max(initial=-np.inf))
+    if low < high and ((is_high := cells == high) | (cells == low)).all():  # two classes need no sorting
+        return [as_label(low), as_label(high)], is_high.astype(np.intp)
     values = np.unique(cells)
     codes = np.asarray(values.searchsorted(cells))
     if len(values) and math.isnan(values[-1]):

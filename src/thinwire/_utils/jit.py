@@ -17,6 +17,7 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from thinwire._utils.errors import InputError
 
 T = TypeVar("T")
+WORKER = "thinwire-worker"  # how the names of the kernels' threads start
 THREAD_ENTRIES = 200_000  # reading fewer is not worth a thread
 
 # Reordered sums vectorise; infinities and NaN keep their meaning. A loop that sums must not also store: whether it
@@ -94,7 +95,7 @@ def thread_count() -> int:
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool per process id, because threads do not survive a fork."""
-    return ThreadPoolExecutor(os.cpu_count(), "thinwire")
+    return ThreadPoolExecutor(os.cpu_count(), WORKER)
 
 
 def in_parts(values: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from threadpoolctl import ThreadpoolController
 
 from thinwire._utils.errors import InputError
+from thinwire._utils.jit import WORKER
 from thinwire.network import Engine, LocalEngine, mpi
 
 
@@ -86,7 +87,8 @@ def make_backend(engine: str | Backend = "auto") -> Backend:
 @contextmanager
 def process(engine: str | Backend = "auto") -> Iterator[Backend]:
     """Surrounds this process's work, and gives its backend."""
-    overlapping = _SHARED_LIMIT if threading.active_count() > 1 else nullcontext()  # its thread costs a small fit 4%
+    callers = sum(not thread.name.startswith(WORKER) for thread in threading.enumerate())
+    overlapping = _SHARED_LIMIT if callers > 1 else nullcontext()  # its thread costs a small fit 4%
     with overlapping, _one_blas_thread(), (backend := make_backend(engine)).running():
         yield backend
 

@@ -195,7 +195,7 @@ def main():
     case = json.loads((options.data / "optima.json").read_text())[options.case]
     link = options.round_trip_ms / 1000, options.megabits * 1e6
     parts = split_rows([read_file(options.data / case["file"], DataOptions())], 4, "shuffled", 0, range(4))
-    shards = [(part.matrix, part.target.numbers) for part in parts]
+    shards = [(part.matrix, part.target) for part in parts]
 
     with TemporaryDirectory() as name, ExitStack() as stack:
         folder, context = Path(name), multiprocessing.get_context("spawn")

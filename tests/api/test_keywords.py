@@ -19,7 +19,7 @@ from thinwire.data import READING
 from thinwire.settings.catalogue import FOR_READING, OPTIONS
 from thinwire.settings.options import TOPICS
 
-SOURCE = Path(thinwire.__file__).parents[1]
+SOURCE = Path(__file__).parents[2] / "src"
 ROWS = np.eye(4), np.arange(4.0)
 ONE_MORE_OPTION = """
 import importlib.machinery, inspect, sys

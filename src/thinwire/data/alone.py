@@ -37,4 +37,5 @@ def encode_alone(rows: Rows, options: DataOptions) -> OwnRows:
     X = Encoder(rows, encodings).matrix() if rows.layout is Layout.TABLE else rows.matrix
     columns = [encoding.name for encoding in encodings for _ in range(encoding.width)]
     first_index = int(rows.layout is Layout.LIBSVM_FROM_1)
-    return OwnRows(Shard(X, y, rows.weights, rows.offset, rows.name), columns, labels, first_index)
+    shard = Shard(X, y, rows.weights, rows.offset, rows.name, **rows.coded_keys())
+    return OwnRows(shard, columns, labels, first_index)

@@ -12,14 +12,17 @@ from thinwire.data.structure import NOTHING, matches
 
 READING = ("delimiter", "decimal", "na_values", "encoding", "sheet")  # these belong to the process that has the file
 DELIMITERS = (None, *"\t !#$%&*+,/:;<=>?@\\^_`|~\x01\x1f")
-CHOICES = {"target_kind": ("number", "count", "class"), "missing": ("error", "drop", "mean", "level", "indicator")}
+CHOICES = {
+    "target_kind": ("number", "count", "class", "survival"),
+    "missing": ("error", "drop", "mean", "level", "indicator"),
+}
 
 
 @dataclass(frozen=True)
 class DataOptions:
     """Plain values only. The fields without a comment are the `Settings` of the same names."""
 
-    target_kind: Literal["number", "count", "class"] = "number"  # what the loss takes
+    target_kind: Literal["number", "count", "class", "survival"] = "number"  # what the loss takes
     target: str | None = None
     weights: str | None = None
     offset: str | None = None

@@ -12,12 +12,13 @@ from scipy.sparse import csr_array
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import listed
 from thinwire.data import limits
-from thinwire.data.cells import Cells, Label, is_missing, match_names
+from thinwire.data.cells import Cells, Label, factorize, is_missing, match_names
 from thinwire.data.options import DataOptions
 
 Matrix: TypeAlias = np.ndarray | csr_array
 NO_MATRIX = np.empty((0, 0))
 SHOWN_PROBLEMS = 20
+GROUPINGS = ("strata", "clusters")
 
 
 class Layout(IntEnum):
@@ -61,6 +62,8 @@ class Rows:
     coding: Mapping[str, float] = field(default_factory=dict)  # the code of each of the target's value labels
     dropped: int = 0  # rows left out for missing cells
     pooled_labels: Sequence[Label] | None = None  # of all the rows from which these were split
+    keys: Mapping[str, Cells] = field(default_factory=dict)  # any time, entry, strata and clusters, as in a `Shard`
+    excluded: int = 0  # rows that `where` left out
     cleaned_for: DataOptions | None = None
 
     def __len__(self) -> int:
@@ -74,6 +77,12 @@ class Rows:
     def weighted(self) -> np.ndarray | slice:
         """An index for the rows whose weight is above zero."""
         return slice(None) if self.weights is None else self.weights > 0
+
+    def coded_keys(self) -> dict[str, Any]:
+        """The `keys` as a shard takes them."""
+        return {
+            key: factorize(cells)[1].astype(np.intp) if key in GROUPINGS else cells for key, cells in self.keys.items()
+        }
 
     def column(self, name: str) -> Cells:
         return self.matrix[:, cells] if isinstance(cells := self.columns[name], int) else cells
@@ -107,6 +116,7 @@ class Rows:
         taken: dict[str, Any] = {role: values[rows] for role, values in vectors.items() if values is not None}
         apart = {name: _take_rows(cells, run) for name, cells in self.columns.items() if not isinstance(cells, int)}
         taken |= {"matrix": _take_rows(self.matrix, run) if matrix is None else matrix, "columns": self.columns | apart}
+        taken["keys"] = {key: _take_rows(cells, run) for key, cells in self.keys.items()}
         return replace(self, count=len(rows), where=lambda row: where(int(rows[row])), **taken)
 
     def as_table(self, names: Sequence[str]) -> "Rows":

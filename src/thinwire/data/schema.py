@@ -168,7 +168,7 @@ class Schema:
                 y[:] = np.nan
         else:
             y = numbers_of(rows, rows.target, self.options.target_name)
-        return Shard(X, y, rows.weights, rows.offset, rows.name)
+        return Shard(X, y, rows.weights, rows.offset, rows.name, **rows.coded_keys())
 
     def _knows(self, target: np.ndarray) -> bool:
         """With `positive`, labels in another coding would all pass for negative. A group may gain a new label."""

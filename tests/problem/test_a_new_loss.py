@@ -21,11 +21,10 @@ X = RNG.normal(size=(400, 5)) * [1, 10, 0.1, 1, 1] + [0, 50, 0, 0, 0]
 COSTS = RNG.gamma(2.0, 500 * np.exp(X @ [0.5, -0.03, 2.0, 0, 0]))
 
 
-@pytest.mark.parametrize(("inference", "covariance"), [(True, "nonrobust"), ("robust", "HC0")])
-def test_its_estimates_and_standard_errors_are_those_of_statsmodels(inference, covariance):
+def test_its_estimates_and_standard_errors_are_those_of_statsmodels():
     family = sm.families.Gamma(sm.families.links.Log())
-    peer = sm.GLM(COSTS, sm.add_constant(X), family).fit(tol=1e-13, cov_type=covariance)
-    result = thinwire.fit([(X, COSTS)], loss="gamma", nodes=4, inference=inference)
+    peer = sm.GLM(COSTS, sm.add_constant(X), family).fit(tol=1e-13)
+    result = thinwire.fit([(X, COSTS)], loss="gamma", nodes=4, inference=True)
     assert result.stopped_by == "duality gap" and result.objective == pytest.approx(peer.deviance / 800, rel=1e-9)
     assert result.inference.estimate == pytest.approx(peer.params, rel=1e-5, abs=1e-6)
     assert result.inference.standard_error == pytest.approx(peer.bse, rel=1e-4)

@@ -38,7 +38,8 @@ class Problem(ABC):
     curvature: float  # a typical second derivative of the sum of the f_i, the same in every process
     gradient_scale: float  # likewise, a typical entry of its gradient at the start
     description: str  # how messages name the f_i
-    rowwise: Any = None  # a `LinearProblem` is its own: its data terms are sums of a loss over rows
+    linear: Any = None  # a `LinearProblem` is its own: its data terms depend on the rows' linear predictions
+    rowwise: Any = None  # likewise, if they are sums of a loss over the rows
     is_nonnegative = False  # whether no f_i is ever negative, which gives it a duality gap
     has_gradient = True
     is_smooth = True  # whether gradients are Lipschitz everywhere

@@ -11,7 +11,7 @@ import numpy as np
 from thinwire.problem.base import LocalProx, Problem, Smoothness
 from thinwire.problem.basis import Basis
 from thinwire.problem.evaluation import Evaluation
-from thinwire.problem.hessians import triangles
+from thinwire.problem.hessians import hessian, triangles
 from thinwire.problem.local_prox import make_local_prox
 from thinwire.problem.losses import Loss, PiecewiseLinear
 from thinwire.problem.penalties import Penalty
@@ -91,6 +91,10 @@ class LinearProblem(Problem):
         vars(self).pop("faint", None)
 
     @property
+    def linear(self) -> "LinearProblem":  # type: ignore[override]
+        return self
+
+    @property
     def rowwise(self) -> "LinearProblem":  # type: ignore[override]
         return self
 
@@ -149,6 +153,14 @@ class LinearProblem(Problem):
         if not self.is_piecewise_linear:
             curvatures = self.evaluate(x, keep=Keep.CURVATURES).curvatures
         return triangles(rows, curvatures, np.arange(self.size)), np.zeros(len(rows.shards))
+
+    def node_hessians(
+        self, points: np.ndarray, coordinates: np.ndarray | None = None
+    ) -> tuple[Evaluation, list[np.ndarray]]:
+        """For a smooth loss: its evaluation, and each local node's Hessian in some sorted `coordinates`, or in all."""
+        found = self.evaluate(points, keep=Keep.CURVATURES)
+        wanted = np.arange(self.size) if coordinates is None else coordinates
+        return found, [hessian(self.rows, node, found.curvatures, wanted) for node in range(len(self.rows.shards))]
 
     def dual_targets(self, rows: slice = slice(None)) -> np.ndarray:
         """Some rows' targets as `Loss.conjugate` takes them."""

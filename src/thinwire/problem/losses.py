@@ -57,6 +57,11 @@ class Loss(ABC):
         Whether the curvature changes exponentially with z. Then long steps mislead, and rows can be separated.
     has_zero_minimum : bool
         Whether every row's infimum is known to be 0, as for a deviance. Otherwise it is found from the conjugate.
+    self_concordance : float
+        An M for which the third derivative is at most M times the second in size. A finite one lets Newton's method
+        prove its result from the Hessian alone.
+    weight_kind : str or None
+        What the rows' weights mean for standard errors, if the loss settles that.
     """
 
     name: ClassVar[str]
@@ -70,11 +75,15 @@ class Loss(ABC):
     has_straight_tails: ClassVar[bool] = False
     is_exponential: ClassVar[bool] = False
     has_zero_minimum: ClassVar[bool] = False
+    self_concordance: ClassVar[float] = math.inf
+    weight_kind: ClassVar[str | None] = None
 
     def __init_subclass__(cls) -> None:
         """A later class takes over a name, as when a notebook's cell is run again, but never a built-in one's."""
         if "row" in vars(cls) and cls.__module__ != __name__:  # what held for the parent's formula may not now
             cls.has_zero_minimum = vars(cls).get("has_zero_minimum", False)
+            cls.self_concordance = vars(cls).get("self_concordance", math.inf)
+            cls.log_likelihood = vars(cls).get("log_likelihood", Loss.log_likelihood)  # type: ignore[method-assign]
         if "name" in vars(cls) and getattr(LOSSES.get(cls.name), "__module__", None) != __name__:
             LOSSES[cls.name] = cls
 
@@ -113,6 +122,14 @@ class Loss(ABC):
         """Each row's Fisher information, for classical errors. For a canonical link it is the second derivative."""
         return curvatures
 
+    def saturated(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Each row's part of the log-likelihood that depends on no parameter. `weights` are precisions or trials."""
+        return np.zeros(len(y))
+
+    def log_likelihood(self, deviance: float, saturated: float, rows: float, weight: float) -> float:
+        """From the sums over all rows, at the best dispersion. NaN if it is not known, which leaves the AIC out."""
+        return math.nan
+
     def link(self, mean: np.ndarray) -> np.ndarray:
         """A good constant prediction for targets with this mean."""
         return mean
@@ -131,6 +148,17 @@ class Loss(ABC):
         return _compile(self.row).address
 
 
+class UnitDispersion(Loss):
+    """Half the deviance of a distribution that has no dispersion to estimate."""
+
+    dispersion = "fixed"
+    has_zero_minimum = is_exponential = True
+    self_concordance = 1.0
+
+    def log_likelihood(self, deviance: float, saturated: float, rows: float, weight: float) -> float:
+        return saturated - deviance / 2
+
+
 @dataclass(frozen=True)
 class Squared(Loss):
     """(z - y)^2 / 2."""
@@ -140,6 +168,7 @@ class Squared(Loss):
     has_zero_minimum = True
     is_of_residual = True
     max_curvature = 1.0
+    self_concordance = 0.0
 
     @staticmethod
     def row(z: float, y: float, p: float, q: float) -> Triple:
@@ -151,6 +180,12 @@ class Squared(Loss):
     def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
         return a * (y + 0.5 * a)
 
+    def saturated(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.log(weights) / 2
+
+    def log_likelihood(self, deviance: float, saturated: float, rows: float, weight: float) -> float:
+        return saturated - rows / 2 * (math.log(2 * math.pi * deviance / rows) + 1) if deviance > 0 else math.nan
+
 
 @dataclass(frozen=True)
 class Huber(Squared):
@@ -159,6 +194,7 @@ class Huber(Squared):
     name = "huber"
     dispersion = None
     has_straight_tails = True
+    self_concordance = math.inf
     delta: float = 1.35
 
     def __post_init__(self) -> None:
@@ -178,17 +214,15 @@ class Huber(Squared):
 
 
 @dataclass(frozen=True)
-class Logistic(Loss):
+class Logistic(UnitDispersion):
     """log(1 + exp(-y z))."""
 
     name = "logistic"
-    dispersion = "fixed"
     ratio_name = "odds ratio"
-    has_zero_minimum = has_probabilities = True
+    has_probabilities = True
     target_kind = "class"
     max_curvature = 0.25
     typical_curvature = 0.125
-    is_exponential = True
 
     @staticmethod
     def row(z: float, y: float, p: float, q: float) -> Triple:
@@ -219,6 +253,7 @@ class SquaredHinge(Squared):
     is_of_residual = False
     target_kind = "class"
     max_curvature = 2.0
+    self_concordance = math.inf
 
     @staticmethod
     def row(z: float, y: float, p: float, q: float) -> Triple:
@@ -233,15 +268,12 @@ class SquaredHinge(Squared):
 
 
 @dataclass(frozen=True)
-class Poisson(Loss):
+class Poisson(UnitDispersion):
     """Half the deviance with a log link: exp(z) - y z + y log(y) - y."""
 
     name = "poisson"
-    dispersion = "fixed"
     ratio_name = "rate ratio"
-    has_zero_minimum = True
     target_kind = "count"
-    is_exponential = True
 
     @staticmethod
     def row(z: float, y: float, p: float, q: float) -> Triple:
@@ -253,6 +285,9 @@ class Poisson(Loss):
 
     def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
         return _xlogx(a + y) - a - _xlogx(y)
+
+    def saturated(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return weights * (_xlogx(y) - y - _log_gamma(y + 1))
 
     def link(self, mean: np.ndarray) -> np.ndarray:
         return np.log(mean.clip(1e-12))
@@ -330,17 +365,16 @@ class Quantile(PiecewiseLinear):
 
 
 @dataclass(frozen=True)
-class Multinomial(Loss):
+class Multinomial(UnitDispersion):
     """log(sum(exp(z))) - z[y], with a z for each class. A row's curvature is diag(c) - c c', for probabilities c."""
 
     name = "multinomial"
-    dispersion = "fixed"
     ratio_name = "odds ratio"
-    has_zero_minimum = has_probabilities = True
+    has_probabilities = True
     target_kind = "class"
     max_curvature = 0.5
     typical_curvature = 0.05
-    is_exponential = True
+    self_concordance = 1.0  # times the range of a change in the classes' predictions
 
     @staticmethod
     def row(z: float, y: float, p: float, q: float) -> Triple:
@@ -381,6 +415,12 @@ def make_loss(spec: str | Loss) -> Loss:
 
 def _xlogx(x: np.ndarray) -> np.ndarray:
     return x * np.log(np.maximum(x, 1e-300))
+
+
+def _log_gamma(x: Any) -> Any:
+    from scipy.special import gammaln  # slow to import, and only standard errors need it
+
+    return gammaln(x)
 
 
 @cache

@@ -1,103 +1,173 @@
-"""Standard errors of an unpenalised fit, from one sum of the nodes' Hessians."""
+"""The coordinator's half of inference: standard errors and the statistics of a fit, from the nodes' `Summands`."""
+
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
+from thinwire.data import Schema
 from thinwire.problem import hessians
 from thinwire.problem.linear import LinearProblem
-from thinwire.problem.rows import Keep
 from thinwire.protocols.run import Run
 from thinwire.results.model import Model
 from thinwire.results.records import Inference
-from thinwire.results.terms import Undetermined, term_names, terms_along
+from thinwire.results.summands import Summands
+from thinwire.results.terms import Undetermined, term_groups, term_names, terms_along
 from thinwire.settings import Settings
 
 PURPOSE = "inference"
+STATISTICS = (
+    "residual_degrees_of_freedom",
+    "clusters",
+    "deviance",
+    "null_deviance",
+    "log_likelihood",
+    "aic",
+    "dispersion",
+    "concordance",
+)
 
 
-def infer(run: Run, x: np.ndarray, model: Model, settings: Settings, undetermined: Undetermined | None) -> Inference:
-    """Costs one round trip, and 8 bytes for each pair of coefficients; robust errors cost twice that."""
-    problem, network = run.problem.rowwise, run.network
-    rows, total = problem.rows, problem.pooled.weight
-    kind = (settings.weight_kind or "sampling") if model.schema.has_weights else None
-    robust, outputs = settings.inference == "robust" or kind == "sampling", max(rows.outputs - 1, 1)
-    has_dispersion = problem.loss.dispersion == "estimated" and not robust
-    found, sums = problem.evaluate(x, keep=Keep.PREDICTIONS), []
-    information = found.curvatures if robust else problem.loss.information(found.predictions, found.curvatures)
-    pearson = rows.node_sums(found.duals**2 / information) if has_dispersion else np.zeros(len(rows.shards))
-    for node, own in enumerate(rows.node_rows):
-        triangles = map(
-            hessians.triangle, _matrices(problem, node, found.duals, information, robust, kind == "frequency")
+class Uploaded(NamedTuple):
+    """What a method has already pooled, near the optimum. Only the coordinator has the arrays."""
+
+    totals: np.ndarray | None  # of the lines from `summands_for(...).at`
+    hessian: np.ndarray | None  # of the mean loss, in all coordinates
+
+
+def check_weights(settings: Settings, schema: Schema) -> None:
+    """Classical errors need to know what weights mean."""
+    is_settled = settings.weight_kind or settings.loss_function.weight_kind or getattr(settings, "cluster", None)
+    if settings.inference not in (False, "robust") and schema.has_weights and not is_settled:
+        raise InputError(
+            "standard errors depend on what the weights mean; give --weight-kind: frequency (a row stands for so many "
+            "equal ones), precision (inverse variances) or sampling (survey weights, which get robust errors)"
         )
-        sums.append(np.concatenate([[np.count_nonzero(rows.weights[own]), pearson[node]], *triangles]))
-    totals, reply = network.sum(np.array(sums), PURPOSE), None
-    if totals is not None:
-        matrices = np.array([hessians.from_triangle(part) for part in totals[2:].reshape(1 + robust, -1)])
-        variances, rank = _variances(problem, matrices)
-        freedom = (total if kind == "frequency" else totals[0]) - rank
-        if has_dispersion:
-            variances *= totals[1] * total / freedom if freedom > 0 else np.nan
-        reply = np.append(freedom, np.sqrt(variances / total))
-    shared = network.share(reply, 1 + outputs * (rows.width + 1), PURPOSE)
 
+
+def summands_for(problem: LinearProblem, settings: Settings, schema: Schema, with_hessian: bool = False) -> Summands:
+    """The sums that this problem's inference takes."""
+    return Summands(problem, settings, schema, with_hessian)
+
+
+def infer(
+    run: Run,
+    x: np.ndarray,
+    model: Model,
+    settings: Settings,
+    undetermined: Undetermined | None,
+    uploaded: Uploaded | None = None,
+    objective: float | None = None,
+) -> Inference:
+    """In every process. It costs a broadcast of 8 bytes for each pair of coefficients.
+
+    If nothing was `uploaded`, it costs a round too, with as many bytes up, and twice that for robust errors. Otherwise
+    the coordinator must give the `objective` at x.
+    """
+    problem, network = run.problem.linear, run.network
+    summands = summands_for(problem, settings, model.schema, with_hessian=uploaded is None)
+    if uploaded is None:
+        totals = network.sum(np.column_stack([problem.evaluate(x).losses, summands.at(x)]), PURPOSE)
+        uploaded, objective = (
+            (Uploaded(None, None), None) if totals is None else (Uploaded(totals[1:], None), totals[0])
+        )
     estimate = np.column_stack([np.ravel(model.intercept), np.atleast_2d(model.coef)])
-    estimate, errors = estimate if rows.outputs == 1 else estimate[1:] - estimate[0], shared[1:].reshape(outputs, -1)
-    blank = np.isnan(errors) & (shared[0] > 0) | (False if undetermined is None else undetermined.marks)
-    shown = (0 if rows.outputs == 1 else slice(None), slice(1 - rows.intercept, None))
+    estimate = estimate if problem.rows.outputs == 1 else estimate[1:] - estimate[0]
+    pairs, reply = estimate.size * (estimate.size + 1) // 2, None
+    if network.is_coordinator:
+        assert uploaded.totals is not None and objective is not None
+        with np.errstate(all="ignore"):
+            statistics, covariance = _conclude(summands, summands.split(uploaded.totals), uploaded.hessian, objective)
+        reply = np.append([statistics.get(name, np.nan) for name in STATISTICS], hessians.triangle(covariance))
+    values, triangle = np.split(network.share(reply, len(STATISTICS) + pairs, PURPOSE), [len(STATISTICS)])
+    found: dict[str, Any] = {
+        name: value if math.isfinite(value) else None for name, value in zip(STATISTICS, values.tolist(), strict=True)
+    }
+    found["clusters"] = found["clusters"] and int(found["clusters"])
+    return _record(summands, estimate, hessians.from_triangle(triangle), found, model.schema, settings, undetermined)
+
+
+def _record(
+    summands: Summands,
+    estimate: np.ndarray,
+    covariance: np.ndarray,
+    statistics: dict[str, Any],
+    schema: Schema,
+    settings: Settings,
+    undetermined: Undetermined | None,
+) -> Inference:
+    """`estimate` has a row for each compared class, and an entry for the intercept even if there is none."""
+    rows, loss, freedom = summands.problem.rows, summands.problem.loss, statistics["residual_degrees_of_freedom"]
+    blank = np.isnan(covariance.diagonal()).reshape(estimate.shape) & bool(freedom and freedom > 0)
+    blank = blank | (False if undetermined is None else undetermined.marks)
+    covariance[blank.ravel()] = covariance[:, blank.ravel()] = np.nan
+    first, shape = 1 - rows.intercept, (-1,) if rows.outputs == 1 else (len(estimate), -1)
+    kept = np.arange(estimate.size).reshape(estimate.shape)[:, first:].ravel()
+    covariance, names = covariance[np.ix_(kept, kept)], term_names(schema, rows.outputs > 1)
     return Inference(
-        terms=term_names(model.schema, False)[shown[1]],
-        estimate=np.where(blank, np.nan, estimate)[shown],
-        standard_error=np.where(blank, np.nan, errors)[shown],
-        degrees_of_freedom=float(shared[0]) if has_dispersion else None,
+        terms=term_names(schema, False)[first:],
+        estimate=np.where(blank, np.nan, estimate)[:, first:].reshape(shape),
+        standard_error=np.sqrt(covariance.diagonal().clip(0)).reshape(shape),
+        degrees_of_freedom=freedom if loss.dispersion == "estimated" and summands.errors == "classical" else None,
         level=settings.confidence,
-        ratio_name=problem.loss.ratio_name,
-        errors="robust" if robust else "classical",
-        weight_kind=kind,
+        ratio_name=loss.ratio_name,
+        errors=summands.errors,
+        weight_kind=summands.weight_kind,
+        covariance=covariance,
+        names=[names[at] for at in kept],
+        groups={name: [at + rows.intercept for at in places] for name, places in term_groups(schema).items()},
+        **statistics,
     )
 
 
-def _matrices(
-    problem: LinearProblem,
-    node: int,
-    duals: np.ndarray,
-    information: np.ndarray,
-    robust: bool,
-    counts: bool,
-) -> list[np.ndarray]:
-    """A node's Hessian and, for robust errors, the sum of the outer products of its rows' gradients."""
-    rows = problem.rows
-    at, first = rows.node_rows[node], int(rows.outputs > 1)
-    hessian = hessians.hessian(rows, node, information, _compared(problem))
-    if not robust:
-        return [hessian]
-    duals, lines = duals[at].reshape(-1, rows.outputs)[:, first:], np.arange(rows.width + rows.intercept)
-    again = 1.0 if counts else rows.weights[at] * problem.pooled.weight  # any other weight counts twice
-    products, outputs = np.empty_like(hessian), duals.shape[1]
-    for a in range(outputs):
-        for b in range(a + 1):
-            factors = again * duals[:, a] * duals[:, b]
-            gram = hessians.gram(rows, node, factors, lines) - hessians.gram(rows, node, -factors, lines)
-            products[a::outputs, b::outputs] = products[b::outputs, a::outputs] = gram
-    return [hessian, products]
+def _conclude(
+    summands: Summands, sums: dict[str, np.ndarray], hessian: np.ndarray | None, objective: float
+) -> tuple[dict[str, float], np.ndarray]:
+    """The `STATISTICS` that are defined, and the covariance of the user's terms, class by class."""
+    problem, loss, weight = summands.problem, summands.problem.loss, summands.problem.pooled.weight
+    if "information" in sums:
+        hessian = hessians.from_triangle(sums["information"])
+    else:
+        assert hessian is not None
+        hessian = hessian[np.ix_(summands.compared, summands.compared)]
+    meat = hessians.from_triangle(sums["meat"]) if "meat" in sums else None
+    covariance, rank = _covariance(summands, hessian, meat)
+    rows = weight if summands.weight_kind == "frequency" else sums["rows"][0]
+    deviance, freedom = 2 * weight * max(objective, 0.0), rows - rank
+    found = {"residual_degrees_of_freedom": freedom, "deviance": deviance}
+    if "null" in sums:
+        found["null_deviance"] = 2 * weight * sums["null"][0]
+    if summands.weight_kind != "sampling":
+        found["log_likelihood"] = loss.log_likelihood(deviance, weight * sums["saturated"][0], rows, weight)
+        found["aic"] = 2 * (rank + (loss.dispersion == "estimated") - found["log_likelihood"])
+        if loss.target_kind in ("number", "count"):
+            pearson = weight * sums["pearson"][0] if "pearson" in sums else deviance
+            found["dispersion"] = pearson / freedom if freedom > 0 else np.nan
+    if "clusters" in sums:
+        found["clusters"] = clusters = sums["clusters"][0]
+        covariance *= clusters / (clusters - 1) if clusters > 1 else np.nan
+    if summands.errors == "classical" and loss.dispersion == "estimated":
+        covariance *= found["dispersion"]
+    return found, covariance / problem.pooled.weight
 
 
-def _compared(problem: LinearProblem) -> np.ndarray:
-    """The coordinates of all classes but the first, which is the reference."""
-    coordinates, outputs = np.arange(problem.size), problem.rows.outputs
-    return coordinates[coordinates % outputs >= (outputs > 1)]
-
-
-def _variances(problem: LinearProblem, matrices: np.ndarray) -> tuple[np.ndarray, int]:
-    """Those of the user's terms, by class, and NaN where the Hessian does not determine them; and its rank."""
-    rows = problem.rows
-    if not np.isfinite(matrices).all():
-        return np.full((max(rows.outputs - 1, 1), rows.width + 1), np.nan), 0
-    spectrum = hessians.Spectrum.of(matrices[0])
+def _covariance(summands: Summands, hessian: np.ndarray, meat: np.ndarray | None) -> tuple[np.ndarray, int]:
+    """For one row's weight and a dispersion of 1, with NaN where the Hessian determines nothing; and its rank."""
+    problem, rows = summands.problem, summands.problem.rows
+    size = max(rows.outputs - 1, 1) * (rows.width + 1)
+    if not (np.isfinite(hessian).all() and (meat is None or np.isfinite(meat).all())):
+        return np.full((size, size), np.nan), 0
+    spectrum = hessians.Spectrum.of(hessian)
 
     def as_points(columns: np.ndarray) -> np.ndarray:
         points = np.zeros((problem.size, columns.shape[1]))
-        points[_compared(problem)] = columns
+        points[summands.compared] = columns
         return points
 
     roots = np.roll(problem.direction(as_points(spectrum.roots)), 1, axis=0)[:, int(rows.outputs > 1) :]
-    variances = (roots @ (spectrum.roots.T @ matrices[-1] @ spectrum.roots) * roots).sum(axis=2).clip(0).T
-    return np.where(terms_along(problem, as_points(spectrum.null_space)), np.nan, variances), spectrum.roots.shape[1]
+    roots = roots.swapaxes(0, 1).reshape(size, -1)
+    covariance = (roots if meat is None else roots @ (spectrum.roots.T @ meat @ spectrum.roots)) @ roots.T
+    flat = terms_along(problem, as_points(spectrum.null_space)).ravel()
+    covariance[flat] = covariance[:, flat] = np.nan
+    return covariance, spectrum.roots.shape[1]

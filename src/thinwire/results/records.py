@@ -1,12 +1,17 @@
 """What checking a model finds."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from thinwire._utils.errors import require
+from thinwire._utils.errors import InputError, require
+from thinwire._utils.text import listed
+from thinwire.problem.hessians import Spectrum
 from thinwire.results.tables import Section, Summarised, Table, number
+
+Combination = Mapping[str, float] | Sequence[float] | np.ndarray
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,13 +45,45 @@ class Metrics(Summarised):
 
 
 @dataclass(frozen=True)
-class Inference:
-    """Wald inference. With several classes, arrays have a row for each class but the first, against the first.
+class ChiSquared:
+    """A test whose statistic has a chi-squared distribution under its hypothesis.
+
+    Attributes
+    ----------
+    statistic : float
+        NaN if the rows do not determine it.
+    degrees_of_freedom : int
+        The number of independent restrictions.
+    residual_degrees_of_freedom : float or None
+        Given where a dispersion was estimated. The p-value is then that of the F test.
+    """
+
+    statistic: float
+    degrees_of_freedom: int
+    residual_degrees_of_freedom: float | None = None
+
+    @property
+    def p_value(self) -> float:
+        """The chance of so large a statistic under the hypothesis."""
+        from scipy.special import chdtrc, fdtrc
+
+        count, residual = self.degrees_of_freedom, self.residual_degrees_of_freedom
+        if residual is None or not count:
+            return float(chdtrc(count, self.statistic))
+        return float(fdtrc(count, residual, self.statistic / count))
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "p_value": self.p_value}
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Estimates with Wald intervals and tests.
 
     Attributes
     ----------
     terms : list of str
-        The name of each entry. The intercept comes first.
+        The name of each entry.
     estimate, standard_error : ndarray
         NaN, with all that follows from them, where the rows do not determine a term.
     degrees_of_freedom : float or None
@@ -55,10 +92,6 @@ class Inference:
         The confidence of the intervals.
     ratio_name : str or None
         What exp(estimate) is called, if it means anything.
-    errors : {"classical", "robust"}
-        The kind of the standard errors.
-    weight_kind : str or None
-        "sampling", "frequency" or "precision"; None without weights.
     """
 
     terms: list[str]
@@ -67,8 +100,6 @@ class Inference:
     degrees_of_freedom: float | None
     level: float
     ratio_name: str | None
-    errors: str
-    weight_kind: str | None
 
     @property
     def statistic(self) -> np.ndarray:
@@ -108,6 +139,145 @@ class Inference:
     def _exponential(self, values: np.ndarray) -> np.ndarray | None:
         with np.errstate(over="ignore"):
             return np.exp(values) if self.ratio_name else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inference(Estimates):
+    """A fit's `Estimates`, their covariance, and how well it fits.
+
+    The intercept comes first. With several classes, arrays have a row for each class but the first, against the first.
+
+    Attributes
+    ----------
+    errors : {"classical", "robust", "clustered"}
+        The kind of the standard errors.
+    weight_kind : str or None
+        "sampling", "frequency" or "precision"; None without weights.
+    clusters : int or None
+        How many there are, for clustered errors.
+    covariance : ndarray
+        Of the entries that `names` lists.
+    names : list of str
+        The `terms`; with several classes, those of one class after another, as in ``"b against a: age"``.
+    groups : dict
+        The places among `terms` of each text column or term of a formula.
+    deviance, null_deviance : float or None
+        Of the model, and of one with at most an intercept. That is None if there is both an intercept and an offset.
+    residual_degrees_of_freedom : float
+        The rows, or the sum of frequency weights, less the coefficients that they determine.
+    log_likelihood, aic : float or None
+        As in R. None with sampling weights, and for a loss without a likelihood in closed form.
+    dispersion : float or None
+        Pearson's statistic over the residual degrees of freedom. For counts and shares it does not enter the errors,
+        and a value well above 1 shows that classical ones are too small.
+    concordance : float or None
+        For Cox regression: the share of comparable pairs within strata in which the higher risk had the earlier event.
+    proportional_hazards : dict or None
+        For Cox regression: a `ChiSquared` test for each of `groups`, and last for all, under the name ``(all)``.
+    """
+
+    errors: str
+    weight_kind: str | None
+    clusters: int | None = None
+    covariance: np.ndarray
+    names: list[str]
+    groups: dict[str, list[int]]
+    deviance: float
+    null_deviance: float | None = None
+    residual_degrees_of_freedom: float
+    log_likelihood: float | None = None
+    aic: float | None = None
+    dispersion: float | None = None
+    concordance: float | None = None
+    proportional_hazards: dict[str, ChiSquared] | None = None
+
+    def contrast(self, *combinations: Combination) -> Estimates:
+        """Estimate linear combinations of the coefficients.
+
+        Parameters
+        ----------
+        *combinations
+            Each maps some of `names` to their factors, or is a sequence with a factor for every one.
+
+        Examples
+        --------
+        >>> import thinwire
+        >>> X, y = np.array([[0.0], [1.0], [2.0], [3.0]]), np.array([1.0, 3.0, 4.0, 8.0])
+        >>> found = thinwire.fit((X, y), inference=True).inference
+        >>> found.contrast({"(intercept)": 1, "x0": 1.5}).estimate.round(3)
+        array([4.])
+        """
+        factors = self._factors(combinations)
+        estimate, covariance = self._combined(factors)
+        labels = [" ".join(f"{row[at]:+g} {self.names[at]}" for at in np.flatnonzero(row)) for row in factors]
+        errors = np.sqrt(covariance.diagonal().clip(0))
+        return Estimates(labels, estimate, errors, self.degrees_of_freedom, self.level, self.ratio_name)
+
+    def wald_test(self, *hypotheses: str | Combination) -> ChiSquared:
+        """Test that some coefficients, or combinations of them, are all zero.
+
+        Parameters
+        ----------
+        *hypotheses
+            Each is one of `groups`, `terms` or `names`, or a combination as `contrast` takes it. With several classes,
+            a group or a term stands for its coefficients in all of them.
+
+        Examples
+        --------
+        >>> import thinwire
+        >>> X, y = np.array([[0.0], [1.0], [2.0], [3.0]]), np.array([1.0, 3.0, 4.0, 8.0])
+        >>> round(thinwire.fit((X, y), inference=True).inference.wald_test("x0").p_value, 3)
+        0.035
+        """
+        combinations: list[Combination] = []
+        for given in hypotheses:
+            combinations += [{name: 1} for name in self._members(given)] if isinstance(given, str) else [given]
+        independent = np.linalg.svd(factors := self._factors(combinations), full_matrices=False)
+        basis = independent.Vh[1e-12 * independent.S.max() < independent.S] * factors.any(axis=0)
+        estimate, covariance = self._combined(factors if len(basis) == len(factors) else basis)
+        return ChiSquared(quadratic_form(estimate, covariance), len(basis), self.degrees_of_freedom)
+
+    @property
+    def joint_tests(self) -> dict[str, ChiSquared]:
+        """The `wald_test` of each of `groups` that has several coefficients."""
+        outputs = len(self.names) // len(self.terms)
+        return {name: self.wald_test(name) for name, places in self.groups.items() if len(places) * outputs > 1}
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), "joint_tests": self.joint_tests}
+
+    def _members(self, name: str) -> list[str]:
+        places = self.groups.get(name) or ([self.terms.index(name)] if name in self.terms else [])
+        return [member for at in places for member in self.names[at :: len(self.terms)]] or [name]
+
+    def _factors(self, combinations: Sequence[Combination]) -> np.ndarray:
+        factors = np.zeros((len(combinations), len(self.names)))
+        for row, given in zip(factors, combinations, strict=True):
+            if isinstance(given, Mapping):
+                for name in given.keys() - self.names:
+                    raise InputError(f"the model has no coefficient {name!r}; it has {listed(self.names)}")
+                given = [given.get(name, 0) for name in self.names]
+            try:
+                row[:] = np.reshape(given, row.shape)
+            except (TypeError, ValueError):
+                raise InputError(f"a combination maps names to numbers, or lists {len(row):,} numbers") from None
+        if not (len(factors) and np.isfinite(factors).all() and factors.any(axis=1).all()):
+            raise InputError("give one combination or more, each with finite factors that are not all zero")
+        return factors
+
+    def _combined(self, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The estimates and covariance of some combinations. A term that has none spoils only those that use it."""
+        unknown = np.isnan(self.covariance.diagonal())
+        spoilt = np.where(factors[:, unknown].any(axis=1), np.nan, 0.0)
+        covariance = factors @ np.nan_to_num(self.covariance) @ factors.T
+        return factors @ np.nan_to_num(self.estimate.ravel()) + spoilt, covariance + spoilt + spoilt[:, None]
+
+
+def quadratic_form(v: np.ndarray, covariance: np.ndarray) -> float:
+    """v' covariance^-1 v, or NaN if the covariance is singular."""
+    if not (len(v) and np.isfinite(covariance).all()) or (spectrum := Spectrum.of(covariance)).null_space.size:
+        return np.nan
+    return float(v @ spectrum.solve(v))
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class Undetermined:
 
 def find_undetermined(run: Run, progress: Progress, schema: Schema) -> Undetermined | None:
     """In every process. It costs messages only where rows may be separated."""
-    problem, network = run.problem.rowwise, run.network
+    problem, network = run.problem.linear, run.network
     directions = progress.separation
     if directions is None and progress.stopped_by == GAP and not problem.penalty.is_zero:
         directions = free_gap.find_separation(run, problem, progress.point)
@@ -83,6 +83,11 @@ def find_undetermined(run: Run, progress: Progress, schema: Schema) -> Undetermi
 def term_names(schema: Schema, by_class: bool) -> list[str]:
     names, classes = [INTERCEPT, *schema.features], schema.classes or []
     return [f"{label} against {classes[0]}: {name}" for label in classes[1:] for name in names] if by_class else names
+
+
+def term_groups(schema: Schema) -> dict[str, list[int]]:
+    """The places of the features that belong together: a text column's levels, or those of a formula's term."""
+    return {name: list(places) for name, places in getattr(schema, "terms", {}).items() if len(places)}
 
 
 def terms_along(problem: LinearProblem, directions: np.ndarray) -> np.ndarray:

@@ -1,0 +1,144 @@
+"""The nodes' half of inference: sums over their rows, which may travel with any other sum. It sends no message."""
+
+import numpy as np
+from scipy import sparse
+
+from thinwire.data import Schema, Shard
+from thinwire.problem import hessians
+from thinwire.problem.evaluation import Evaluation
+from thinwire.problem.linear import LinearProblem
+from thinwire.problem.losses import Loss, Squared
+from thinwire.problem.rows import Keep
+from thinwire.settings import Settings
+
+CLUSTER_BLOCK = 4096  # clusters whose gradients are held at once
+
+
+class Summands:
+    """What standard errors and the statistics of a fit need of each node, beside the Hessian and the objective.
+
+    Attributes
+    ----------
+    weight_kind : str or None
+        What the weights mean, if there are any.
+    errors : {"classical", "robust", "clustered"}
+        The kind of the standard errors.
+    compared : ndarray
+        The coordinates of all classes but the first, which is the reference. Matrices are in these.
+    sizes : dict
+        The name and the length of each sum, in the order in which they are sent.
+    """
+
+    def __init__(self, problem: LinearProblem, settings: Settings, schema: Schema, with_hessian: bool = False) -> None:
+        """`with_hessian` is for a coordinator that has no exact pooled Hessian at the point."""
+        self.problem, loss, outputs = problem, problem.loss, problem.rows.outputs
+        self.weight_kind = (settings.weight_kind or loss.weight_kind or "sampling") if schema.has_weights else None
+        self.errors = "robust" if settings.inference == "robust" or self.weight_kind == "sampling" else "classical"
+        if getattr(settings, "cluster", None) is not None:
+            self.errors = "clustered"
+        self.compared = np.flatnonzero(np.arange(problem.size) % outputs >= (outputs > 1))
+        self.pairs = len(self.compared) * (len(self.compared) + 1) // 2
+        self.sizes = {
+            "rows": 1,
+            "saturated": 1,
+            "null": not (schema.has_offset and problem.rows.intercept),
+            "clusters": self.errors == "clustered",
+            "pearson": loss.target_kind in ("number", "count") and type(loss) is not Squared,  # there, the deviance
+            "information": self.pairs * (with_hessian or type(loss).information is not Loss.information),
+            "meat": self.pairs * (self.errors != "classical"),
+        }
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes.values())
+
+    @property
+    def depends_on_point(self) -> bool:
+        """Classical errors of least squares take the same sums at every point."""
+        return type(self.problem.loss) is not Squared or self.errors != "classical"
+
+    def at(self, point: np.ndarray) -> np.ndarray:
+        """A line of `size` numbers for each local node."""
+        with np.errstate(all="ignore"):
+            sums = self._sums(point)
+        lines = [np.reshape(sums[name], (-1, int(size))) for name, size in self.sizes.items() if size]
+        return np.hstack(lines, dtype=np.float64)
+
+    def split(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        """The sum of all nodes' lines, by name. Those that are not sent are absent."""
+        parts = np.split(totals, np.cumsum(list(self.sizes.values()))[:-1])
+        return {name: part for name, part in zip(self.sizes, parts, strict=True) if len(part)}
+
+    def _sums(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        problem, rows, sums = self.problem, self.problem.rows, self._counts()
+        if not (self.sizes["pearson"] or self.sizes["information"] or self.sizes["meat"]):
+            return sums
+        found = problem.evaluate(point, keep=Keep.PREDICTIONS)
+        information = problem.loss.information(found.predictions, found.curvatures)
+        if self.sizes["pearson"]:
+            sums["pearson"] = rows.node_sums(np.where(rows.weights > 0, found.duals**2 / information, 0.0))
+        if self.sizes["information"]:
+            sums["information"] = hessians.triangles(rows, information, self.compared)
+        if self.sizes["meat"]:
+            meat = self._cluster_meat if self.errors == "clustered" else self._row_meat
+            sums["meat"] = np.array([hessians.triangle(meat(node, found)) for node in range(len(rows.shards))])
+        return sums
+
+    def _counts(self) -> dict[str, np.ndarray]:
+        """The sums that do not depend on the point."""
+        problem, rows = self.problem, self.problem.rows
+        counted, weights = rows.weights > 0, rows.weights * problem.pooled.weight
+        precisions = np.where(counted & (self.weight_kind != "frequency"), weights, 1.0)
+        sums = {
+            "rows": np.array([np.count_nonzero(counted[own]) for own in rows.node_rows]),
+            "saturated": rows.node_sums(problem.loss.saturated(rows.targets, precisions) / precisions),
+        }
+        if self.sizes["null"]:
+            sums["null"] = problem.evaluate(problem.start).losses
+        if self.sizes["clusters"]:
+            own = zip(rows.shards, rows.node_rows, strict=True)
+            sums["clusters"] = np.array(
+                [self._members(shard, counted[at]).sum(axis=1).astype(bool).sum() for shard, at in own]
+            )
+        return sums
+
+    def _row_meat(self, node: int, found: Evaluation) -> np.ndarray:
+        """The sum of the outer products of a node's rows' gradients."""
+        rows, at = self.problem.rows, self.problem.rows.node_rows[node]
+        duals, lines = self._duals(node, found), np.arange(rows.width + rows.intercept)
+        again = 1.0 if self.weight_kind == "frequency" else rows.weights[at] * self.problem.pooled.weight
+        products, outputs = np.empty((len(self.compared),) * 2), duals.shape[1]
+        for a in range(outputs):
+            for b in range(a + 1):
+                factors = again * duals[:, a] * duals[:, b]
+                gram = hessians.gram(rows, node, factors, lines) - hessians.gram(rows, node, -factors, lines)
+                products[a::outputs, b::outputs] = products[b::outputs, a::outputs] = gram
+        return products
+
+    def _cluster_meat(self, node: int, found: Evaluation) -> np.ndarray:
+        """The sum of the outer products of its clusters' gradients."""
+        rows, shard = self.problem.rows, self.problem.rows.shards[node]
+        weights, (scale, centre) = rows.weights[rows.node_rows[node]], rows.scaling
+        by_class = [self._members(shard, weights * duals) for duals in self._duals(node, found).T]
+        products = np.zeros((len(self.compared),) * 2)
+        for first in range(0, by_class[0].shape[0], CLUSTER_BLOCK):
+            gradients = []
+            for members in (each[first : first + CLUSTER_BLOCK] for each in by_class):
+                totals = members.sum(axis=1)[:, None]
+                gradients.append(
+                    np.hstack([(members @ shard.X - totals * centre) * scale, totals][: 1 + rows.intercept])
+                )
+            block = np.stack(gradients, axis=2).reshape(-1, len(products))
+            products += block.T @ block
+        return products * self.problem.pooled.weight
+
+    def _duals(self, node: int, found: Evaluation) -> np.ndarray:
+        """With a column for each class that is compared."""
+        rows = self.problem.rows
+        return found.duals[rows.node_rows[node]].reshape(-1, rows.outputs)[:, int(rows.outputs > 1) :]
+
+    @staticmethod
+    def _members(shard: Shard, factors: np.ndarray) -> sparse.csr_array:
+        """A line for each cluster, with the factors of its rows."""
+        codes = np.zeros(0, np.intp) if shard.clusters is None else shard.clusters  # a node without rows has none
+        return sparse.csr_array((1.0 * factors, (codes, np.arange(len(codes)))), (codes.max(initial=0) + 1, len(codes)))

@@ -2,6 +2,7 @@ import csv
 import math
 import subprocess
 import sys
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +12,7 @@ import thinwire
 from thinwire.experiments import compare, plot_histories
 from thinwire.experiments.comparison import FILES
 from thinwire.experiments.tracing import Cost, tune
-from thinwire.methods import METHODS, EControlDA
+from thinwire.methods import ECLK, METHODS, EControlDA
 from thinwire.methods.baselines import EF21, FISTA, NIDS
 
 pytest.importorskip("matplotlib")
@@ -35,7 +36,7 @@ def test_measuring_changes_no_run(rows_file):
     for (run,) in comparison.traces.values():
         fit = thinwire.fit([rows_file], method=run.method, max_rounds=1500, **PROBLEM)
         assert (run.total.rounds, run.total.bytes, run.converged) == (fit.rounds, fit.bytes_per_link, fit.converged)
-        assert run.errors.min() >= 0 and all((np.diff(cost) >= 0).all() for cost in run.costs)
+        assert run.errors.min() >= 0 and not any((np.diff(cost) < 0).any() for cost in run.costs)
         assert not run.converged or run.to_target.rounds <= fit.rounds
 
 
@@ -81,6 +82,66 @@ def test_tuning_climbs_to_the_best_power_within_its_trials(best):
     assert tune(attempt, 6, 1000).factor == 2.0**best and len(set(tried)) == len(tried) == 6
 
 
+@pytest.mark.parametrize(("best", "found", "at_edge"), [(7, 7, False), (-6, -6, False), (40, 12, True)])
+def test_tuning_goes_on_past_its_edge_or_says_that_it_stopped_there(best, found, at_edge):
+    def attempt(factor, rounds):
+        cost = Cost(rounds=100 + abs(math.log2(factor) - best))
+        return SimpleNamespace(factor=factor, score=cost, to_target=cost, total=cost, stopped_by="")
+
+    tuned = tune(attempt, 3, 1000, spare=10)
+    assert (tuned.factor, tuned.at_edge) == (2.0**found, at_edge)
+
+
+def test_the_table_shows_an_edge(rows_file):
+    comparison = compare([rows_file], [FISTA(step_factor=2**-20)], tune=2, max_rounds=20, **PROBLEM)
+    assert "(edge)" in comparison.table()[1][2] and "stopped at the edge" in str(comparison)
+
+
+def test_plain_treats_every_method_alike(rows_file):
+    comparison = compare([rows_file], list(METHODS), plain=True, max_rounds=40, **PROBLEM)
+    assert "always scales" in comparison.refusals["auto"] and len(comparison.traces) > 12
+    assert {record["given"] for record in comparison.summary()} == {"only the update rule", None}
+    by_hand = {"eclk": ECLK(mu=0.01, guard=False), "fista": FISTA(restarts=False, precondition=False)}
+    expected = compare([rows_file], by_hand, max_rounds=40, **PROBLEM).traces
+    for ours, theirs in (("eclk topk:0.1", "eclk"), ("fista", "fista")):
+        np.testing.assert_array_equal(comparison.traces[ours][0].objectives, expected[theirs][0].objectives)
+
+
+def test_unequal_treatment_is_shown(rows_file):
+    notes = compare([rows_file], "eclk,fista", method_options={"mu": 0.01}, max_rounds=20, **PROBLEM).notes()
+    assert {"Given adaptive step: eclk topk:0.1.", "Given scaled columns, restarts: fista."} <= set(notes)
+    assert any(note.startswith("Only some methods had scaled columns") for note in notes)
+
+
+def test_a_method_that_bypasses_the_network_is_warned_about(rows_file):
+    @dataclass(frozen=True)
+    class Cheat(FISTA):
+        name = "cheat"
+
+        def step(self, run, state):
+            gradient = run.problem.evaluate(state.x)[1].sum(axis=0)
+            state.x = run.problem.penalty.prox(state.x - state.h * gradient, state.h)
+
+    class Honest(FISTA):
+        name = "honest"
+
+    with pytest.warns(UserWarning, match="steps of cheat send nothing") as caught:
+        comparison = compare([rows_file], [Cheat(), Honest()], max_rounds=60, **PROBLEM)
+    assert len(caught) == 1 and "send nothing" in str(comparison)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_gradients_are_counted_in_passes_and_axes_can_be_linear(intercept):
+    X = 1 + np.random.default_rng(0).standard_normal((200, 3))
+    methods = {"full": FISTA(), "tenth": EF21(batch=10), "admm": "ds-admm"}
+    comparison = compare([(X, X[:, 0] ** 2)], methods, nodes=2, l2=0.1, intercept=intercept, max_rounds=60)
+    for label, share in (("full", 1), ("tenth", 0.1)):  # a step that is followed by no check
+        assert np.diff(comparison.traces[label][0].costs.gradients[:8]).min() == pytest.approx(share)
+    assert comparison.summary()[2]["gradients"] is None
+    (ax,) = comparison.plot("gradients", x_scale="linear").axes
+    assert ax.get_xscale() == "linear" and [line.get_label() for line in ax.lines] == ["full", "tenth"]
+
+
 def test_an_exact_fit_is_measured_against_the_start():
     X = np.random.default_rng(0).standard_normal((40, 3))
     (run,) = compare([(X, X @ [1.0, 2, 3])], "fista", nodes=2).traces["fista"]
@@ -98,6 +159,7 @@ def test_an_exact_fit_is_measured_against_the_start():
         ({"method_options": {"beta": 1}}, "none of these methods"),
         ({"loss": "hinge"}, "cannot fit the hinge loss"),
         ({"topology": "ring"}, "none of these methods"),
+        ({"plain": True, "method_options": {"precondition": True}}, "turns precondition off"),
         ({"seeds": 0}, "seeds must be"),
         ({"bandwidth_mbit": 0}, "bandwidth"),
         ({"methods": "eclk,ds-admm", "topology": "torus"}, "unknown topology"),

@@ -34,7 +34,7 @@ def test_econtrol_da(tmp_path):
     assert found["Classical error feedback stalls on a composite problem, and this method does not"] == "yes"
     assert [verdict for text, verdict in found.items() if "1/n" in text] == ["yes", "no"]
     assert {row[3] for row in study.tables["fashion-mnist"][1:]} == {"100.0%"}
-    assert len(list((tmp_path / "out").glob("*.png"))) == 4
+    assert len(list((tmp_path / "out").glob("*.png"))) == len(list((tmp_path / "out").glob("*.pdf"))) == 4
 
 
 def test_ds_admm_with_one_of_its_data_sets(tmp_path):
@@ -50,7 +50,8 @@ def test_eclk_through_the_command_with_no_data(tmp_path):
     done = subprocess.run(words, capture_output=True, text=True, check=True)
     assert done.stdout.count("skipped: ") == 3 and "generated data" in done.stdout
     claims = list(csv.DictReader((tmp_path / "eclk-claims.csv").read_text().splitlines()))
-    assert {row["claim"]: row["reproduced"] for row in claims}["ECLK Top10 needs fewer rounds than EC-SGD"] == "yes"
+    found = {row["claim"]: row["reproduced"] for row in claims}
+    assert found["ECLK Top10 needs fewer rounds than EC-SGD"] == "yes (quick run: not settled)"
 
 
 def test_the_softmax_gradient_and_its_noise():

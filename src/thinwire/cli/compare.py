@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -22,6 +22,10 @@ def compare(
         list[str] | None, Option(metavar="SPEC,...", help="Run each method that takes a compressor with each.")
     ] = None,
     tune: Annotated[int, Option(metavar="TRIALS", help="First try this many step sizes for each method.")] = 0,
+    plain: Annotated[
+        bool, Option("--plain", help="Bare update rules: no scaled columns, restarts or adaptive steps.")
+    ] = False,
+    x_scale: Annotated[Literal["log", "linear"], Option(help="The scale of the plots' horizontal axes.")] = "log",
     seeds: Annotated[int, Option(help="Repeat each run with this many seeds.")] = 1,
     latency: Annotated[float, Option(metavar="MS", help="The modelled network's round trip.")] = 20.0,
     bandwidth: Annotated[float, Option(metavar="MBIT/S", help="The modelled network's bandwidth.")] = 10.0,
@@ -37,11 +41,11 @@ def compare(
             require("matplotlib", "plot")
             make_folder(out)
             check_outputs(files, *(out / name for name in comparison.FILES))
-        keywords |= {"seeds": seeds, "tune": tune, "latency_ms": latency, "bandwidth_mbit": bandwidth}
+        keywords |= {"seeds": seeds, "tune": tune, "plain": plain, "latency_ms": latency, "bandwidth_mbit": bandwidth}
         keywords |= {"engine": backend, "announce": lambda run: logging.getLogger("thinwire").info(f"running: {run}")}
         result = comparison.compare(files, comma_separated(*methods), comma_separated(*compressors or ()), **keywords)
     try:
         print(result)
     finally:
-        result.save(out)
+        result.save(out, x_scale)
     print(f"The CSV files and plots are in {printable(str(out))}.")

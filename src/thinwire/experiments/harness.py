@@ -71,11 +71,15 @@ class Harness:
     def trace(self, method: Method[Any], target: Target, max_rounds: int, seed: int = 0, **options: Any) -> Trace:
         return trace(lambda: self.run(method, seed), method, target, max_rounds, **options)
 
-    def tune(self, method: Method[Any], target: Target, max_rounds: int, trials: int, **options: Any) -> Trace:
+    def tune(
+        self, method: Method[Any], target: Target, max_rounds: int, trials: int, spare: int = 0, **options: Any
+    ) -> Trace:
         """The best trial's trace, which holds the tuned method."""
         if not isinstance(method, TunableMethod):
             return self.trace(method, target, max_rounds, **options)
-        return tune(lambda by, rounds: self.trace(scaled(method, by), target, rounds, **options), trials, max_rounds)
+        return tune(
+            lambda by, rounds: self.trace(scaled(method, by), target, rounds, **options), trials, max_rounds, spare
+        )
 
 
 @contextmanager

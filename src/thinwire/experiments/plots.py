@@ -22,13 +22,19 @@ X_LABELS = {
     "steps": "iterations",
     "rounds": "communication rounds",
     "bytes": "bytes on the busiest link",
+    "gradients": "gradient evaluations, in passes over the rows",
     "seconds": "seconds, measured",
     "modelled_seconds": "seconds at {0.latency_ms:g} ms and {0.bandwidth_mbit:g} Mbit/s",
 }
 
 
 def plot_histories(
-    results: Any, x: str = "rounds", *, optimum: float | None = None, path: str | os.PathLike[str] | None = None
+    results: Any,
+    x: str = "rounds",
+    *,
+    optimum: float | None = None,
+    path: str | os.PathLike[str] | None = None,
+    x_scale: str = "log",
 ) -> Any:
     """Plot the error of fits against their rounds or bytes. It needs the `plot` extra.
 
@@ -42,6 +48,8 @@ def plot_histories(
         What errors are relative to. By default it is the best objective among them, so that point is not shown.
     path : path, optional
         A PNG, SVG or PDF file to save the figure in.
+    x_scale : {"log", "linear"}, default="log"
+        The scale of the horizontal axis.
 
     Returns
     -------
@@ -70,20 +78,28 @@ def plot_histories(
         costs = np.array([entry["round" if x == "rounds" else "bytes_per_link"] for entry in history])
         errors = (np.array([entry["objective"] for entry in history]) - best) / (abs(best) or 1)
         draw(ax, costs[errors > 0], errors[errors > 0], str(label), place)
-    ax.set(xscale="log", yscale="log", xlabel=X_LABELS[x], ylabel=RELATIVE_ERROR if best else "$F$")
+    ax.set(xscale=checked_scale(x_scale), yscale="log", xlabel=X_LABELS[x], ylabel=RELATIVE_ERROR if best else "$F$")
     finish(figure)
     if path is not None:
         save_figure(figure, Path(path))
     return figure
 
 
-def plot_traces(traces: Mapping[str, Sequence[Trace]], axes: Sequence[str], link: Link, floor: float) -> Any:
+def checked_scale(x_scale: str) -> str:
+    if x_scale not in ("log", "linear"):
+        raise InputError(f"the horizontal axis is log or linear, not {x_scale!r}")
+    return x_scale
+
+
+def plot_traces(
+    traces: Mapping[str, Sequence[Trace]], axes: Sequence[str], link: Link, floor: float, x_scale: str = "log"
+) -> Any:
     for axis in axes:
         if axis not in X_LABELS:
             raise InputError(f"errors are plotted against {', '.join(X_LABELS)}, not {axis!r}")
     figure, grid = panels(len(axes), columns=2)
     for ax, axis in zip(grid, axes, strict=True):
-        draw_traces(ax, traces, axis, RELATIVE_ERROR, floor, link)
+        draw_traces(ax, traces, axis, RELATIVE_ERROR, floor, link, x_scale=checked_scale(x_scale))
     finish(figure)
     return figure
 
@@ -119,6 +135,7 @@ def draw_traces(
     floor: float = 0.0,
     link: Link | None = None,
     styles: Sequence[int] | None = None,
+    x_scale: str = "log",
 ) -> None:
     """Each label's median run, and faintly the others. Runs leave the panel below `floor`, or well above the start."""
     link, starts = link or Link(), [10 * floor]
@@ -126,10 +143,15 @@ def draw_traces(
         median = median_trace(runs)
         for run in runs:
             costs = link.seconds(run.costs) if axis == "modelled_seconds" else getattr(run.costs, axis)
+            if np.isnan(costs).all():
+                continue
             errors = np.nan_to_num(run.errors, nan=1e30).clip(floor / 10, 1e30)
             draw(ax, costs, errors, label, place, **({} if run is median else FAINT))
             starts.append(min(errors[0], 10 * run.target.error(run.start)))
-    ax.set(xscale="log", yscale="log", xlabel=X_LABELS[axis].format(link), ylabel=y_label)
+    ax.set(xscale=x_scale, yscale="log", xlabel=X_LABELS[axis].format(link), ylabel=y_label)
+    if not ax.lines:
+        ax.set(xlim=(1, 10), ylim=(0.1, 1), title="counted for none of these methods")
+        return
     bottom, top = max(min(line.get_ydata().min() for line in ax.lines) / 1.5, floor), 2 * max(starts)
     if 0 < bottom < top:
         ax.set_ylim(bottom, top)
@@ -151,7 +173,7 @@ def finish(figure: Any) -> None:
     """Add one legend below all panels. Its labels are plain text."""
     _label_short_axes(figure)
     lines = {line.get_label(): line for ax in figure.axes for line in ax.lines if line.get_alpha() is None}
-    columns = max(1, min(len(lines), int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, lines))))))
+    columns = max(1, min(len(lines), int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, lines), default=0)))))
     figure.set_figheight(figure.get_figheight() + 0.2 * (math.ceil(len(lines) / columns) - 1))
     legend = figure.legend(lines.values(), lines, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
     for text in legend.get_texts():

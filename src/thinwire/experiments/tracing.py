@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thinwire._utils.errors import InputError
+from thinwire.experiments.gradients import GradientCount
 from thinwire.methods import Method, driver
 from thinwire.methods.base import objective_at
 from thinwire.network import Network
@@ -56,6 +57,7 @@ class Cost(NamedTuple):
     rounds: Any = math.inf
     bytes: Any = math.inf
     seconds: Any = math.inf
+    gradients: Any = math.inf  # in passes over the rows; NaN if they are not the method's main work
 
 
 @dataclass
@@ -72,6 +74,7 @@ class Trace:
     stopped_by: str
     converged: bool  # whether the run proved its own optimality
     point: np.ndarray = field(repr=False)  # the best that the run knew of, in the method's coordinates
+    at_edge: bool = False  # whether tuning ended before it had tried both neighbours of this step size
 
     @property
     def errors(self) -> np.ndarray:
@@ -111,22 +114,26 @@ def trace(
     """
     started, run = time.perf_counter(), make_run()
     progress, ledger = driver.begin(run, method), run.network.ledger
-    side = replace(run, network=Network(run.network.engine))
+    side, gradients = replace(run, network=Network(run.network.engine)), GradientCount(method, run.problem)
+    gradients.watch(run.problem)
+    gradients.watch(getattr(getattr(progress.state, "centring", None), "problem", None))
     if not certify:
         progress.next_check, ledger.rounds, ledger.spent = sys.maxsize, 0, {}
     rows: list[tuple[float, ...]] = []
     spent, due, sane_at, ending = time.perf_counter() - started, 1, 0, None
-    first = objective_at(side, run.problem.start)
+    with gradients.paused():
+        first = objective_at(side, run.problem.start)
 
     def record(objective: float) -> None:
-        rows.append((objective, progress.steps, ledger.rounds, ledger.bytes_per_link, spent))
+        rows.append((objective, progress.steps, ledger.rounds, ledger.bytes_per_link, spent, gradients.passes))
 
     def watch(_: Run, progress: driver.Progress) -> bool:
         nonlocal started, spent, due, sane_at, ending
         if progress.steps < due:
             return False
         spent += time.perf_counter() - started
-        objective = measure(side, progress.state) if measure else _objective(side, method, progress)
+        with gradients.paused():
+            objective = measure(side, progress.state) if measure else _objective(side, method, progress)
         record(objective)
         due = progress.steps + max(1, int(progress.steps / resolution))
         sane_at = progress.steps if objective <= BLOWN * (abs(first) + target.scale) else sane_at
@@ -146,22 +153,24 @@ def trace(
         ending = driver.DIVERGED
     objectives, *costs = np.array(rows).T
     counts = run.network.final_counts()
-    total, stopped_by = Cost(progress.steps, *counts[:2], spent), ending or str(progress.stopped_by)
+    total, stopped_by = Cost(progress.steps, *counts[:2], spent, gradients.passes), ending or str(progress.stopped_by)
     converged = progress.converged and ending is None
     return Trace(
         method, run.seed, target, first, objectives, Cost(*costs), total, stopped_by, converged, progress.point
     )
 
 
-def tune(attempt: Callable[[float, int], Trace], trials: int, max_rounds: int) -> Trace:
+def tune(attempt: Callable[[float, int], Trace], trials: int, max_rounds: int, spare: int = 0) -> Trace:
     """The best of `trials` calls of `attempt(factor, max_rounds)`, each at the power of two nearest the best so far.
 
-    A trial is cut short once it has taken more rounds than the best.
+    While the best lies at the edge of what was tried, up to `spare` more trials follow. A trial is cut short once it
+    has taken more rounds than the best.
     """
     tried = {0: attempt(1.0, max_rounds)}
     while True:
         best = min(tried, key=lambda power: tried[power].score)
-        if len(tried) >= trials:
+        tried[best].at_edge = not {best - 1, best + 1} <= tried.keys()
+        if len(tried) >= trials + spare * tried[best].at_edge:
             return tried[best]
         nearby = sorted(range(best + trials, best - trials - 1, -1), key=lambda power: abs(power - best))
         if tried[best].stopped_by == driver.DIVERGED:

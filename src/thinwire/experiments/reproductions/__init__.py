@@ -28,5 +28,7 @@ def reproduce(
     with process("local"):
         for part in PAPERS[study.paper]:
             part(study)
-    write_csv(study.path("claims.csv"), [("claim", "measured", "reproduced"), *study.claims])
+    mark = " (quick run: not settled)" * quick
+    rows = [(claim.text, claim.measured, claim.verdict + mark) for claim in study.claims]
+    write_csv(study.path("claims.csv"), [("claim", "measured", "reproduced"), *rows])
     return study

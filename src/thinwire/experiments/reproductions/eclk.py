@@ -5,6 +5,7 @@ Columns are raw, there is no intercept, and each node draws one row a round.
 
 import math
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ NODES = 20
 PENALTIES = {"mushrooms": (0.0, 1e-3), "a9a": (1e-4, 1e-4), "w8a": (1e-4, 1e-4)}  # l1 and l2
 COMPRESSORS = {"Top1": "topk:1", "Top10": "topk:10", "dithering": "dither:11"}
 UNCOMPRESSED = ("L-Katyusha, p = 1/m", "L-Katyusha, p = 0.1", "FISTA")
-STYLES = [*(family + 8 * dash for family in range(3) for dash in range(3)), 6, 14, 3]  # a colour for each method
+FAMILIES = ("ECLK", "EC-LSVRG", "EC-SGD")
+STYLES = dict(zip([*FAMILIES, "ECLK Top1", *UNCOMPRESSED], [0, 1, 2, 0, 6, 14, 3], strict=True))
 RAW: dict[str, Any] = {"batch": 1, "precondition": False, "step_factor": 8.0}  # tuning starts from this factor
 
 
@@ -41,13 +43,8 @@ def comparison(study: Study) -> None:
             target, rows = harness.reference(tol).from_start(tol), sum(len(part) for part in harness.rows) / NODES
             methods = _contenders(l2, rows)
             problems[name] = {label: _repeated(study, harness, method, target) for label, method in methods.items()}
-    figure, grid = plots.panels(2 * len(problems), columns=max(2, len(problems)))
-    for ax, (axis, name) in zip(grid, [(axis, name) for axis in ("rounds", "bytes") for name in problems], strict=True):
-        medians = {label: [_best_so_far(median_trace(runs))] for label, runs in problems[name].items()}
-        plots.draw_traces(ax, medians, axis, FROM_START, tol / 3, styles=STYLES)
-        ax.set_title(f"{name}: least error so far")
-        ax.set_xlim(left=min(getattr(run.total, axis) for (run,) in medians.values()) / 10)
-    study.figure("comparison", figure)
+    _draw(study, "comparison", problems, "bytes", tol)
+    _draw(study, "rounds", problems, "rounds", tol)
     study.cost_table("comparison", problems)
     _judge(study, {name: {label: median_trace(runs) for label, runs in own.items()} for name, own in problems.items()})
 
@@ -76,6 +73,21 @@ def conditioning(study: Study) -> None:
     study.claim("Rounds grow no faster than 1/sqrt(mu)", measured, None if math.isnan(ours) else ours <= 0.55)
 
 
+def _draw(study: Study, title: str, problems: dict[str, dict[str, list[Trace]]], axis: str, tol: float) -> None:
+    """A column for each data set. A row for each compressor, and one for ECLK beside the uncompressed methods."""
+    groups = {label: [f"{family} {label}" for family in FAMILIES] for label in COMPRESSORS}
+    groups["against no compression"] = ["ECLK Top1", *UNCOMPRESSED]
+    figure, grid = plots.panels(len(groups) * len(problems), columns=len(problems) if len(problems) > 1 else 2)
+    for ax, (group, name) in zip(grid, product(groups, problems), strict=True):
+        medians = {label.removesuffix(f" {group}"): median_trace(problems[name][label]) for label in groups[group]}
+        lines = {label: [_best_so_far(run)] for label, run in medians.items()}
+        plots.draw_traces(ax, lines, axis, FROM_START, tol / 3, styles=[STYLES[label] for label in lines])
+        ax.set_title(f"{name}, {group}")
+        ax.set_xlim(left=min(getattr(run.total, axis) for run in medians.values()) / 10)
+    figure.suptitle("The least error so far")
+    study.figure(title, figure)
+
+
 def _settings(l1: float, l2: float) -> Settings:
     return Settings(loss="logistic", l1=l1, l2=l2, intercept=False, nodes=NODES)
 
@@ -83,8 +95,8 @@ def _settings(l1: float, l2: float) -> Settings:
 def _contenders(mu: float, rows: float) -> dict[str, Method[Any]]:
     """L-Katyusha sends float32, as the compressors do."""
     methods: dict[str, Method[Any]] = {}
-    families = (("ECLK", ECLK(mu=mu, **RAW)), ("EC-LSVRG", ECLSVRG(**RAW)), ("EC-SGD", EFSGD(batch=1, gamma=16.0)))
-    for name, method in families:
+    families = ECLK(mu=mu, **RAW), ECLSVRG(**RAW), EFSGD(batch=1, gamma=16.0)
+    for name, method in zip(FAMILIES, families, strict=True):
         methods |= {f"{name} {label}": make_method(method, {"compressor": spec}) for label, spec in COMPRESSORS.items()}
     plain = [LKatyusha("none:32", p=p, mu=mu, **RAW) for p in (1 / rows, 0.1)]
     return methods | dict(zip(UNCOMPRESSED, [*plain, FISTA(precondition=False)], strict=True))

@@ -79,13 +79,15 @@ class Study:
             for label, runs in traces.items():
                 run = median_trace(runs)
                 cost, factor = run.to_target, f"{getattr(run.method, 'step_factor', 1):.3g}"
+                factor += " (edge)" * any(each.at_edge for each in runs)
                 error = f"{run.late_error(0 if cost.rounds < math.inf else 0.25):.1e}"
                 rows.append([problem, label, factor, count(cost.steps), count(cost.rounds), size(cost.bytes), error])
         self.table(name, rows)
 
     def figure(self, name: str, figure: Any) -> None:
         plots.finish(figure)
-        save_figure(figure, self.path(f"{name}.png"), dpi=110)
+        for kind in ("png", "pdf"):
+            save_figure(figure, self.path(f"{name}.{kind}"), dpi=110)
 
 
 def slope(x: Any, y: Any) -> float:

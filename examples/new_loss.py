@@ -1,55 +1,43 @@
-"""A new loss: Gamma regression with a log link, for positive targets such as costs.
+"""A new loss: expectile regression, which is to the mean what quantile regression is to the median.
 
 python examples/new_loss.py
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import xlogy
 
 import thinwire
 
 
 @dataclass(frozen=True)
-class Gamma(thinwire.Loss):
-    """Half the deviance: y exp(-z) + z - log(y) - 1."""
+class Expectile(thinwire.Loss):
+    """(z - y)^2, times the level where the target lies above the prediction, and times 1 - level below it."""
 
-    name = "gamma"
+    name = "expectile"
     dispersion = "estimated"
-    ratio_name = "mean ratio"
-    has_zero_minimum = is_exponential = True
+    max_curvature = 2.0
+    has_zero_minimum = is_of_residual = True
+    level: float = 0.5
+
+    def __post_init__(self):
+        if not 0 < self.level < 1:
+            raise ValueError("the level must lie between 0 and 1")
 
     @staticmethod
     def row(z, y, p, q):
-        ratio = y * math.exp(-z)
-        return ratio + z - math.log(y) - 1, 1 - ratio, ratio
+        weight = p if y > z else 1 - p
+        return weight * (z - y) ** 2, 2 * weight * (z - y), 2 * weight
 
     def slope_range(self, y):
-        return -np.inf, 1.0
+        return -np.inf, np.inf
 
     def conjugate(self, a, y):
-        return a * np.log(y) + xlogy(1 - a, 1 - a) + a
-
-    def accepts(self, y):
-        return y > 0
-
-    def information(self, z, curvatures):  # the link is not canonical, and the expected curvature is 1 at every z
-        return np.ones_like(z)
-
-    def link(self, mean):
-        return np.log(mean)
-
-    def mean(self, z):
-        return np.exp(z)
-
-    def scales(self, mean, spread):
-        return 1.0, spread / mean[0]
+        return a * y + a**2 / (4 * np.where(a < 0, self.level, 1 - self.level))
 
 
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 3))
-    costs = rng.gamma(2.0, 500 * np.exp(X @ [0.5, -0.3, 0.0]))
-    print(thinwire.fit([(X, costs)], loss="gamma", nodes=3, inference=True))
+    y = X @ [0.5, -0.3, 0.0] + np.exp(X[:, 2] / 2) * rng.normal(size=600)
+    print(thinwire.fit([(X, y)], loss="expectile:0.9", nodes=3, inference="robust"))

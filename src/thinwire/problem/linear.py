@@ -76,6 +76,11 @@ class LinearProblem(Problem):
         other.rescale(other.pooled)
         return other
 
+    def with_loss(self, loss: Loss) -> "LinearProblem":
+        """A copy with the same kind of loss, but other parameters."""
+        curvature, gradient_scale = loss.scales(self.pooled.target_mean, self.pooled.target_spread)
+        return self.varied(loss=loss, curvature=curvature, gradient_scale=gradient_scale)
+
     def rescale(self, pooled: Pooled) -> None:
         """Take these centres and scales for the columns, which changes what a point means."""
         rows, penalised, self.pooled = self.rows, self.penalised, pooled
@@ -154,13 +159,9 @@ class LinearProblem(Problem):
             curvatures = self.evaluate(x, keep=Keep.CURVATURES).curvatures
         return triangles(rows, curvatures, np.arange(self.size)), np.zeros(len(rows.shards))
 
-    def node_hessians(
-        self, points: np.ndarray, coordinates: np.ndarray | None = None
-    ) -> tuple[Evaluation, list[np.ndarray]]:
-        """For a smooth loss: its evaluation, and each local node's Hessian in some sorted `coordinates`, or in all."""
-        found = self.evaluate(points, keep=Keep.CURVATURES)
-        wanted = np.arange(self.size) if coordinates is None else coordinates
-        return found, [hessian(self.rows, node, found.curvatures, wanted) for node in range(len(self.rows.shards))]
+    def hessian(self, found: Evaluation, node: int, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:
+        """A local node's, in some sorted coordinates, from every `stride`-th row of an evaluation with curvatures."""
+        return hessian(self.rows, node, found.curvatures, coordinates, stride)
 
     def dual_targets(self, rows: slice = slice(None)) -> np.ndarray:
         """Some rows' targets as `Loss.conjugate` takes them."""
@@ -182,7 +183,9 @@ class LinearProblem(Problem):
 
     def objective_of_error(self, error: float) -> float:
         """Roughly the loss of predictions that are all off by so much."""
-        return error**2 if self.has_gradient and self.is_smooth else 1e-2 * error
+        if self.has_gradient and self.is_smooth:
+            return error**2
+        return 1e-2 * error * (self.gradient_scale / self.pooled.target_spread if self.loss.is_exponential else 1)
 
     def rounding_cost(self, point: np.ndarray) -> float:
         """What the objective can lose when the point is rounded to float64 in the user's own columns."""

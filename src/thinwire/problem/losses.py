@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from numbers import Real
 from typing import Any, ClassVar, Literal
@@ -20,7 +20,8 @@ TILE = 256  # the rows that a compiled pass hands to a loss at once
 Y, VALUE, Z = range(
     3
 )  # the lines of a tile. From Z on: each output's prediction, then each derivative, then each curvature
-
+WITH_PARAMETERS = "huber:DELTA; quantile:LEVEL; negative-binomial:THETA; tweedie:POWER"
+NOT_BY_ROW = "the partial likelihood is no sum over rows"
 
 LOSSES: dict[str, type["Loss"]] = {}  # by name; defining a loss registers it
 
@@ -36,7 +37,7 @@ class Loss(ABC):
     ----------
     name : str
         In lower case, with hyphens.
-    target_kind : {"number", "count", "class"}
+    target_kind : {"number", "count", "class", "survival"}
         How targets are read. Counts may not be negative, and two classes become -1 and 1. See also `accepts`.
     dispersion : {None, "fixed", "estimated"}
         For standard errors: None if the loss is no negative log-likelihood and has none, "fixed" if the dispersion is
@@ -59,13 +60,13 @@ class Loss(ABC):
         Whether every row's infimum is known to be 0, as for a deviance. Otherwise it is found from the conjugate.
     self_concordance : float
         An M for which the third derivative is at most M times the second in size. A finite one lets Newton's method
-        prove its result from the Hessian alone.
+        prove its result from the Hessian alone. For classes and risk sets it holds for differences of predictions.
     weight_kind : str or None
         What the rows' weights mean for standard errors, if the loss settles that.
     """
 
     name: ClassVar[str]
-    target_kind: ClassVar[Literal["number", "count", "class"]] = "number"
+    target_kind: ClassVar[Literal["number", "count", "class", "survival"]] = "number"
     dispersion: ClassVar[Literal["fixed", "estimated"] | None] = None
     ratio_name: ClassVar[str | None] = None
     has_probabilities: ClassVar[bool] = False
@@ -111,8 +112,8 @@ class Loss(ABC):
         """The text from which `make_loss` builds it again."""
         if LOSSES.get(self.name) is not type(self):
             raise InputError(f"the loss {type(self).__name__} needs a name of its own, not {self.name!r}")
-        values: Any = astuple(self) if is_dataclass(self) else ()
-        return ":".join([self.name, *(repr(float(value)) for value in values)])
+        values: Any = [getattr(self, own.name) for own in fields(self) if own.init] if is_dataclass(self) else ()
+        return ":".join([self.name, *(repr(float(value)) for value in values if value is not None)])
 
     def accepts(self, y: np.ndarray) -> np.ndarray | None:
         """Which targets lie in its domain, if that is narrower than those of its `target_kind`."""
@@ -299,6 +300,225 @@ class Poisson(UnitDispersion):
         return np.exp(z)
 
 
+@dataclass(frozen=True)
+class NegativeBinomial(Poisson):
+    """Half the deviance of counts with mean m = exp(z) and variance m + m^2 / theta.
+
+    Without a `theta`, a fit estimates it, and its model has this loss with the estimate.
+    """
+
+    name = "negative-binomial"
+    theta: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.theta is None or 0 < self.theta < math.inf):
+            raise ValueError("theta must be positive; leave it out to have it estimated")
+
+    @property
+    def parameters(self) -> tuple[float, float]:
+        return float(self.theta or 1.0), 0.0
+
+    @staticmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        rate = exp(z)
+        spread = math.copysign(math.log1p(abs(rate - y) / (min(rate, y) + p)), rate - y)  # log((rate + p) / (y + p))
+        share = p / (rate + p)
+        value = y * (log(max(y, 1e-300)) - z) + (y + p) * spread
+        return value, (rate - y) * share, (y + p) * share * (rate / (rate + p))
+
+    def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
+        return -y, self.parameters[0]
+
+    def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
+        theta = self.parameters[0]
+        return _xlogx(a + y) - _xlogx(y) + (theta - a) * np.log1p(np.maximum(-a / theta, 2.0**-53 - 1))
+
+    def information(self, z: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+        return 1 / (np.exp(-z) + 1 / self.parameters[0])
+
+    def saturated(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        from scipy.special import betaln
+
+        theta = self.parameters[0]
+        ways = -betaln(theta, y + 1) - np.log(y + theta)
+        return weights * (ways + _xlogx(y) - y * np.log(y + theta) - theta * np.log1p(y / theta))
+
+    def scales(self, mean: np.ndarray, spread: float) -> tuple[float, float]:
+        shrunk = 1 / (1 + float(mean[0]) / self.parameters[0])
+        return max(float(mean[0]) * shrunk, 1e-12), spread * shrunk
+
+
+@dataclass(frozen=True)
+class Binomial(UnitDispersion):
+    """Half the deviance of a share y of successes: log(1 + exp(z)) - y z, less its least. Weights are the trials."""
+
+    name = "binomial"
+    ratio_name = "odds ratio"
+    weight_kind = "precision"
+    max_curvature = 0.25
+    typical_curvature = 0.125
+
+    @staticmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        odds = exp(-abs(z))
+        likelier, against = 1 / (1 + odds), 1 - y if z > 0 else y
+        least = y * log(max(y, 1e-300)) + (1 - y) * log(max(1 - y, 1e-300))
+        slope = against - odds * likelier
+        return against * abs(z) + log1p(odds) + least, slope if z > 0 else -slope, odds * likelier * likelier
+
+    def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
+        return -y, 1 - y
+
+    def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return _xlogx(y + a) + _xlogx(1 - y - a) - _xlogx(y) - _xlogx(1 - y)
+
+    def accepts(self, y: np.ndarray) -> np.ndarray:
+        return (y >= 0) & (y <= 1)
+
+    def saturated(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        ways = _log_gamma(weights + 1) - _log_gamma(weights * y + 1) - _log_gamma(weights * (1 - y) + 1)
+        return ways + weights * (_xlogx(y) + _xlogx(1 - y))
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return Logistic().link(2 * mean - 1)
+
+    def scales(self, mean: np.ndarray, spread: float) -> tuple[float, float]:
+        return min(max(float(mean[0] * (1 - mean[0])), 1e-12), self.typical_curvature), spread
+
+    mean = Logistic.mean  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class Tweedie(Loss):
+    """Half the deviance of targets with mean m = exp(z) and a variance in proportion to m^power.
+
+    Outside the powers from 1 to 2 it is not convex. At 1 it is the Poisson loss with an estimated dispersion.
+    """
+
+    name = "tweedie"
+    target_kind = "count"
+    dispersion = "estimated"
+    ratio_name = "mean ratio"
+    has_zero_minimum = is_exponential = True
+    self_concordance = 1.0
+    power: float = 1.5
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.power <= 2:
+            raise ValueError("the power must lie between 1 and 2, where the loss is convex")
+
+    @staticmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        logarithm = log(max(y, 1e-300))
+        rising, falling, excess = exp((2 - p) * z), y * exp((1 - p) * z), z - logarithm
+        deviance = exp((2 - p) * logarithm) * (_growth(2 - p, excess) - _growth(1 - p, excess))
+        return deviance if y > 0 else rising / (2 - p), rising - falling, (2 - p) * rising + (p - 1) * falling
+
+    def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
+        return -y if self.power == 1 else np.where(y > 0, -np.inf, 0.0), 1.0 if self.power == 2 else np.inf
+
+    def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if self.power in (1, 2):
+            return (Poisson() if self.power == 1 else Gamma()).conjugate(a, y)
+        up, down, positive = 2 - self.power, 1 - self.power, np.where(y > 0, y, 1.0)
+        unit = positive**up
+        excess = _solve_slope(a / unit, up, down)
+        deviance = unit * (np.expm1(up * excess) / up - np.expm1(down * excess) / down)
+        return np.where(y > 0, a * (excess + np.log(positive)) - deviance, (_xlogx(a) - a) / up)
+
+    def accepts(self, y: np.ndarray) -> np.ndarray | None:
+        return y > 0 if self.power == 2 else None
+
+    def information(self, z: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+        return np.exp((2 - self.power) * z)
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return np.log(np.where(mean > 0, mean, 1e-12))
+
+    def scales(self, mean: np.ndarray, spread: float) -> tuple[float, float]:
+        level = float(mean[0]) or 1e-12
+        return level ** (2 - self.power), spread * level ** (1 - self.power)
+
+    def mean(self, z: np.ndarray) -> np.ndarray:
+        return np.exp(z)
+
+
+@register_jitable(forceinline=True, **ORDERED)
+def _growth(rate: float, x: float) -> float:
+    """The integral of exp(rate t) from 0 to x."""
+    return math.expm1(rate * x) / rate if rate != 0 else x
+
+
+def _solve_slope(slope: np.ndarray, up: float, down: float) -> np.ndarray:
+    """The t at which exp(up t) - exp(down t) is the `slope`, for up > 0 > down and up - down = 1.
+
+    In logarithms the equation is monotone and concave, so Newton's method converges from anywhere.
+    """
+    rate, logarithm = np.where(slope > 0, up, -down), np.log(np.abs(slope).clip(1e-300))
+    size = np.zeros(len(slope))
+    for _ in range(100):
+        other = np.logaddexp(logarithm, (rate - 1) * size)
+        step = (rate * size - other) / (rate + (1 - rate) * np.exp((rate - 1) * size - other))
+        size -= step
+        if not (np.abs(step) > 1e-8 * (1 + size)).any():
+            break
+    return np.copysign(size, slope)
+
+
+@dataclass(frozen=True)
+class Gamma(Tweedie):
+    """Half the deviance of positive targets with mean exp(z): y exp(-z) + z - log(y) - 1."""
+
+    name = "gamma"
+    target_kind: ClassVar[Any] = "number"
+    power: float = field(default=2.0, init=False, repr=False)
+
+    @staticmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        excess = z - log(y)
+        ratio = exp(-excess)
+        return ratio - 1 + excess, 1 - ratio, ratio
+
+    def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return a * np.log(y) + _xlogx(1 - a) + a
+
+    def saturated(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return -weights * np.log(y)
+
+    def log_likelihood(self, deviance: float, saturated: float, rows: float, weight: float) -> float:
+        """As R has it, with the mean deviance for the dispersion."""
+        shape = weight / deviance if deviance > 0 else math.nan
+        return saturated + weight * (shape * (math.log(shape) - 1) - math.lgamma(shape) - 0.5)
+
+
+@dataclass(frozen=True)
+class Cox(UnitDispersion):
+    """Cox's partial likelihood, whose target is whether a row ends in an event. See `problem.cox`."""
+
+    name = "cox"
+    target_kind = "survival"
+    ratio_name = "hazard ratio"
+    typical_curvature = 0.25
+
+    @staticmethod
+    def row(z: float, y: float, p: float, q: float) -> Triple:
+        raise TypeError(NOT_BY_ROW)
+
+    @property
+    def address(self) -> int:
+        raise TypeError(NOT_BY_ROW)
+
+    def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
+        raise TypeError(NOT_BY_ROW)
+
+    def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
+        raise TypeError(NOT_BY_ROW)
+
+    def scales(self, mean: np.ndarray, spread: float) -> tuple[float, float]:
+        share = max(float(mean[0]), 1e-12)
+        return share, math.sqrt(share)
+
+
 class PiecewiseLinear(Loss):
     """The largest a (z - y) over slopes a in their range: two straight pieces that meet at z = y.
 
@@ -374,7 +594,6 @@ class Multinomial(UnitDispersion):
     target_kind = "class"
     max_curvature = 0.5
     typical_curvature = 0.05
-    self_concordance = 1.0  # times the range of a change in the classes' predictions
 
     @staticmethod
     def row(z: float, y: float, p: float, q: float) -> Triple:
@@ -401,16 +620,21 @@ class Multinomial(UnitDispersion):
 
 
 def make_loss(spec: str | Loss) -> Loss:
-    """Build a loss from its name; `huber:DELTA` and `quantile:LEVEL` take a parameter."""
+    """Build a loss from its name; some take a parameter, as in `huber:1.35`."""
     if isinstance(spec, Loss):
         return spec
     name, *words = str(spec).strip().lower().replace("_", "-").split(":")
     try:
         return LOSSES[name](*map(float, words))
     except (KeyError, TypeError):
-        raise InputError(f"unknown loss {spec!r}: use {', '.join(LOSSES)}; huber:DELTA; quantile:LEVEL") from None
+        raise InputError(f"unknown loss {spec!r}: use {', '.join(LOSSES)}; {WITH_PARAMETERS}") from None
     except ValueError as error:
         raise InputError(f"the loss {spec!r}: {error}") from None
+
+
+def estimates_theta(loss: Loss) -> bool:
+    """Whether it is the negative binomial loss with its dispersion left open."""
+    return isinstance(loss, NegativeBinomial) and loss.theta is None
 
 
 def _xlogx(x: np.ndarray) -> np.ndarray:

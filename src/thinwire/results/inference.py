@@ -8,11 +8,13 @@ import numpy as np
 from thinwire._utils.errors import InputError
 from thinwire.data import Schema
 from thinwire.problem import hessians
+from thinwire.problem.cox import CoxProblem
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.run import Run
 from thinwire.results.model import Model
-from thinwire.results.records import Inference
+from thinwire.results.records import ChiSquared, Inference
 from thinwire.results.summands import Summands
+from thinwire.results.survival import ALL, CoxSummands, proportional_hazards
 from thinwire.results.terms import Undetermined, term_groups, term_names, terms_along
 from thinwire.settings import Settings
 
@@ -48,6 +50,8 @@ def check_weights(settings: Settings, schema: Schema) -> None:
 
 def summands_for(problem: LinearProblem, settings: Settings, schema: Schema, with_hessian: bool = False) -> Summands:
     """The sums that this problem's inference takes."""
+    if isinstance(problem, CoxProblem):
+        return CoxSummands(problem, settings, schema, with_hessian)
     return Summands(problem, settings, schema, with_hessian)
 
 
@@ -74,18 +78,43 @@ def infer(
         )
     estimate = np.column_stack([np.ravel(model.intercept), np.atleast_2d(model.coef)])
     estimate = estimate if problem.rows.outputs == 1 else estimate[1:] - estimate[0]
-    pairs, reply = estimate.size * (estimate.size + 1) // 2, None
+    tested = _determined_groups(model.schema, undetermined) if "hessians" in summands.sizes else {}
+    sizes, reply = np.cumsum([len(STATISTICS), 2 * len(tested), estimate.size * (estimate.size + 1) // 2]), None
     if network.is_coordinator:
         assert uploaded.totals is not None and objective is not None
-        with np.errstate(all="ignore"):
-            statistics, covariance = _conclude(summands, summands.split(uploaded.totals), uploaded.hessian, objective)
-        reply = np.append([statistics.get(name, np.nan) for name in STATISTICS], hessians.triangle(covariance))
-    values, triangle = np.split(network.share(reply, len(STATISTICS) + pairs, PURPOSE), [len(STATISTICS)])
+        reply = _reply(summands, summands.split(uploaded.totals), uploaded.hessian, objective, list(tested.values()))
+    values, tests, triangle = np.split(network.share(reply, sizes[-1], PURPOSE), sizes[:-1])
     found: dict[str, Any] = {
         name: value if math.isfinite(value) else None for name, value in zip(STATISTICS, values.tolist(), strict=True)
     }
     found["clusters"] = found["clusters"] and int(found["clusters"])
+    if tested:
+        chi_squared = (
+            ChiSquared(statistic, int(np.nan_to_num(count))) for statistic, count in tests.reshape(-1, 2).tolist()
+        )
+        found["proportional_hazards"] = dict(zip(tested, chi_squared, strict=True))
     return _record(summands, estimate, hessians.from_triangle(triangle), found, model.schema, settings, undetermined)
+
+
+def _determined_groups(schema: Schema, undetermined: Undetermined | None) -> dict[str, list[int]]:
+    """The features that have an estimate: those of each term, and last all."""
+    is_known = np.ones(schema.width, bool) if undetermined is None else ~undetermined.marks[0, 1:]
+    groups = term_groups(schema) | {ALL: list(range(schema.width))}
+    return {name: known for name, places in groups.items() if (known := [at for at in places if is_known[at]])}
+
+
+def _reply(
+    summands: Summands, sums: dict[str, np.ndarray], hessian: Any, objective: float, tested: list[list[int]]
+) -> np.ndarray:
+    """The `STATISTICS`, any tests of proportional hazards, and the covariance's triangle."""
+    if "information" in sums:
+        hessian = hessians.from_triangle(sums["information"])
+    else:
+        hessian = hessian[np.ix_(summands.compared, summands.compared)]
+    with np.errstate(all="ignore"):
+        statistics, covariance = _conclude(summands, sums, hessian, objective)
+        tests = proportional_hazards(summands.problem, sums, hessian, tested).ravel() if tested else []
+    return np.concatenate([[statistics.get(name, np.nan) for name in STATISTICS], tests, hessians.triangle(covariance)])
 
 
 def _record(
@@ -122,15 +151,10 @@ def _record(
 
 
 def _conclude(
-    summands: Summands, sums: dict[str, np.ndarray], hessian: np.ndarray | None, objective: float
+    summands: Summands, sums: dict[str, np.ndarray], hessian: np.ndarray, objective: float
 ) -> tuple[dict[str, float], np.ndarray]:
     """The `STATISTICS` that are defined, and the covariance of the user's terms, class by class."""
     problem, loss, weight = summands.problem, summands.problem.loss, summands.problem.pooled.weight
-    if "information" in sums:
-        hessian = hessians.from_triangle(sums["information"])
-    else:
-        assert hessian is not None
-        hessian = hessian[np.ix_(summands.compared, summands.compared)]
     meat = hessians.from_triangle(sums["meat"]) if "meat" in sums else None
     covariance, rank = _covariance(summands, hessian, meat)
     rows = weight if summands.weight_kind == "frequency" else sums["rows"][0]
@@ -140,13 +164,16 @@ def _conclude(
         found["null_deviance"] = 2 * weight * sums["null"][0]
     if summands.weight_kind != "sampling":
         found["log_likelihood"] = loss.log_likelihood(deviance, weight * sums["saturated"][0], rows, weight)
-        found["aic"] = 2 * (rank + (loss.dispersion == "estimated") - found["log_likelihood"])
+        found["aic"] = 2 * (rank + summands.further_parameters - found["log_likelihood"])
         if loss.target_kind in ("number", "count"):
             pearson = weight * sums["pearson"][0] if "pearson" in sums else deviance
             found["dispersion"] = pearson / freedom if freedom > 0 else np.nan
     if "clusters" in sums:
         found["clusters"] = clusters = sums["clusters"][0]
-        covariance *= clusters / (clusters - 1) if clusters > 1 else np.nan
+        # R's sandwich package corrects for the number of clusters, and its survival package does not.
+        covariance *= np.nan if clusters < 2 else 1 if "pairs" in sums else clusters / (clusters - 1)
+    if "pairs" in sums:
+        found["concordance"] = sums["pairs"][0] / sums["pairs"][1]
     if summands.errors == "classical" and loss.dispersion == "estimated":
         covariance *= found["dispersion"]
     return found, covariance / problem.pooled.weight

@@ -1,6 +1,7 @@
 """How well a model predicts, from sums over each node's rows."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from thinwire._utils.errors import InputError, NodeError
 from thinwire.compression.integers import pack_scale
 from thinwire.data import Shard
 from thinwire.network import Network, Revealed
+from thinwire.problem import cox
 from thinwire.problem.losses import Loss, Multinomial
+from thinwire.problem.risk_sets import RiskSets
 from thinwire.problem.rows import Keep, RowBlock
 from thinwire.protocols.outliers import robust_moments
 from thinwire.protocols.tracked import Precision, TrackedSum
@@ -19,11 +22,13 @@ from thinwire.results.records import Metrics
 PURPOSE = "metrics"
 BINS = 256  # of the scores, for the area under the ROC curve
 GRAIN = 2.0**-18  # a fold's counts in them are rounded to this share of its weight
-RISING = ("r2", "accuracy", "balanced_accuracy", "auc")  # higher is better
+RISING = ("r2", "accuracy", "balanced_accuracy", "auc", "concordance")  # higher is better
 
 
 def offered(loss: Loss, guarded: bool = False) -> list[str]:
     """A bin or a class may hold a single row, so a `guarded` site, one with a threshold, does not count by them."""
+    if loss.target_kind == "survival":
+        return ["loss", "concordance"]
     if loss.target_kind != "class":
         return ["loss", "mse", "rmse", "mae", "r2"]
     by_class = [] if guarded else ["balanced_accuracy", *["auc"] * (not isinstance(loss, Multinomial))]
@@ -81,6 +86,8 @@ class Scorer:
     def _sums(self, model: Model) -> dict[str, np.ndarray]:
         """For each kind of sum, a line per local node."""
         rows, loss = self.rows, model.loss
+        if loss.target_kind == "survival":
+            return self._survival_sums(np.append(model.coef, 0.0))
         found = rows.evaluate(loss, loss.parameters, np.append(model.coef.T, model.intercept), Keep.PREDICTIONS)
         scores = np.where(rows.weights > 0, found.predictions.T, 0.0).T
 
@@ -111,6 +118,19 @@ class Scorer:
         }
         with np.errstate(over="ignore"):
             return {name: kinds[name]() for name in ("weight", *self.names)}
+
+    @cached_property
+    def _risk_sets(self) -> list[RiskSets]:
+        return cox.risk_sets(self.rows)
+
+    def _survival_sums(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        rows, found = self.rows, cox.likelihoods(self.rows, self._risk_sets, point)
+        sums = {"weight": rows.node_sums(np.ones(rows.starts[-1]))[:, None]}
+        if "loss" in self.names:
+            sums["loss"] = np.array([[own.loss] for own in found])
+        if "concordance" in self.names:
+            sums["concordance"] = np.array([own.pairs() for own in found])
+        return sums
 
     def _metrics(self, line: np.ndarray, layout: dict[str, np.ndarray]) -> dict[str, float]:
         """From one line of sums. A metric that the rows do not define, such as the AUC of one class, is NaN."""
@@ -151,7 +171,13 @@ def _auc(shares: np.ndarray) -> float:
     return positive @ (negative.cumsum() - negative / 2) / (positive.sum() * negative.sum())
 
 
-_FORMULAS = {"rmse": lambda means: means[0] ** 0.5, "r2": _r2, "balanced_accuracy": _balanced_accuracy, "auc": _auc}
+_FORMULAS = {
+    "concordance": lambda pairs: pairs[0] / pairs[1],
+    "rmse": lambda means: means[0] ** 0.5,
+    "r2": _r2,
+    "balanced_accuracy": _balanced_accuracy,
+    "auc": _auc,
+}
 
 
 def _numbers(report: Any, count: int, sender: str) -> np.ndarray:

@@ -76,9 +76,9 @@ class ChiSquared:
         return {**vars(self), "p_value": self.p_value}
 
 
-@dataclass(frozen=True)
-class Estimates:
-    """Estimates with Wald intervals and tests.
+@dataclass(frozen=True, repr=False)
+class Estimates(Summarised):
+    """Estimates with Wald intervals and tests. They print as a table.
 
     Attributes
     ----------
@@ -132,6 +132,27 @@ class Estimates:
         """The `interval` of the `ratio`."""
         return self._exponential(self.interval)
 
+    def columns(self) -> dict[str, np.ndarray]:
+        """What is known of each term, by name. With several classes, one follows another."""
+        columns = {name: getattr(self, name) for name in ("standard_error", "statistic", "p_value")}
+        columns |= {"lower": self.interval[..., 0], "upper": self.interval[..., 1]}
+        if (ends := self.ratio_interval) is not None:
+            columns |= {"ratio": self.ratio, "ratio_lower": ends[..., 0], "ratio_upper": ends[..., 1]}
+        return {name: values.ravel() for name, values in ({"coefficient": self.estimate} | columns).items()}
+
+    def table(self, names: Sequence[str]) -> Table:
+        """With a line for each of these names. The interval is that of the ratio, where there is one."""
+        titles = {"coefficient": "coefficient", "standard_error": "std. error"}
+        titles |= {"statistic": "z" if self.degrees_of_freedom is None else "t", "p_value": "p"}
+        prefix, columns = "ratio_" if self.ratio_name else "", self.columns()
+        titles |= {"ratio": self.ratio_name} if self.ratio_name else {}
+        titles |= {f"{prefix}lower": f"{100 * self.level:g}% from", f"{prefix}upper": "to"}
+        rows = [[term, *(number(columns[name][at]) for name in titles)] for at, term in enumerate(names)]
+        return Table(["feature", *titles.values()], rows)
+
+    def sections(self) -> list[Section]:
+        return [self.table(self.terms)]
+
     def to_json(self) -> dict[str, Any]:
         derived = ("statistic", "p_value", "interval", "ratio", "ratio_interval")
         return {**vars(self), **{name: getattr(self, name) for name in derived}}
@@ -141,7 +162,7 @@ class Estimates:
             return np.exp(values) if self.ratio_name else None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Inference(Estimates):
     """A fit's `Estimates`, their covariance, and how well it fits.
 
@@ -242,6 +263,9 @@ class Inference(Estimates):
         """The `wald_test` of each of `groups` that has several coefficients."""
         outputs = len(self.names) // len(self.terms)
         return {name: self.wald_test(name) for name, places in self.groups.items() if len(places) * outputs > 1}
+
+    def sections(self) -> list[Section]:
+        return [self.table(self.names)]
 
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "joint_tests": self.joint_tests}

@@ -10,6 +10,7 @@ import numpy as np
 from thinwire._utils.errors import require
 from thinwire._utils.text import byte_size
 from thinwire.data.counts import Counts
+from thinwire.problem.losses import Cox, NegativeBinomial
 from thinwire.results import summary
 from thinwire.results.model import Model
 from thinwire.results.records import Inference, Metrics
@@ -156,6 +157,11 @@ class Result(Solution):
         return self.model.intercept
 
     @property
+    def theta(self) -> float | None:
+        """The negative binomial's, whether it was given or estimated."""
+        return self.model.loss.theta if isinstance(self.model.loss, NegativeBinomial) else None
+
+    @property
     def features(self) -> list[str]:
         """The coefficients' names. A level of a text column is named ``column=level``."""
         return self.model.schema.features
@@ -178,7 +184,14 @@ class Result(Solution):
         self.model.save(path, self.figures())
 
     def figures(self) -> dict[str, Any]:
-        checks = {"metrics": self.metrics, "inference": self.inference, "undetermined": self.undetermined}
+        checks: dict[str, Any] = {
+            "metrics": self.metrics,
+            "inference": self.inference,
+            "undetermined": self.undetermined,
+        }
+        checks["theta"] = self.theta
+        if isinstance(self.model.loss, Cox):
+            checks["stratified_by"] = ["site", *getattr(self.model.schema, "strata", ())]
         return super().figures() | {name: jsonable(found) for name, found in checks.items() if found}
 
     def to_json(self) -> dict[str, Any]:
@@ -200,16 +213,19 @@ class Result(Solution):
         """
         pandas, classes = require("pandas", "pandas"), self.classes or []
         if self.inference:
-            terms, classes, columns = self.inference.terms, classes[1:], summary.inference_columns(self.inference)
+            terms, classes, columns = self.inference.terms, classes[1:], self.inference.columns()
         else:
-            terms = term_names(self.model.schema, by_class=False)
-            columns = {"coefficient": summary.estimates(self.model, self.undetermined).ravel()}
+            first = int(isinstance(self.model.loss, Cox))  # it has no intercept
+            terms = term_names(self.model.schema, by_class=False)[first:]
+            columns = {"coefficient": summary.estimates(self.model, self.undetermined)[:, first:].ravel()}
         if self.coef.ndim > 1:
             return pandas.DataFrame(columns, pandas.MultiIndex.from_product([classes, terms], names=["class", "term"]))
         return pandas.DataFrame(columns, pandas.Index(terms, name="term"))
 
     def sections(self) -> list[Section]:
-        parts = self._run(summary.row_facts(self.model)) + summary.rows_by_node(self.counts, self.classes or [])
+        parts = self._run(summary.loss_facts(self.model) + summary.row_facts(self.model)) + summary.rows_by_node(
+            self.counts, self.classes or []
+        )
         terms = self.model, self.undetermined
         parts += summary.inference(self.inference, *terms) if self.inference else summary.coefficients(*terms)
         notes = self.undetermined.notes() if self.undetermined else []

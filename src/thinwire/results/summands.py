@@ -7,7 +7,7 @@ from thinwire.data import Schema, Shard
 from thinwire.problem import hessians
 from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.linear import LinearProblem
-from thinwire.problem.losses import Loss, Squared
+from thinwire.problem.losses import Loss, Squared, estimates_theta
 from thinwire.problem.rows import Keep
 from thinwire.settings import Settings
 
@@ -23,6 +23,8 @@ class Summands:
         What the weights mean, if there are any.
     errors : {"classical", "robust", "clustered"}
         The kind of the standard errors.
+    further_parameters : int
+        How many the fit estimates beside the coefficients.
     compared : ndarray
         The coordinates of all classes but the first, which is the reference. Matrices are in these.
     sizes : dict
@@ -36,6 +38,7 @@ class Summands:
         self.errors = "robust" if settings.inference == "robust" or self.weight_kind == "sampling" else "classical"
         if getattr(settings, "cluster", None) is not None:
             self.errors = "clustered"
+        self.further_parameters = int(loss.dispersion == "estimated" or estimates_theta(settings.loss_function))
         self.compared = np.flatnonzero(np.arange(problem.size) % outputs >= (outputs > 1))
         self.pairs = len(self.compared) * (len(self.compared) + 1) // 2
         self.sizes = {

@@ -6,13 +6,30 @@ import numpy as np
 
 from thinwire._utils.text import byte_size, listed
 from thinwire.data.counts import Counts
+from thinwire.problem.losses import Cox, NegativeBinomial
 from thinwire.results.model import Model
-from thinwire.results.records import Inference, Validation
+from thinwire.results.records import ChiSquared, Inference, Validation
 from thinwire.results.tables import Section, Table, number
 from thinwire.results.terms import INTERCEPT, Undetermined
 
 LISTED = 30  # coefficients, classes or nodes in a summary
+OVERDISPERSED = 1.5  # a dispersion from which classical errors are over a fifth too small
+FEW_CLUSTERS = 30  # a common rule of thumb, below which clustered errors tend to be too small
 CLASS_COLUMNS = 6  # the most classes that are counted by node, side by side
+
+
+def loss_facts(model: Model) -> list[tuple[str, str]]:
+    """What the coefficients alone do not say about the model."""
+    loss, schema = model.loss, model.schema
+    if isinstance(loss, NegativeBinomial):
+        return [("theta", f"{loss.theta:.6g}, where the variance is mean + mean^2 / theta")]
+    if not isinstance(loss, Cox):
+        return []
+    strata = "".join(f" and by {name}" for name in getattr(schema, "strata", ()))
+    facts = [("model", f"Cox regression with Efron's ties, stratified by site{strata}")]
+    facts.append(("", "each stratum of each node has a baseline hazard of its own"))
+    events = getattr(schema.counts, "events", None)
+    return [*facts, ("events", f"{events:,}")] if events else facts
 
 
 def row_facts(model: Model) -> list[tuple[str, str]]:
@@ -59,37 +76,56 @@ def coefficients(model: Model, undetermined: Undetermined | None) -> list[Sectio
     shown, count, features = np.arange(len(sizes)), int(np.count_nonzero(sizes)), model.schema.features
     if len(sizes) > LISTED:
         shown = np.argsort(-sizes, kind="stable")[: min(LISTED, count)]
-    terms = {0: INTERCEPT} | {at + 1: features[at] for at in shown}
+    terms = ({} if isinstance(model.loss, Cox) else {0: INTERCEPT}) | {at + 1: features[at] for at in shown}
     rows = [[term, *(number(value, ".6g") for value in values[:, at])] for at, term in terms.items()]
     table = Table(["feature", *(model.schema.classes or () if len(values) > 1 else ["coefficient"])], rows)
     cut = f"; the {LISTED} largest are shown, and --json, --out or to_frame() gives all" * (count > len(shown))
     return [table, f"{count:,} of {len(sizes):,} features are in the model{cut}"]
 
 
-def inference_columns(found: Inference) -> dict[str, np.ndarray]:
-    """What is known of each term, by name. With several classes, one follows another."""
-    columns = {name: getattr(found, name) for name in ("standard_error", "statistic", "p_value")}
-    columns |= {"lower": found.interval[..., 0], "upper": found.interval[..., 1]}
-    if (ends := found.ratio_interval) is not None:
-        columns |= {"ratio": found.ratio, "ratio_lower": ends[..., 0], "ratio_upper": ends[..., 1]}
-    return {name: values.ravel() for name, values in ({"coefficient": found.estimate} | columns).items()}
-
-
 def inference(found: Inference, model: Model, undetermined: Undetermined | None) -> list[Section]:
-    """The interval is that of the ratio, where the loss has one."""
-    titles = {"coefficient": "coefficient", "standard_error": "std. error"}
-    titles |= {"statistic": "z" if found.degrees_of_freedom is None else "t", "p_value": "p"}
-    prefix = "ratio_" if found.ratio_name else ""
-    titles |= {"ratio": found.ratio_name} if found.ratio_name else {}
-    titles |= {f"{prefix}lower": f"{100 * found.level:g}% from", f"{prefix}upper": "to"}
-    terms, classes, columns = found.terms, model.schema.classes or [], inference_columns(found)
-    if found.estimate.ndim > 1:
-        terms = [f"{label} against {classes[0]}: {term}" for label in classes[1:] for term in terms]
-    rows = [[term, *(number(columns[name][at]) for name in titles)] for at, term in enumerate(terms)]
-    notes = [f"{found.errors} standard errors", *[f"{found.weight_kind} weights"] * bool(found.weight_kind)]
+    """The table of the terms, how well the model fits, and any joint tests."""
+    notes = [f"{found.errors} standard errors" + (f", {found.clusters:,} clusters" if found.clusters else "")]
+    if found.weight_kind:
+        is_trials = found.weight_kind == model.loss.weight_kind
+        notes.append("the weights are trials" if is_trials else f"{found.weight_kind} weights")
+    notes += ["so few clusters tend to make them too small"] * (0 < (found.clusters or 0) < FEW_CLUSTERS)
     notes += ["filled cells count as observed, so the errors are too small"] * bool(model.schema.counts.filled_cells)
     notes += ["- marks what the rows do not determine"] * int(np.isnan(found.standard_error).any() and not undetermined)
-    return [Table(["feature", *titles.values()], rows), "; ".join(notes)]
+    parts: list[Section] = [found.table(found.names), "; ".join(notes), Table((), _fit_facts(found, model), left=2)]
+    if joint := found.joint_tests:
+        parts.append(_tests(joint, "Wald tests that all of a term's coefficients are zero:"))
+    if found.proportional_hazards:
+        parts.append(
+            _tests(found.proportional_hazards, "Tests of proportional hazards; a small p speaks against them:")
+        )
+    return parts
+
+
+def _fit_facts(found: Inference, model: Model) -> list[tuple[str, str]]:
+    if isinstance(model.loss, Cox):
+        facts = {"log partial likelihood": found.log_likelihood, "AIC": found.aic}
+        gain = None if found.null_deviance is None or found.aic is None else found.null_deviance - found.deviance
+        facts |= {"likelihood ratio statistic": gain, "concordance": found.concordance}
+    else:
+        facts = {"deviance": found.deviance, "residual degrees of freedom": found.residual_degrees_of_freedom}
+        facts |= {"null deviance": found.null_deviance, "AIC": found.aic, "dispersion (Pearson)": found.dispersion}
+    lines = [
+        (name, number(value, ".7g" if value > 10 or value < -10 else ".4g"))
+        for name, value in facts.items()
+        if value is not None
+    ]
+    if found.errors == "classical" and model.loss.dispersion == "fixed" and (found.dispersion or 0) > OVERDISPERSED:
+        advice = "robust errors" + " or the negative-binomial loss" * (model.loss.name == "poisson")
+        lines.append(("", f"the errors assume a dispersion of 1, so they are too small; use {advice}"))
+    return lines
+
+
+def _tests(tests: dict[str, ChiSquared], title: str) -> Table:
+    rows = [
+        [name, number(test.statistic), test.degrees_of_freedom, number(test.p_value)] for name, test in tests.items()
+    ]
+    return Table(["term", "chi-squared", "df", "p"], rows, title=title)
 
 
 def strengths(steps: list[dict[str, Any]], validation: Validation | None, chosen: int) -> list[Section]:

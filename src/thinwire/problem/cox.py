@@ -1,0 +1,217 @@
+"""Cox regression with a baseline hazard for each stratum of each node, and Efron's rule for ties.
+
+An event with d - 1 others at its time, the l-th of them from 0, adds w log(S + (1 - l / d) D) to the loss. S and D are
+the sums of weight times exp(z) over the time's survivors and over its events, and w is those events' mean weight. Each
+event also takes away its own weight times z. The loss is measured from its infimum, so it is half a deviance.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from thinwire._utils.jit import exact_kernel
+from thinwire.data.shard import Shard
+from thinwire.problem.base import Problem
+from thinwire.problem.evaluation import Evaluation
+from thinwire.problem.hessians import triangle
+from thinwire.problem.linear import LinearProblem
+from thinwire.problem.risk_sets import RiskSets
+from thinwire.problem.rows import NO_KEYS, Keep, RowBlock
+
+COLUMN_BLOCK = 32  # a Hessian is built so many columns at a time, each of which takes a few numbers for every row
+SMALLEST_RISK = (
+    1e-140  # of a block's largest hazard. The square of less would underflow, so the loss counts as infinite
+)
+
+
+@dataclass(frozen=True)
+class CentredShard(Shard):
+    """It keeps its risk sets, which take a sort to find."""
+
+    sets: Any = None
+
+
+def centred(shards: Sequence[Shard]) -> list[Shard]:
+    """The same partial likelihood from columns that are centred within strata.
+
+    That keeps the Hessian's digits, and turns a column that the baselines absorb into zeros.
+    """
+    found = [RiskSets(shard, shard.row_weights > 0) for shard in shards]
+    return [
+        CentredShard(**vars(shard) | {"X": sets.centred(shard.X), "sets": sets})
+        for shard, sets in zip(shards, found, strict=True)
+    ]
+
+
+class PartialLikelihood:
+    """One node's loss at some predictions z, and its derivatives in them.
+
+    Where a method takes `by_time`, each time's term of the loss is multiplied by its entry.
+    """
+
+    def __init__(self, sets: RiskSets, weights: np.ndarray, z: np.ndarray) -> None:
+        self.sets, self.weights, self.z = sets, weights, z
+        z = np.where(sets.blocks >= 0, z - sets.largest(z)[sets.blocks], -np.inf)
+        self.risks = weights * np.exp(z)
+        survivors, dying = (sums[sets.times, 0] for sums in sets.sums(self.risks, np.ones((len(z), 1))))
+        self.at_risk = survivors + sets.kept * dying
+        self.tied_weight = sets.by_time(weights[sets.events])
+        self.shares = (self.tied_weight / sets.ties)[sets.times]
+        self.least = sets.kept * self.tied_weight[sets.times]
+        self.loss = np.inf
+        if (self.at_risk > SMALLEST_RISK * self.least).all():
+            self.loss = self.shares @ np.log(self.at_risk / self.least) - weights[sets.events] @ z[sets.events]
+
+    def saturated(self, unit: float) -> float:
+        """The log partial likelihood at a loss of zero, for weights that are `unit` times these, over that unit."""
+        return float(-self.shares @ np.log(unit * self.least))
+
+    def pairs(self) -> tuple[float, float]:
+        """The weight of the pairs of rows that the predictions put in order, and of all that can be compared."""
+        return self.sets.pairs(self.z, self.weights)
+
+    def slopes(self, by_time: Any = 1.0) -> np.ndarray:
+        """The derivative in each row's z: its expected events less its observed ones, weighted."""
+        slopes, events = self._expected(by_time), self.sets.events
+        slopes[events] -= self.weights[events] * (by_time if np.isscalar(by_time) else by_time[self.sets.times])
+        return slopes
+
+    def curve(self, changes: np.ndarray, by_time: Any = 1.0) -> np.ndarray:
+        """The Hessian in z, times some columns of changes in z."""
+        survivors, dying = self.sets.sums(self.risks, changes)
+        _mix(survivors, dying, self._squared_hazards * by_time)
+        return self.sets.spread(survivors, dying, -self.risks, self._expected(by_time)[:, None] * changes)
+
+    def scores(self, columns: np.ndarray) -> np.ndarray:
+        """Each row's weighted score residuals: how its weight pulls on the coefficients of these columns."""
+        (survivors, dying), (whole, kept) = self.sets.sums(self.risks, columns), self._hazards / self.tied_weight
+        means, events = whole[:, None] * survivors + kept[:, None] * dying, self.sets.events
+        scores = -self.curve(columns)
+        scores[events] += self.weights[events, None] * (columns[events] - means[self.sets.times])
+        return scores
+
+    @cached_property
+    def _hazards(self) -> np.ndarray:
+        """The baseline hazard of each time, as its survivors and as its events bear it."""
+        return np.array([self.sets.by_time(self.shares / self.at_risk * self.sets.kept**power) for power in range(2)])
+
+    @cached_property
+    def _squared_hazards(self) -> np.ndarray:
+        return np.array([self.sets.by_time(self.shares / self.at_risk**2 * self.sets.kept**n) for n in range(3)])
+
+    def _expected(self, by_time: Any) -> np.ndarray:
+        survived, died = (self._hazards * by_time)[:, :, None]
+        return self.sets.spread(survived, died, self.risks, np.zeros((len(self.risks), 1)))[:, 0]
+
+
+@exact_kernel
+def _mix(survivors: np.ndarray, dying: np.ndarray, factors: np.ndarray) -> None:
+    """Multiply each time's two lines by a symmetric 2 x 2 matrix, in place."""
+    for time in range(survivors.shape[0]):
+        for j in range(survivors.shape[1]):
+            a, b = survivors[time, j], dying[time, j]
+            survivors[time, j] = factors[0, time] * a + factors[1, time] * b
+            dying[time, j] = factors[1, time] * a + factors[2, time] * b
+
+
+def risk_sets(rows: RowBlock) -> list[RiskSets]:
+    """Those of each node. Rows without weight are in none."""
+    found = []
+    for shard, own in zip(rows.shards, rows.node_rows, strict=True):
+        counted, known = rows.weights[own] > 0, shard.sets if isinstance(shard, CentredShard) else None
+        found.append(
+            known if known is not None and np.array_equal(known.counted, counted) else RiskSets(shard, counted)
+        )
+    return found
+
+
+def likelihoods(rows: RowBlock, sets: Sequence[RiskSets], points: np.ndarray) -> list[PartialLikelihood]:
+    """Each node's, at one point for all or at one each."""
+    z = rows.forward(points) + rows.offsets
+    with np.errstate(all="ignore"):
+        return [PartialLikelihood(own, rows.weights[at], z[at]) for own, at in zip(sets, rows.node_rows, strict=True)]
+
+
+class CoxProblem(LinearProblem):
+    """The partial likelihood over the rows' total weight, plus a penalty. There is no intercept."""
+
+    rowwise = None  # type: ignore[assignment]
+    has_prox = False
+    conjugates = Problem.conjugates  # type: ignore[assignment]
+    _sets: tuple[np.ndarray, list[RiskSets]] | None = None
+
+    @property
+    def risk_sets(self) -> list[RiskSets]:
+        if self._sets is None or self._sets[0] is not self.rows.given:
+            self._sets = self.rows.given, risk_sets(self.rows)
+        return self._sets[1]
+
+    def likelihoods(self, points: np.ndarray) -> list[PartialLikelihood]:
+        return likelihoods(self.rows, self.risk_sets, points)
+
+    def evaluate(
+        self, points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS, keep: Keep = Keep.NOTHING
+    ) -> Evaluation:
+        """Always from all rows. Its `curvatures` are each node's `PartialLikelihood`."""
+        return self._evaluation(self.likelihoods(points))
+
+    def hessians(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.triangles(self.evaluate(x), np.arange(self.size)), np.zeros(len(self.rows.shards))
+
+    def hessian(
+        self, found: Evaluation, node: int, coordinates: np.ndarray, stride: int = 1, by_time: Any = 1.0
+    ) -> np.ndarray:
+        """Always from all rows. `by_time` weighs each event time."""
+        at = found.curvatures[node]
+        X, scale = self.rows.shards[node].X, self.rows.scaling[0]
+        if len(coordinates) < self.size:
+            X, scale = X[:, coordinates], scale[coordinates]
+        with np.errstate(all="ignore"):
+            matrix = np.hstack([np.empty((len(scale), 0)), *(X.T @ at.curve(part, by_time) for part in dense_parts(X))])
+            return (matrix + matrix.T) / 2 * scale * scale[:, None]
+
+    def triangles(self, found: Evaluation, coordinates: np.ndarray, by_time: Any = None) -> np.ndarray:
+        """Each node's `hessian`, as it is sent, with its own entry of `by_time`."""
+        factors = [1.0] * len(found.losses) if by_time is None else by_time
+        return np.array([triangle(self.hessian(found, node, coordinates, 1, own)) for node, own in enumerate(factors)])
+
+    def tilted(self, x: np.ndarray, shift: np.ndarray) -> tuple[Evaluation, np.ndarray]:
+        """For each node, a plane whose slope is the gradient at x less the Hessian times `shift`; and its reach.
+
+        The reach is the most by which the shift changes the difference of two predictions within a block. Up to a reach
+        of 1, the plane lies below the node's loss everywhere: each event's chances p of being each row at risk become
+        p (1 - the change + its mean), which costs at most the change's variance in Kullback-Leibler divergence.
+        """
+        found, changes = self.likelihoods(x), self.rows.forward(shift)
+        pairs = [(own, changes[at]) for own, at in zip(found, self.rows.node_rows, strict=True)]
+        curved = [own.curve(change[:, None])[:, 0] for own, change in pairs]
+        plane = self._evaluation(found, np.concatenate(curved))
+        plane.losses -= [change @ product for (_, change), product in zip(pairs, curved, strict=True)]
+        reaches = []
+        for own, change in pairs:
+            up, down = (own.sets.largest(np.where(own.risks > 0, side, -np.inf)) for side in (change, -change))
+            reaches.append((up + down)[:-1].max(initial=0))
+        return plane, np.array(reaches)
+
+    def gradients(self, slopes: np.ndarray) -> np.ndarray:
+        """Each node's, from the derivatives in its rows' predictions."""
+        return self.rows.backward(np.divide(slopes, self.rows.weights, out=np.zeros(len(slopes)), where=slopes != 0))
+
+    def _evaluation(self, found: list[PartialLikelihood], less: Any = 0.0) -> Evaluation:
+        with np.errstate(all="ignore"):
+            slopes = [own.slopes() if own.loss < np.inf else np.zeros(len(own.risks)) for own in found]
+            gradients = self.gradients(np.concatenate(slopes) - less)
+        return Evaluation(np.array([own.loss for own in found]), gradients, curvatures=found)
+
+    def _negligible(self) -> float:
+        return 1e-13 * self.curvature if self.given_penalty.is_nonnegative else -np.inf
+
+
+def dense_parts(X: Any) -> Iterator[np.ndarray]:
+    """A matrix's columns, a few at a time."""
+    for first in range(0, X.shape[1], COLUMN_BLOCK):
+        part = X[:, first : first + COLUMN_BLOCK]
+        yield np.ascontiguousarray(part if isinstance(part, np.ndarray) else part.toarray(), np.float64)

@@ -1,0 +1,75 @@
+"""Inference for Cox regression: the nodes' sums, and the test of proportional hazards that they give."""
+
+import numpy as np
+
+from thinwire.data import Schema
+from thinwire.problem import hessians
+from thinwire.problem.cox import CoxProblem, PartialLikelihood, dense_parts
+from thinwire.results.records import quadratic_form
+from thinwire.results.summands import Summands
+from thinwire.settings import Settings
+
+ALL = "(all)"  # names the test of all terms together
+
+
+class CoxSummands(Summands):
+    """The test of proportional hazards lets each coefficient change in step with g(t), the share of its stratum that
+    has failed by Kaplan-Meier's estimate. So it needs the gradient and the Hessian with each time weighted by g, and
+    the Hessian with g squared. They depend on the order of the times alone."""
+
+    problem: CoxProblem
+
+    def __init__(self, problem: CoxProblem, settings: Settings, schema: Schema, with_hessian: bool = False) -> None:
+        super().__init__(problem, settings, schema, with_hessian)
+        self.sizes["pairs"] = 2
+        if self.weight_kind != "sampling":  # a score test would take such weights for rows
+            self.sizes |= {"gradients": 2 * problem.size, "hessians": 2 * self.pairs}
+
+    def _sums(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        problem, sums, evaluation = self.problem, self._counts(), self.problem.evaluate(point)
+        found = evaluation.curvatures
+        sums["saturated"] = np.array([own.saturated(problem.pooled.weight) for own in found])
+        sums["pairs"] = np.array([own.pairs() for own in found])
+        if self.sizes["information"]:
+            sums["information"] = problem.triangles(evaluation, self.compared)
+        if self.sizes["meat"]:
+            sums["meat"] = np.array([hessians.triangle(self._meat(node, own)) for node, own in enumerate(found)])
+        if "hessians" in self.sizes:
+            failed = [own.sets.failed() for own in found]
+            slopes = np.concatenate([own.slopes(g) for own, g in zip(found, failed, strict=True)])
+            sums["gradients"] = np.hstack([evaluation.gradients, problem.gradients(slopes)])
+            powers = failed, [g**2 for g in failed]
+            sums["hessians"] = np.hstack([problem.triangles(evaluation, self.compared, each) for each in powers])
+        return sums
+
+    def _meat(self, node: int, at: PartialLikelihood) -> np.ndarray:
+        """The sum of the outer products of the rows' or the clusters' score residuals."""
+        rows, weight, shard = self.problem.rows, self.problem.pooled.weight, self.problem.rows.shards[node]
+        scores = np.hstack([at.scores(part) for part in dense_parts(shard.X)]) * rows.scaling[0]
+        if self.errors == "clustered":
+            scores = self._members(shard, np.ones(len(scores))) @ scores
+        elif self.weight_kind == "frequency":
+            scores /= np.sqrt(np.where(at.weights > 0, at.weights * weight, 1.0))[:, None]
+        return weight * (scores.T @ scores)
+
+
+def proportional_hazards(
+    problem: CoxProblem, sums: dict[str, np.ndarray], hessian: np.ndarray, groups: list[list[int]]
+) -> np.ndarray:
+    """For each group of the user's columns: Grambsch and Therneau's score statistic, and its degrees of freedom."""
+    (gradient, weighted), (once, twice) = sums["gradients"].reshape(2, -1), sums["hessians"].reshape(2, -1)
+    once, twice = hessians.from_triangle(once), hessians.from_triangle(twice)
+    if not np.isfinite([hessian, once, twice]).all():
+        return np.full((len(groups), 2), np.nan)
+    roots = hessians.Spectrum.of(hessian).roots
+    explained = once @ roots
+    score, variance = weighted - explained @ (gradient @ roots), twice - explained @ explained.T
+
+    moves = np.column_stack([problem.point(unit, 0.0) for unit in np.eye(problem.size)])  # of each user's coefficient
+    tests = []
+    for places in groups:
+        along = np.linalg.qr(moves[:, places])[0]  # the same test, but nearly dependent columns keep their digits
+        along = along @ hessians.Spectrum.of(along.T @ hessian @ along).roots
+        statistic = quadratic_form(score @ along, along.T @ variance @ along)
+        tests.append([problem.pooled.weight * statistic, along.shape[1]])
+    return np.array(tests)

@@ -67,6 +67,7 @@ def fit(
     method: str | Method[Any] = 'auto',
     compressor: str | Compressor | None = None,
     method_options: Mapping[str, Any] = {},
+    prefer: str | None = None,
     topology: Any = None,
     tol: float = 1e-06,
     max_rounds: int | None = None,
@@ -168,6 +169,8 @@ def fit(
         none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     method_options : Mapping[str, Any], default={}
         The method's settings, such as batch=32.
+    prefer : str | None, default=None
+        What auto saves: rounds or bytes. By default the model's size decides.
     topology : Any, default=None
         A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     tol : float, default=1e-06
@@ -216,6 +219,7 @@ def minimize(
     method: str | Method[Any] = 'auto',
     compressor: str | Compressor | None = None,
     method_options: Mapping[str, Any] = {},
+    prefer: str | None = None,
     topology: Any = None,
     tol: float = 1e-06,
     max_rounds: int | None = None,
@@ -241,6 +245,8 @@ def minimize(
         none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     method_options : Mapping[str, Any], default={}
         The method's settings, such as batch=32.
+    prefer : str | None, default=None
+        What auto saves: rounds or bytes. By default the model's size decides.
     topology : Any, default=None
         A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     tol : float, default=1e-06
@@ -367,6 +373,7 @@ def path(
     method: str | Method[Any] = 'auto',
     compressor: str | Compressor | None = None,
     method_options: Mapping[str, Any] = {},
+    prefer: str | None = None,
     topology: Any = None,
     tol: float = 1e-06,
     max_rounds: int | None = None,
@@ -460,6 +467,8 @@ def path(
         none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     method_options : Mapping[str, Any], default={}
         The method's settings, such as batch=32.
+    prefer : str | None, default=None
+        What auto saves: rounds or bytes. By default the model's size decides.
     topology : Any, default=None
         A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     tol : float, default=1e-06
@@ -624,6 +633,7 @@ def serve(
     method: str | Method[Any] = 'auto',
     compressor: str | Compressor | None = None,
     method_options: Mapping[str, Any] = {},
+    prefer: str | None = None,
     tol: float = 1e-06,
     max_rounds: int | None = None,
     seed: int = 0,
@@ -738,6 +748,8 @@ def serve(
         none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     method_options : Mapping[str, Any], default={}
         The method's settings, such as batch=32.
+    prefer : str | None, default=None
+        What auto saves: rounds or bytes. By default the model's size decides.
     tol : float, default=1e-06
         Stop once (F - F*) / F is proven to be below this.
     max_rounds : int | None, default=None
@@ -825,6 +837,7 @@ def compare(
     split: str = 'shuffled',
     compressor: str | Compressor | None = None,
     method_options: Mapping[str, Any] = {},
+    prefer: str | None = None,
     topology: Any = None,
     tol: float = 1e-06,
     max_rounds: int | None = None,
@@ -924,6 +937,8 @@ def compare(
         none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     method_options : Mapping[str, Any], default={}
         The method's settings, such as batch=32.
+    prefer : str | None, default=None
+        What auto saves: rounds or bytes. By default the model's size decides.
     topology : Any, default=None
         A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     tol : float, default=1e-06
@@ -1000,6 +1015,8 @@ class Settings(settings.Settings):
         none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
     method_options : Mapping[str, Any], default={}
         The method's settings, such as batch=32.
+    prefer : str | None, default=None
+        What auto saves: rounds or bytes. By default the model's size decides.
     topology : Any, default=None
         A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
     tol : float, default=1e-06
@@ -1094,6 +1111,7 @@ class Settings(settings.Settings):
         method: str | Method[Any] = 'auto',
         compressor: str | Compressor | None = None,
         method_options: Mapping[str, Any] = {},
+        prefer: str | None = None,
         topology: Any = None,
         tol: float = 1e-06,
         max_rounds: int | None = None,

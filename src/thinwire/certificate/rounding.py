@@ -9,6 +9,7 @@ from thinwire._utils.errors import NodeError
 from thinwire.certificate.duality import measured_scales
 from thinwire.certificate.verdict import PURPOSE
 from thinwire.compression.integers import pack_scale
+from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.run import Run
 from thinwire.protocols.tracked import Precision, Runs, TrackedSum
@@ -16,6 +17,10 @@ from thinwire.protocols.tracked import Precision, Runs, TrackedSum
 SHARE = 1 / 20  # of the tolerance, for rounding
 FINEST = 2.0**-48  # of a typical gradient; float64 errors in the nodes' own sums are as large
 CHECKSUM_ROUNDING = 2.0**-44  # of its terms: well above what other processors change, and far below a rounding step
+UNEQUAL = (
+    "the nodes' sums do not add up, so nothing can be proven; give every process the same settings, and run the same, "
+    "unchanged release of thinwire everywhere"
+)
 
 
 def precision_for(
@@ -70,9 +75,7 @@ def checked_sum(
     probe = _probe(len(x))
     terms = [probe @ precision.steps, problem.curvature * (probe @ x), typical * measured_scales(run.tol)[0]]
     if problem.rowwise is not None:
-        scale, centre = problem.rowwise.rows.scaling
-        scaling = probe[: len(scale)] @ np.log(scale) + np.arcsinh(probe[: len(scale)] @ (scale * centre))
-        terms.append(typical * scaling / len(x))
+        terms.append(typical * scaling_checksum(problem.rowwise))
     expected = probe @ tracked.heard[0] + network.nodes * sum(terms) if network.is_coordinator else 0.0
     own = np.nan_to_num(products(tracked.sent, probe)[0] + sum(terms))
     totals = tracked.update(network, gradients, np.column_stack([scalars, own]), precision, PURPOSE)
@@ -80,11 +83,22 @@ def checked_sum(
         return None
     sizes = np.abs(terms).sum() + problem.curvature * np.abs(x).sum() + len(x) ** 0.5 * (tracked.round_off + typical)
     if CHECKSUM_ROUNDING * network.nodes * sizes < abs(totals[1][-1] - expected) < np.inf:
-        raise NodeError(
-            "the nodes' sums do not add up, so nothing can be proven; give every process the same settings, and run "
-            "the same, unchanged release of thinwire everywhere"
-        )
+        raise NodeError(UNEQUAL)
     return totals[0], totals[1][:-1]
+
+
+def scaling_checksum(problem: LinearProblem) -> float:
+    """Of the columns' centres and scales, which each process works out for itself."""
+    scale, centre = problem.rows.scaling
+    probe = _probe(problem.size)[: len(scale)]
+    return float(probe @ np.log(scale) + np.arcsinh(probe @ (scale * centre))) / problem.size
+
+
+def check_scaling(problem: LinearProblem, nodes: int, total: float) -> None:
+    """`total` is the sum of all nodes' `scaling_checksum`."""
+    own = scaling_checksum(problem)
+    if CHECKSUM_ROUNDING * nodes * (1 + abs(own)) < abs(total - nodes * own) < np.inf:
+        raise NodeError(UNEQUAL)
 
 
 @lru_cache(1)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, get_args
 import numpy as np
 
 from thinwire._utils.errors import InputError
+from thinwire.certificate.verdict import Verdict
 from thinwire.compression import Compressor, make_compressor
 from thinwire.problem.base import Problem
 from thinwire.protocols.certificate import Candidate
@@ -26,6 +27,8 @@ class Report(NamedTuple):
     wants_check: bool = False
     is_stuck: bool = False
     multipliers: np.ndarray | None = None  # of a non-smooth loss, for each local row
+    verdict: Verdict | None = None  # if the step itself has proven the point
+    uploaded: tuple[Any, Any] | None = None  # then, on the coordinator: the totals of `run.summands`, and the Hessian
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,8 @@ class Progress:
     safeguards: Safeguards = field(default_factory=Safeguards)
     multipliers: np.ndarray | None = None  # of a non-smooth loss, for each local row: part of the answer
     separation: np.ndarray | None = None  # that of the check that passed
+    is_attained: bool = False  # likewise
+    uploaded: tuple[Any, Any] | None = None  # see `Report`
 
     @property
     def users_objective(self) -> float:
@@ -120,7 +122,10 @@ def solve(
                 break
             report = method.step(run, progress.state)
             progress.steps += 1
-            if report is not None:
+            if report is not None and report.verdict is not None:
+                _conclude(run, progress, Candidate(report.point), report.verdict)
+                progress.uploaded = report.uploaded if progress.converged else None
+            elif report is not None:
                 _note(run, progress, report)
             if not method.schedules_checks:
                 if progress.steps >= progress.next_check and ledger.rounds + check_rounds <= last_step:
@@ -170,7 +175,11 @@ def _note(run: Run, progress: Progress, report: Report) -> None:
 def _check(run: Run, progress: Progress, candidate: Candidate, noted: bool = False) -> Verdict:
     tracked = progress.tracked if candidate.tracked is None else candidate.tracked
     assert tracked is not None
-    verdict = check(run, candidate, progress.lower_bound, tracked)
+    return _conclude(run, progress, candidate, check(run, candidate, progress.lower_bound, tracked), noted)
+
+
+def _conclude(run: Run, progress: Progress, candidate: Candidate, verdict: Verdict, noted: bool = False) -> Verdict:
+    """Review a verdict, and take it over."""
     if verdict.passed:
         verdict = progress.safeguards.review(run, candidate, verdict, progress.steps)
     progress.lower_bound, progress.separation = verdict.lower_bound, verdict.separation if verdict.passed else None
@@ -178,7 +187,7 @@ def _check(run: Run, progress: Progress, candidate: Candidate, noted: bool = Fal
     is_best = True if verdict.passed else (False if noted else None)
     _note(run, progress, Report(verdict.objective, candidate.point, is_best, multipliers=candidate.duals))
     if verdict.passed or verdict.objective == math.inf:
-        progress.stopped_by = verdict.passed or DIVERGED
+        progress.stopped_by, progress.is_attained = verdict.passed or DIVERGED, verdict.is_attained
     return verdict
 
 

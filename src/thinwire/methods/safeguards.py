@@ -75,6 +75,7 @@ class Safeguards:
         if problem.winsorised:
             return self._confirm(run, problem, candidate, verdict)
         is_doubtful = verdict.passed != EXACT_FIT and (verdict.is_provisional or problem.faint is not None)
+        is_doubtful &= not verdict.is_attained  # that proof has bounded what rounding could hide
         return failed if is_doubtful and self.rescale(run, candidate, steps) else verdict
 
     def conclude(self, run: Run, x: np.ndarray, objective: float) -> bool:

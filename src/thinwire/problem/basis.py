@@ -15,6 +15,7 @@ from thinwire.data.rows import sparse_rows
 from thinwire.data.shard import Shard
 
 PIVOT = 1e-4  # a column stays as it is if the others leave this share of its variance; solvers cope with that
+NEWTON_PIVOT = 1e-8  # Newton's method copes with this, and its Hessian still has half its digits
 ROUNDING = 2e-15  # of the terms that make a remainder; numbers saved with 15 digits differ by about this much
 EXTENDED = 1e7  # a remainder this much smaller than its terms is summed in extended precision
 BLOCK_ROWS = 8192
@@ -85,7 +86,9 @@ class Basis:
         return replace(shard, X=_with_columns(X, self.lines[self.replaced], self.lines[live], values)), telling
 
 
-def split_dependent(gram: np.ndarray, settled: np.ndarray, barred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def split_dependent(
+    gram: np.ndarray, settled: np.ndarray, barred: np.ndarray, pivot: float = PIVOT
+) -> tuple[np.ndarray, np.ndarray]:
     """Extend the `settled` columns by all that are far from their span, by pivoted Cholesky.
 
     Returns which are then settled, and the least-squares coefficients on them of each other column. `barred` columns
@@ -100,8 +103,8 @@ def split_dependent(gram: np.ndarray, settled: np.ndarray, barred: np.ndarray) -
     open_ = ~settled & ~barred
     remainder = gram[np.ix_(open_, open_)] - gram[np.ix_(open_, settled)] @ explain(settled, open_)
     settled = settled.copy()
-    if remainder.diagonal().max(initial=0) > PIVOT:
-        _, order, rank, _ = lapack.dpstrf(remainder, tol=PIVOT)
+    if remainder.diagonal().max(initial=0) > pivot:
+        _, order, rank, _ = lapack.dpstrf(remainder, tol=pivot)
         settled[np.flatnonzero(open_)[order[:rank] - 1]] = True
     unscale = np.divide(1, scale, out=np.zeros(len(scale)), where=scale > 0)
     return settled, scale[settled, None] * explain(settled, ~settled) * unscale[~settled]

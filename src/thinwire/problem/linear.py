@@ -11,6 +11,7 @@ import numpy as np
 from thinwire.problem.base import LocalProx, Problem, Smoothness
 from thinwire.problem.basis import Basis
 from thinwire.problem.evaluation import Evaluation
+from thinwire.problem.expansion import Expansion
 from thinwire.problem.hessians import hessian, triangles
 from thinwire.problem.local_prox import make_local_prox
 from thinwire.problem.losses import Loss, PiecewiseLinear
@@ -57,6 +58,7 @@ class LinearProblem(Problem):
     is_nonnegative = has_prox = True
     basis: Basis | None = None  # if `rows` are not in the user's columns
     winsorised: Winsorised | None = None
+    expansion: Expansion | None = None  # on the coordinator: the sum of the nodes' quadratic models, from the set-up
     least: np.ndarray | None = None  # each row's lowest loss, unless all are zero; losses here are measured from it
 
     def __init__(self, rows: RowBlock, loss: Loss, penalty: Penalty, pooled: Pooled, penalised: np.ndarray) -> None:

@@ -71,6 +71,10 @@ class Penalty(ABC):
         """Where the penalty is flat around w, so that the dual point must cancel the gradient exactly."""
         return np.zeros(w.shape, bool)
 
+    def always_free(self, size: int) -> np.ndarray:
+        """The entries of a flat w that neither a penalty nor a bound touches."""
+        return self.unconstrained_duals(np.full(size, 1e200)) & self.unconstrained_duals(np.full(size, -1e200))
+
     def gradient(self, w: np.ndarray, places: np.ndarray) -> np.ndarray:
         """At some places of a flat w where the penalty is smooth, its gradient, if that is known; else zero."""
         return np.zeros(len(places))

@@ -7,19 +7,24 @@ import numpy as np
 from thinwire.compression.integers import Reader, pack_integers
 from thinwire.network import Network
 from thinwire.problem import hessians
-from thinwire.problem.basis import ROUNDING, Basis, split_dependent
-from thinwire.problem.linear import LinearProblem
+from thinwire.problem.basis import NEWTON_PIVOT, PIVOT, ROUNDING, Basis, split_dependent
+from thinwire.problem.linear import LinearProblem, Pooled
 from thinwire.problem.rows import RowBlock
+from thinwire.protocols.local_fits import LocalFits
 from thinwire.protocols.setup import PURPOSE, can_pool, pool_scaling
 
 PASSES = 8  # each resolves at least two more digits, and most resolve eight
+NOISE_MARGIN = 10  # a pivot must be this many times the most that rounding can have changed it
 
 
-def orthogonalise(network: Network, problem: LinearProblem, columns: np.ndarray) -> LinearProblem:
+def orthogonalise(
+    network: Network, problem: LinearProblem, columns: np.ndarray, fits: LocalFits | None = None
+) -> LinearProblem:
     """The same problem, in which these unpenalised `columns` are far from dependent or else are zero.
 
     It costs one round trip and 8 bytes for each pair of them. Where some are nearly dependent it costs that two or
-    three times, and a copy of the rows.
+    three times, and a copy of the rows. With `fits`, their Hessian stands in for the first round, and every other
+    round sends them again, in the new columns.
     """
     rows, pooled = problem.rows, problem.pooled
     if not can_pool(network, len(columns)):
@@ -30,9 +35,26 @@ def orthogonalise(network: Network, problem: LinearProblem, columns: np.ndarray)
     nothing = np.zeros(len(lines), bool)
     basis = Basis(lines, np.eye(len(lines)), nothing, nothing, np.hypot(scale, centre), scale * ~last)
     settled, telling = last & rows.intercept, np.zeros((len(rows.shards), len(lines)))
+    known, rescaled = _known_gram(problem, lines, constant), None
+    is_known = (
+        fits is not None
+        and network.broadcast(bytes([known is not None]) if network.is_coordinator else None, PURPOSE) == b"\1"
+    )
+
+    def pool(with_gram: bool) -> tuple[np.ndarray | None, Pooled | None]:
+        """One round: the Gram matrix, and the scales of the columns that were replaced."""
+        if fits is not None:
+            fits.send(rows, pooled.target_shift)
+        totals = _sum_gram(network, rows, basis, telling) if with_gram else None
+        replaced = np.isin(np.arange(rows.width), lines[basis.replaced])
+        return totals, pool_scaling(network, rows, pooled, replaced) if replaced.any() else None
+
     for _ in range(PASSES):
-        found = _one_pass(network, rows, basis, telling, settled, basis.aliased | constant | (last & ~settled), scale)
-        settled, aliased, coefficients, remainders = found
+        totals, pivot = known if is_known and known else (None, PIVOT if fits is None else NEWTON_PIVOT)
+        if not is_known:
+            totals, rescaled = pool(with_gram=True)
+        barred, is_known = basis.aliased | constant | (last & ~settled), False
+        settled, aliased, coefficients, remainders = _split(network, totals, basis, settled, barred, scale, pivot)
         pending = ~(settled | aliased | last)
         if not (basis.replaced | pending).any():
             return problem
@@ -44,42 +66,58 @@ def orthogonalise(network: Network, problem: LinearProblem, columns: np.ndarray)
         was_aliased = basis.aliased
         basis = replace(basis, matrix=matrix, replaced=basis.replaced | pending, aliased=aliased)
         if pending.any() or (aliased != was_aliased).any():
-            centre[pending], constant = 0.0, nothing
+            centre[pending], constant, rescaled = 0.0, nothing, None
             shards, counts = zip(*(basis.apply(shard, remainders) for shard in problem.rows.shards), strict=True)
             rows, telling = RowBlock(shards, rows.intercept, rows.outputs, rows.given), np.array(counts)
             rows.scaling[:, columns] = 1 / scale[:-1], centre[:-1]
         if not pending.any():
             break
-    rows.scaling[0], rows.scaling[1] = 1.0, 0.0
-    pooled = pool_scaling(network, rows, pooled, np.isin(np.arange(rows.width), lines[basis.replaced]))
-    return problem.varied(rows=rows, pooled=pooled, basis=basis)
+    return problem.varied(rows=rows, pooled=rescaled or pool(with_gram=False)[1], basis=basis)
 
 
-def _one_pass(
+def _known_gram(problem: LinearProblem, lines: np.ndarray, constant: np.ndarray) -> tuple[np.ndarray, float] | None:
+    """The set-up's Hessian as a weighted Gram matrix, and the least pivot that it resolves, if that is of use."""
+    if (known := problem.expansion) is None:
+        return None
+    outputs, used = problem.rows.outputs, lines[: len(lines) - 1 + problem.rows.intercept]
+    gram, squares = np.eye(len(lines)), np.zeros(len(lines))
+    places = [used * outputs + output for output in range(outputs)]
+    gram[: len(used), : len(used)] = sum(known.hessian[np.ix_(own, own)] for own in places) / problem.curvature
+    squares[: len(used)] = sum(known.hessian_error[own] ** 2 for own in places) / problem.curvature
+    noise = NOISE_MARGIN * np.where(constant, 0.0, squares) / gram.diagonal().clip(1e-300)
+    return (hessians.triangle(gram), max(NEWTON_PIVOT, noise.max())) if noise.max() <= PIVOT else None
+
+
+def _sum_gram(network: Network, rows: RowBlock, basis: Basis, telling: np.ndarray) -> np.ndarray | None:
+    """Its triangle, and then for each column the nodes at which its remainder is more than rounding in some row."""
+    ones = np.ones(rows.starts[-1])
+    grams = [hessians.gram(rows, node, ones[own], basis.lines) for node, own in enumerate(rows.node_rows)]
+    sums = np.array([hessians.triangle(gram) for gram in grams])
+    return network.sum(np.hstack([sums, telling > 0]) if basis.replaced.any() else sums, PURPOSE)
+
+
+def _split(
     network: Network,
-    rows: RowBlock,
+    totals: np.ndarray | None,
     basis: Basis,
-    telling: np.ndarray,
     settled: np.ndarray,
     barred: np.ndarray,
     scale: np.ndarray,
+    pivot: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Pool the Gram matrix. Returns the settled and the aliased columns; then, for those that are neither, their
-    coefficients on the settled ones; and roughly what each column's remainder will measure.
+    """Answer a pooled Gram matrix. Returns the settled and the aliased columns; then, for those that are neither,
+    their coefficients on the settled ones; and roughly what each column's remainder will measure.
 
     A remainder is aliased if it is no more than rounding, over all rows and in each.
     """
-    size, ones = len(basis.lines), np.ones(rows.starts[-1])
-    grams = [hessians.gram(rows, node, ones[own], basis.lines) for node, own in enumerate(rows.node_rows)]
-    sums = np.array([hessians.triangle(gram) for gram in grams])
-    totals, message = network.sum(np.hstack([sums, telling > 0]) if basis.replaced.any() else sums, PURPOSE), None
+    size, message = len(basis.lines), None
     if totals is not None:
-        gram, tells = hessians.from_triangle(totals[: sums.shape[1]]), totals[sums.shape[1] :]
+        gram, tells = hessians.from_triangle(totals[: (pairs := size * (size + 1) // 2)]), totals[pairs:]
         roots = np.sqrt(gram.diagonal().clip(0)) * scale
         aliased = basis.aliased.copy()
         if len(tells):
             aliased |= basis.replaced & ~settled & (roots <= ROUNDING * basis.magnitudes) & (tells == 0)
-        now, coefficients = split_dependent(gram, settled, barred | aliased)
+        now, coefficients = split_dependent(gram, settled, barred | aliased, pivot)
         left = np.sqrt((gram.diagonal()[~now] - (gram[np.ix_(now, ~now)] * coefficients).sum(axis=0)).clip(0))
         roots[~now] = left * scale[~now]
         pending = ~(now | aliased)

@@ -1,9 +1,12 @@
 """The nodes' half of inference: sums over their rows, which may travel with any other sum. It sends no message."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 
 from thinwire.data import Schema, Shard
+from thinwire.network import Network
 from thinwire.problem import hessians
 from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.linear import LinearProblem
@@ -145,3 +148,20 @@ class Summands:
         """A line for each cluster, with the factors of its rows."""
         codes = np.zeros(0, np.intp) if shard.clusters is None else shard.clusters  # a node without rows has none
         return sparse.csr_array((1.0 * factors, (codes, np.arange(len(codes)))), (codes.max(initial=0) + 1, len(codes)))
+
+
+def sum_counts(network: Network, shards: Sequence[Shard], settings: Settings) -> np.ndarray | None:
+    """Least squares may be proven by its set-up, so the sums for its standard errors go ahead, with no broadcast."""
+    if not (settings.inference and type(loss := settings.loss_function) is Squared):
+        return None
+    weights = [shard.row_weights[shard.row_weights > 0] for shard in shards]
+    precisions = [np.ones(0) if settings.weight_kind == "frequency" else own for own in weights]
+    sums = [[len(own), loss.saturated(given, given).sum()] for own, given in zip(weights, precisions, strict=True)]
+    return network.sum(np.array(sums), "inference")
+
+
+def totals_from_setup(problem: LinearProblem, counts: np.ndarray, schema: Schema) -> np.ndarray:
+    """On the coordinator: the totals of `Summands.at` for classical errors of least squares."""
+    assert problem.expansion is not None
+    null = [] if schema.has_offset and problem.rows.intercept else [problem.expansion.moved(problem.start).value]
+    return np.array([counts[0], counts[1] / problem.pooled.weight, *null])

@@ -59,7 +59,7 @@ def find_undetermined(run: Run, progress: Progress, schema: Schema) -> Undetermi
     """In every process. It costs messages only where rows may be separated."""
     problem, network = run.problem.linear, run.network
     directions = progress.separation
-    if directions is None and progress.stopped_by == GAP and not problem.penalty.is_zero:
+    if directions is None and progress.stopped_by == GAP and not (problem.penalty.is_zero or progress.is_attained):
         directions = free_gap.find_separation(run, problem, progress.point)
     basis, outputs = problem.basis, problem.rows.outputs
     if directions is None and (basis is None or not basis.aliased.any()):

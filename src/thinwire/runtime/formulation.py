@@ -9,6 +9,7 @@ import numpy as np
 
 from thinwire._utils.errors import InputError
 from thinwire.data import Schema, Shard, warn_of_other_units
+from thinwire.methods import Auto
 from thinwire.network import Network
 from thinwire.problem.basis import ROUNDING
 from thinwire.problem.linear import LinearProblem, Pooled
@@ -16,9 +17,11 @@ from thinwire.problem.losses import Logistic, Loss, Multinomial
 from thinwire.problem.penalties import ElasticNetPenalty, Penalty
 from thinwire.problem.rows import RowBlock
 from thinwire.problem.structured import GroupLasso, L1Ball, L2Ball, Simplex
+from thinwire.protocols.local_fits import LocalFits
 from thinwire.protocols.orthogonalise import orthogonalise
 from thinwire.protocols.outliers import winsorise
 from thinwire.protocols.setup import CONSTANT, pool
+from thinwire.results.inference import check_weights
 from thinwire.settings import Settings
 
 MAX_COEFFICIENTS = 100_000_000  # columns times classes
@@ -29,8 +32,8 @@ MAX_NODE_ENTRIES = 1_000_000_000  # coefficients times the nodes of one process,
 def formulate(
     network: Network, shards: Sequence[Shard], schema: Schema, settings: Settings, any_strength: bool = False
 ) -> LinearProblem:
-    """Costs one round trip; and one more each for balanced class weights, a loss with straight tails, and unpenalised
-    columns. With `any_strength`, the columns' scales suit every strength of the penalty, as a path needs."""
+    """Costs one round trip; and one more each for balanced class weights, a loss with straight tails, and a large
+    model's unpenalised columns. With `any_strength`, the columns' scales suit every penalty, as a path needs."""
     loss, classes = loss_for(settings.loss_function, schema), schema.classes
     outputs = len(classes or ()) if isinstance(loss, Multinomial) else 1
     if not schema.width + settings.intercept:
@@ -46,11 +49,7 @@ def formulate(
             f"standard errors for {size:,} coefficients on {len(shards):,} nodes of one process pass the limits: "
             f"{MAX_INFERRED:,} coefficients, and {MAX_NODE_ENTRIES:,} pairs of them over a process's nodes"
         )
-    if settings.inference not in (False, "robust") and schema.has_weights and settings.weight_kind is None:
-        raise InputError(
-            "standard errors depend on what the weights mean; give --weight-kind: frequency (a row stands for so many "
-            "equal ones), precision (inverse variances) or sampling (survey weights, which get robust errors)"
-        )
+    check_weights(settings, schema)
     for shard in shards:
         if (inside := loss.accepts(shard.y)) is not None and not inside.all():
             raise InputError(
@@ -65,6 +64,7 @@ def formulate(
     floor, preconditioned = settings.l2 / loss.typical_curvature * (not any_strength), settings.solver.preconditioned
     held = winsorise(network, rows, loss) if loss.has_straight_tails and loss.is_of_residual else None
     compare = partial(warn_of_other_units, schema, network.engine.names) if schema.counts.by_node else None
+    fits = None if any_strength else _local_fits(network, rows, loss, settings)
     pooled = pool(network, rows, floor, settings.standardize, preconditioned, compare if schema.columns else None)
     _check_constant(rows, schema, pooled)
     if loss.is_of_residual and settings.intercept and preconditioned:
@@ -72,8 +72,10 @@ def formulate(
         pooled = replace(pooled, target_mean=np.zeros(1), target_shift=float(pooled.target_mean[0]))
     penalised = np.arange(schema.width - len(schema.free_columns))
     problem = LinearProblem(rows, loss, make_penalty(settings, schema, outputs, pooled.deviation), pooled, penalised)
+    problem.expansion = fits and fits.expansion(problem)
     if preconditioned and (free := _free_columns(problem)).size > len(schema.free_columns):
-        problem = orthogonalise(network, problem, free)
+        problem = orthogonalise(network, problem, free, fits)
+        problem.expansion = fits and fits.expansion(problem)
     if held is not None:
         held.rows, held.held, problem.winsorised = problem.rows, rows.targets[held.far], held
         problem.constant = float(network.all_sum(held.sums(np.zeros(len(rows.targets)))[:, 1:], "setup")[0])
@@ -82,6 +84,22 @@ def formulate(
     if type(loss).__module__ != Loss.__module__ and problem.has_gradient:
         _check_conjugate(problem)
     return problem
+
+
+def _local_fits(network: Network, rows: RowBlock, loss: Loss, settings: Settings) -> LocalFits | None:
+    """Send the nodes' own fits, if the method will start from them."""
+    method = settings.solver
+    if not (isinstance(method, Auto) and method.wants_local_fits(network, loss, rows.size, bool(settings.inference))):
+        return None
+
+    def unpenalised(rows: RowBlock) -> LinearProblem:
+        scale, centre, none = 1 / rows.scaling[0], rows.scaling[1].copy(), np.zeros(0, np.intp)
+        stand_in = Pooled(1.0, np.ones(rows.outputs), 1.0, scale, centre, np.zeros(rows.width, bool))
+        return LinearProblem(rows, loss, ElasticNetPenalty(), stand_in, none)
+
+    fits = LocalFits(network, unpenalised)
+    fits.send(rows)
+    return fits
 
 
 def _check_constant(rows: RowBlock, schema: Schema, pooled: Pooled) -> None:
@@ -98,10 +116,7 @@ def _check_constant(rows: RowBlock, schema: Schema, pooled: Pooled) -> None:
 
 def _free_columns(problem: LinearProblem) -> np.ndarray:
     """The columns that neither a penalty nor a bound touches."""
-    rows, far = problem.rows, np.full(problem.size, 1e200)
-    free = problem.penalty.unconstrained_duals(far)
-    if free[: rows.width * rows.outputs].any():
-        free = free & problem.penalty.unconstrained_duals(-far)
+    rows, free = problem.rows, problem.penalty.always_free(problem.size)
     return np.flatnonzero(free.reshape(-1, rows.outputs)[: rows.width].all(axis=1))
 
 

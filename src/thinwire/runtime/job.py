@@ -18,9 +18,10 @@ from thinwire.methods import check_pairing, driver
 from thinwire.network import Engine, Network, Revealed, make_topology
 from thinwire.protocols.run import Run
 from thinwire.results.extras import extras
-from thinwire.results.inference import infer
+from thinwire.results.inference import Uploaded, infer, summands_for
 from thinwire.results.model import Model
 from thinwire.results.result import Result
+from thinwire.results.summands import sum_counts, totals_from_setup
 from thinwire.results.terms import find_undetermined
 from thinwire.runtime.backends import Backend, process
 from thinwire.runtime.checkpoint import Folder, supervise
@@ -54,23 +55,30 @@ class Job:
         problem = formulate(self.network, self.shards, self.schema, settings, any_strength)
         problem.min_batch = self.min_batch
         check_pairing(settings.solver, problem, self.network.topology is not None)
-        return Run(problem, self.network, settings.seed, settings.tol, settings.solver.preconditioned)
+        summands = summands_for(problem, settings, self.schema) if settings.inference else None
+        rescales = settings.solver.preconditioned
+        return Run(problem, self.network, settings.seed, settings.tol, rescales, summands, is_series=any_strength)
 
     def fit(self, callback: driver.Callback | None = None) -> Result:
         self.settings.check_for_one_fit()
+        counts = sum_counts(self.network, self.shards, self.settings)  # in the round of the set-up
         run, method = self.formulate(), self.settings.solver
         progress = driver.solve(run, method, driver.begin(run, method), self.settings.max_rounds, callback)
         model = self.model(run, progress)
         checks = extras(run, self.shards, model, self.settings)
         undetermined = checks["undetermined"] = find_undetermined(run, progress, self.schema)
         if self.settings.inference:
-            checks["inference"] = infer(run, progress.point, model, self.settings, undetermined)
+            uploaded = progress.uploaded and Uploaded(*progress.uploaded)
+            if uploaded and uploaded.totals is None and counts is not None:  # proven with no upload of its own
+                uploaded = uploaded._replace(totals=totals_from_setup(run.problem.linear, counts, self.schema))
+            objective = progress.objective if uploaded else None
+            checks["inference"] = infer(run, progress.point, model, self.settings, undetermined, uploaded, objective)
         if undetermined:
             undetermined.warn()
         return Result(coef=model.coef, model=model, **checks, **figures(run, self.settings, progress, self.started))
 
     def model(self, run: Run, progress: driver.Progress) -> Model:
-        problem = run.problem.rowwise
+        problem = run.problem.linear
         if progress.stopped_by == EXACT_FIT and self.schema.classes and not self.settings.is_confined:
             raise InputError("the classes are separable, so no unpenalised fit is the best one; add an l2 penalty")
         if problem.loss.target_kind == "count" and problem.rows.intercept and not problem.pooled.target_mean.any():

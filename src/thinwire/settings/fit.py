@@ -37,6 +37,9 @@ class RunSettings:
     method_options: Mapping[str, Any] = sent(
         {}, SOLVER, "The method's settings, such as batch=32.", "NAME=VALUE,...", assignments, flag="--set"
     )
+    prefer: str | None = sent(
+        None, SOLVER, "What auto saves: rounds or bytes. By default the model's size decides.", "rounds|bytes"
+    )
     topology: Any = option(
         None, SOLVER, "A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's."
     )
@@ -72,8 +75,8 @@ class RunSettings:
         """The method, with its options and its compressor."""
         from thinwire.methods import make_method
 
-        compressor = {} if self.compressor is None else {"compressor": self.compressor}
-        return make_method(self.method, {**self.method_options, **compressor})
+        given = {name: value for name in ("compressor", "prefer") if (value := getattr(self, name)) is not None}
+        return make_method(self.method, {**self.method_options, **given})
 
     @property
     def graph(self) -> Any:

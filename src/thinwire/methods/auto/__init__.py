@@ -1,4 +1,4 @@
-"""The default method: proximal quasi-Newton steps from rounded differences of gradients. See docs/auto.md."""
+"""The default method: proximal Newton or quasi-Newton steps, whichever costs less on the link. See docs/auto.md."""
 
 from thinwire.methods.auto.method import Auto
 

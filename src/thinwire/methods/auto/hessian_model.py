@@ -40,6 +40,8 @@ class HessianModel:
     Only the `working` coordinates may move; `moving` has their positions in `where`.
     """
 
+    _profile: Any
+
     def __init__(
         self, profile: Profile, initial: InitialHessian, pairs: SecantPairs, working: np.ndarray, used: np.ndarray
     ) -> None:
@@ -62,6 +64,14 @@ class HessianModel:
         _make_conjugate(S, Y, BS, TUNING.conjugacy)
         self.matrix = Matrix(*_with_bfgs(initial.block, extra, leading, S, Y, BS, TUNING.bfgs_limits))
 
+    @classmethod
+    def exact(cls, block: np.ndarray, extra: np.ndarray, where: np.ndarray) -> "HessianModel":
+        """B = block + diag(extra) on the coordinates `where`, all of which may move."""
+        model = cls.__new__(cls)
+        model.where, model.moving, model._profile, model._curvature = where, np.arange(len(where)), None, 0.0
+        model.matrix = Matrix(block, extra, np.empty((len(where), 0)), np.empty(0), block.diagonal() + extra)
+        return model
+
     def damp(self, damping: float) -> None:
         """Add to the mean curvature, in all coordinates."""
         self._curvature += damping
@@ -74,8 +84,8 @@ class HessianModel:
 
     def times(self, v: np.ndarray) -> np.ndarray:
         """B v, for a vector over all coordinates."""
-        profile, is_whole = self._profile, len(self.where) == len(v)
-        product = np.empty(len(v)) if is_whole else (self._curvature * profile.mean_squares + profile.ridge) * v
+        profile, is_whole = self._profile, self._profile is None or len(self.where) == len(v)
+        product = np.zeros(len(v)) if is_whole else (self._curvature * profile.mean_squares + profile.ridge) * v
         product[self.where] = times(self.matrix, v[self.where])
         return product
 

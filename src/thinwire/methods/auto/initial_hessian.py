@@ -31,7 +31,6 @@ class InitialHessian:
     spare_rounds: float = 0.0  # the work of all rounds less that of all blocks, in rounds
     ridge_multiple: float = 0.0  # see `fit_ridge_multiple`
     is_low_rank: bool = False
-    is_pooled: bool = False  # whether the block came from all nodes
     directions: Directions | None = field(default=None, compare=False)
     factor: np.ndarray | None = field(default=None, compare=False)
 
@@ -53,7 +52,7 @@ class InitialHessian:
 
         A block that is out of date is computed again, as long as all blocks together cost no more than the rounds.
         """
-        if not profile.own_share or self.is_pooled:
+        if not profile.own_share:
             return
         is_few = np.count_nonzero(used) <= min(TUNING.max_block, TUNING.block_surplus * np.count_nonzero(working))
         wanted, self.spare_rounds = (used if is_few else working).nonzero()[0], self.spare_rounds + 1
@@ -69,12 +68,6 @@ class InitialHessian:
             if cost <= self.spare_rounds + TUNING.block_credit:
                 self.spare_rounds -= cost
                 self._compute(profile, wanted, stride)
-
-    def take_pooled(self, profile: Profile, coordinates: np.ndarray, block: np.ndarray) -> None:
-        """Use the pooled Hessian as the block, from now on."""
-        jitter = TUNING.jitter * (block.diagonal() + self.mean_curvature * profile.mean_squares[coordinates])
-        self.coordinates, self.block, self.factor = coordinates, block + np.diag(jitter), None
-        self.is_pooled, self.is_low_rank = True, False
 
     def low_rank(self, profile: Profile, where: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The directions and the diagonal that they leave, in some coordinates; or in all, with a line per column."""

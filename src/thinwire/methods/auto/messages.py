@@ -21,7 +21,6 @@ class PooledEvaluation:
     value: float = math.inf  # of the function being minimised; infinite if a node's numbers were too large to send
     objective: float = math.inf  # differs from it where a non-smooth loss is smoothed
     multiplier_gap: float = 0.0  # there, the part of the duality gap that the rows' multipliers cause
-    hessian: np.ndarray | None = field(default=None, compare=False)  # in the active set, if it was asked for
     curvatures: Any = field(default=None, compare=False)  # of the coordinator's own rows
 
 
@@ -31,8 +30,7 @@ class Action(IntEnum):
     STEP = 0  # a new point
     STEP_IN_SUBMATRIX = 1  # a new point, reading only the active columns
     REPEAT = 2  # the base again
-    SEND_HESSIAN = 3  # the base again, with the Hessian in the active coordinates
-    UPDATE_MULTIPLIERS = 4  # the base again, with the rows' dual variables as their new multipliers
+    UPDATE_MULTIPLIERS = 3  # the base again, with the rows' dual variables as their new multipliers
 
 
 class Check(IntEnum):

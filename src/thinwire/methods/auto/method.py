@@ -1,42 +1,41 @@
-"""What every node does in a round: evaluate, send the rounded change of its gradient, follow the step message."""
+"""`auto` chooses between its two methods, and hands a fit from one to the other if it does not get on."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from thinwire.compression.integers import pack_scale
-from thinwire.methods.auto.messages import Action, Check, PooledEvaluation, StepMessage
-from thinwire.methods.auto.planner import Planner
-from thinwire.methods.auto.profile import can_pool_hessian
+from thinwire._utils.errors import InputError
+from thinwire.methods.auto.newton.method import Newton, NewtonState
+from thinwire.methods.auto.quasi_newton import QuasiNewton, QuasiNewtonState
 from thinwire.methods.auto.tuning import TUNING
 from thinwire.methods.base import Method, Report
-from thinwire.problem import hessians
-from thinwire.problem.evaluation import Evaluation
-from thinwire.problem.rows import Keep, Submatrix
+from thinwire.network import Network
+from thinwire.problem.losses import Loss
 from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.run import Run
-from thinwire.protocols.tracked import Precision, Runs, TrackedSum
+from thinwire.protocols.setup import can_pool
+
+NEWTON, QUASI_NEWTON = Newton(), QuasiNewton()
 
 
 @dataclass
 class AutoState:
-    """What a process remembers between rounds. The last three fields are caches."""
-
-    base: np.ndarray  # the last accepted point
-    message: StepMessage  # the last one, which says what to evaluate
-    tracked: TrackedSum  # the gradients as both ends of each link know them
-    multipliers: np.ndarray  # of a non-smooth loss, for each local row
-    planner: Planner | None  # the coordinator's part
-    coarse: Precision | None = field(default=None, compare=False)
-    submatrix: Submatrix | None = field(default=None, compare=False)
-    candidate: Candidate | None = field(default=None, compare=False)
+    current: NewtonState | QuasiNewtonState
+    steps: int = 0  # that the current method has taken
+    rescues: int = 0  # by Newton's method
+    newton_steps: int = 0
 
 
 @dataclass(frozen=True)
 class Auto(Method[AutoState]):
-    """Proximal quasi-Newton steps from rounded differences of gradients. It needs no setting.
+    """Newton steps on pooled Hessians for small models, and quasi-Newton steps from rounded gradients for large ones.
 
-    Non-smooth losses are solved by the method of multipliers, which stay on their rows' nodes.
+    Parameters
+    ----------
+    prefer : {None, "rounds", "bytes"}
+        What to save. By default the problem's size decides.
     """
 
     name = "auto"
@@ -45,119 +44,72 @@ class Auto(Method[AutoState]):
     default_max_rounds = 20_000
     schedules_checks = True
 
+    prefer: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.prefer not in (None, "rounds", "bytes"):
+            raise InputError(f"prefer is rounds or bytes, not {self.prefer!r}")
+
+    def pools_hessians(self, network: Network, loss: Loss, size: int, for_inference: bool, is_series: bool) -> bool:
+        """Whether a fit begins with Newton's method. On a path, secant pairs carry over and beat it in bytes."""
+        if self.prefer == "bytes" or loss.self_concordance == math.inf:
+            return False
+        is_worthwhile = (size <= TUNING.small_hessian or for_inference) and not is_series
+        return self.prefer == "rounds" or (is_worthwhile and can_pool(network, size))
+
+    def wants_local_fits(self, network: Network, loss: Loss, size: int, for_inference: bool) -> bool:
+        """Whether the set-up of a single fit should also sum the nodes' own quadratic models."""
+        is_affordable = (size <= TUNING.most_fitted or for_inference) and can_pool(network, size)
+        return is_affordable and self.pools_hessians(network, loss, size, for_inference, False)
+
     def start(self, run: Run, point: np.ndarray) -> AutoState:
-        problem, network = run.problem, run.network
-        precision = pack_scale(problem.gradient_scale * TUNING.first_precision / network.nodes**0.5)[1]
-        active = (point != 0) | (problem.penalty.thresholds(point.shape) == 0)
-        message = StepMessage(point, active, precision, pack_scale(problem.curvature)[1])
-        multipliers = np.zeros(problem.rowwise.rows.starts[-1] if problem.is_piecewise_linear else 0)
-        planner = Planner.at(point) if network.is_coordinator else None
-        return AutoState(point, message, TrackedSum.empty(network, problem.size), multipliers, planner)
+        problem = run.problem.linear
+        if _suits_newton(run, point != 0) and self.pools_hessians(
+            run.network, problem.loss, problem.size, run.summands is not None, run.is_series
+        ):
+            return AutoState(NEWTON.start(run, point))
+        return AutoState(QUASI_NEWTON.start(run, point))
 
     def restart(self, run: Run, state: AutoState, point: np.ndarray) -> AutoState:
-        """Keeps the tracked gradients, the multipliers and the secant pairs. The first rounding suits the move."""
-        fresh = self.start(run, point)
-        fresh.tracked, fresh.multipliers, first = state.tracked.copy(), state.multipliers, fresh.message
-        first.active |= state.message.active
-        if move := np.abs(point - state.base).max():
-            wanted = TUNING.restart_precision * run.problem.curvature * move / run.network.nodes**0.5
-            first.precision = pack_scale(min(max(wanted, TUNING.finest_restart * first.precision), first.precision))[1]
-        if fresh.planner is not None and state.planner is not None:
-            fresh.planner.pairs = state.planner.pairs
-        return fresh
+        if isinstance(state.current, QuasiNewtonState) and not state.newton_steps:
+            return AutoState(QUASI_NEWTON.restart(run, state.current, point))
+        return self.start(run, point)
 
     def step(self, run: Run, state: AutoState) -> Report:
-        problem, last, encoded, objective = run.problem, state.message, None, 0.0
-        x, state.candidate = problem.penalty.project(last.point), None  # frees its memory first
-        scalars, evaluation = _evaluate(run, state, x)
-        coarse, runs = _coarse_precision(run, state)
-        is_partial = last.action == Action.STEP_IN_SUBMATRIX
-        precision = Precision(np.maximum(coarse, last.precision), runs.first if is_partial else runs)
-        totals = state.tracked.update(run.network, evaluation.gradients, scalars, precision, "updates")
-        if totals is not None and state.planner is not None:
-            message = state.planner.plan(run, last, _pool(run, state, x, evaluation, *totals))
-            if message.action == Action.STEP_IN_SUBMATRIX and state.tracked.needs_reset(problem.gradient_scale):
-                message.action = Action.STEP  # after a reset, every gradient must be sent again
-            encoded, objective = message.encode(state.base, last), state.planner.acceptance.best_objective
-        encoded = state.tracked.reply(run, encoded, "updates")
-        with run.network.reading(0):
-            message = StepMessage.decode(encoded, state.base, last)
-        _follow(run, state, message, x, None if is_partial else evaluation)
-        multipliers, is_stuck = (
-            evaluation.duals if problem.is_piecewise_linear else None,
-            message.check == Check.GIVE_UP,
-        )
-        return Report(objective, x, message.is_best, state.candidate is not None, is_stuck, multipliers)
+        current = state.current
+        if isinstance(current, NewtonState) and current.has_given_up:
+            state.current, state.steps = QUASI_NEWTON.start(run, current.base), 0
+        elif isinstance(current, QuasiNewtonState) and _drags_on(run, state, current):
+            state.current, state.rescues = (
+                NEWTON.start(run, run.problem.penalty.project(current.base)),
+                state.rescues + 1,
+            )
+        state.steps += 1
+        if isinstance(state.current, QuasiNewtonState):
+            return QUASI_NEWTON.step(run, state.current)
+        state.newton_steps += 1
+        return NEWTON.step(run, state.current)
 
     def candidate(self, run: Run, state: AutoState) -> Candidate:
-        """The point to check, or else the last one accepted."""
-        return state.candidate or Candidate(run.problem.penalty.project(state.base), tracked=state.tracked)
+        method: Method[Any] = NEWTON if isinstance(state.current, NewtonState) else QUASI_NEWTON
+        return method.candidate(run, state.current)
+
+    def details(self, run: Run, state: AutoState) -> dict[str, Any]:
+        return {"newton_steps": state.newton_steps} if state.newton_steps else {}
 
     def step_rounds(self, run: Run) -> int:
         return run.network.round_trip
 
 
-def _evaluate(run: Run, state: AutoState, x: np.ndarray) -> tuple[np.ndarray, Evaluation]:
-    """Each local node's scalars, and the evaluation.
-
-    The first scalar is the function being minimised, and the last is the loss. Between them comes the linear part of
-    a non-smooth loss, or the Hessian if it was asked for.
-    """
-    problem, linear, message = run.problem, run.problem.rowwise, state.message
-    if problem.is_piecewise_linear:
-        found = linear.evaluate_smoothed(x, state.multipliers, message.penalty_parameter)
-        smoothed, found.losses = found.losses, linear.unsmoothed_losses(found.predictions)
-        parts = linear.rows.node_sums(found.duals * (found.predictions - linear.rows.targets))
-        return np.column_stack([smoothed, parts, found.losses]), found
-    if message.action == Action.SEND_HESSIAN and can_pool_hessian(problem, run.network.nodes, message.active.sum()):
-        found = linear.evaluate(x, keep=Keep.CURVATURES)
-        triangles = hessians.triangles(linear.rows, found.curvatures, message.active.nonzero()[0])
-        return np.column_stack([found.losses, triangles, found.losses]), found
-    if message.action == Action.STEP_IN_SUBMATRIX and linear is not None and message.active.any():
-        state.submatrix = state.submatrix or linear.rows.submatrix(message.active)
-        found = linear.evaluate_in(state.submatrix, x)
-    else:
-        found = problem.evaluate_for_check(x)
-    return found.losses[:, None], found
+def _suits_newton(run: Run, nonzero: np.ndarray) -> bool:
+    """A user's penalty must have a conjugate, and the Hessian in the coordinates that cannot be left out must fit."""
+    problem, penalty = run.problem.linear, run.problem.penalty
+    if problem is None or problem.loss.self_concordance == math.inf or not penalty.has_conjugate:
+        return False
+    return can_pool(run.network, np.count_nonzero(nonzero | (penalty.thresholds(nonzero.shape) == 0)))
 
 
-def _coarse_precision(run: Run, state: AutoState) -> Precision:
-    """Steps that suffice to show that inactive gradients stay below their thresholds; 0 in the active set."""
-    if state.coarse is None:
-        active, share = state.message.active, 2 * TUNING.inactive_error / max(run.network.nodes - 1, 1)
-        steps = np.where(active, 0.0, run.problem.penalty.thresholds(active.shape)) * share
-        state.coarse = Precision(steps, Runs.split(steps == 0))
-    return state.coarse
-
-
-def _pool(
-    run: Run, state: AutoState, x: np.ndarray, own: Evaluation, gradient: np.ndarray, sums: np.ndarray
-) -> PooledEvaluation:
-    """What the sums of `_evaluate`'s gradients and scalars tell the coordinator."""
-    problem, last, penalty = run.problem, state.message, run.problem.penalty.value(x)
-    new = PooledEvaluation(x, gradient, last.active, float(sums[0]) + penalty, float(sums[-1]) + penalty)
-    if last.action != Action.STEP_IN_SUBMATRIX:
-        new.is_fine = _coarse_precision(run, state).steps <= TUNING.fine_ratio * last.precision
-    if problem.rowwise is not None:
-        new.curvatures = own.curvatures[problem.rowwise.rows.node_rows[0]].copy()
-    if new.value < np.inf and problem.is_piecewise_linear:
-        new.multiplier_gap = float(sums[-1] - sums[1])
-    elif new.value < np.inf and len(sums) > 1:
-        new.hessian = hessians.from_triangle(sums[1:-1])
-    return new
-
-
-def _follow(run: Run, state: AutoState, message: StepMessage, x: np.ndarray, evaluation: Evaluation | None) -> None:
-    """Take the answer to the `evaluation` at x."""
-    if message.accepted:
-        state.base = state.message.point
-    if message.action == Action.UPDATE_MULTIPLIERS and run.problem.is_piecewise_linear and evaluation is not None:
-        state.multipliers = evaluation.duals.copy()
-    if message.active is not state.message.active:
-        state.coarse = state.submatrix = None
-    state.message = message
-    if message.check == Check.ONE_ROUND:
-        x, evaluation = run.problem.penalty.project(message.point), None
-    if message.check in (Check.FULL, Check.ONE_ROUND):
-        coarse = _coarse_precision(run, state).steps
-        state.candidate = Candidate(x, None, evaluation, state.tracked, coarse, None, message.objective, True)
+def _drags_on(run: Run, state: AutoState, current: QuasiNewtonState) -> bool:
+    if state.steps < TUNING.rescue_steps * (1 + state.rescues) or state.rescues == TUNING.most_rescues:
+        return False
+    return state.steps >= np.count_nonzero(current.message.active) and _suits_newton(run, current.message.active)

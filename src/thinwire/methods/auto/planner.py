@@ -10,7 +10,7 @@ from thinwire.methods.auto.acceptance import Acceptance
 from thinwire.methods.auto.initial_hessian import InitialHessian
 from thinwire.methods.auto.messages import Action, Check, PooledEvaluation, StepMessage
 from thinwire.methods.auto.profile import Profile
-from thinwire.methods.auto.schedules import CheckSchedule, HessianSchedule, MultiplierSchedule, forecast_gap
+from thinwire.methods.auto.schedules import CheckSchedule, MultiplierSchedule, forecast_gap
 from thinwire.methods.auto.secant_pairs import SecantPairs
 from thinwire.methods.auto.subproblem import Subproblem
 from thinwire.methods.auto.tuning import TUNING
@@ -28,7 +28,6 @@ class Planner:
     acceptance: Acceptance = field(default_factory=Acceptance)
     screening: Screening = field(default_factory=Screening)
     checks: CheckSchedule = field(default_factory=CheckSchedule)
-    hessians: HessianSchedule = field(default_factory=HessianSchedule)
     multipliers: MultiplierSchedule = field(default_factory=MultiplierSchedule)
     subproblem: Subproblem | None = field(default=None, compare=False)
 
@@ -66,9 +65,6 @@ class Planner:
         initial.adjust_trust(outcome.is_flat, outcome.accepted)
         if outcome.accepted:
             self.base, initial.mean_curvature, initial.curvatures = new, mean_curvature, new.curvatures
-        if new.hessian is not None:
-            initial.take_pooled(profile, last.active.nonzero()[0], new.hessian)
-            self.pairs, self.acceptance.damping, new.hessian = SecantPairs.empty(len(new.x)), 0.0, None
         return outcome.accepted
 
     def _propose(self, run: Run, subproblem: Subproblem, last: StepMessage, message: StepMessage) -> bool:
@@ -93,7 +89,5 @@ class Planner:
         if self.multipliers.is_due(run, base, gap):
             message.action = Action.UPDATE_MULTIPLIERS
             message.penalty_parameter *= self.multipliers.growth(run.problem, base, last.penalty_parameter)
-        elif message.check == Check.NONE and self.hessians.is_due(profile, message.active):
-            message.action = Action.SEND_HESSIAN
         is_finest = message.precision == TUNING.resolution * run.problem.gradient_scale
         return is_finest or decrease <= TUNING.idle_decrease * abs(base.value)

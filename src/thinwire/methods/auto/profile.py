@@ -4,7 +4,6 @@ import numpy as np
 
 from thinwire.methods.auto.tuning import TUNING
 from thinwire.problem.base import Problem
-from thinwire.problem.losses import Squared
 
 
 class Profile:
@@ -47,10 +46,3 @@ class Profile:
         products = min((counts.sum() / self.own_rows) ** 2 if self.outputs == 1 else np.inf, size**2 / speedup)
         factoring = factored * size**3 / (6 * speedup * entry_cost)
         return float(self.own_rows / stride * products / 2 + 2 * size**2 + factoring)
-
-
-def can_pool_hessian(problem: Problem, nodes: int, size: int) -> bool:
-    """Whether a Hessian in so many coordinates from every node fits in memory, and holds beyond its own point."""
-    linear = problem.rowwise
-    is_steady = linear is not None and (linear.loss.is_exponential or type(linear.loss) is Squared)
-    return is_steady and 0 < size <= TUNING.max_block and nodes * size**2 <= TUNING.max_pooled_entries

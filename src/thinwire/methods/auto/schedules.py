@@ -1,4 +1,4 @@
-"""When to check, to give up, to fetch the pooled Hessian, and to update the multipliers."""
+"""When to check, to give up, and to update the multipliers."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from thinwire.certificate.check import predicted_gap
 from thinwire.certificate.duality import has_gap
 from thinwire.methods.auto.messages import Check, PooledEvaluation
-from thinwire.methods.auto.profile import Profile, can_pool_hessian
+from thinwire.methods.auto.profile import Profile
 from thinwire.methods.auto.tuning import TUNING
 from thinwire.problem.base import Problem
 from thinwire.protocols.run import Run
@@ -69,25 +69,6 @@ def _one_round_pays(profile: Profile, active: np.ndarray, steps: int, error: flo
         return False
     is_cheap = profile.block_work(active, 1, factored=True) <= TUNING.steps_saved * steps * profile.round_work
     return is_cheap and has_gap(problem, problem.start)
-
-
-@dataclass
-class HessianSchedule:
-    """The pooled Hessian is for fits that drag on."""
-
-    steps: int = 0  # since the start, or the last one
-    fetched: int = 0
-
-    def is_due(self, profile: Profile, active: np.ndarray) -> bool:
-        """Note a step, and say whether to fetch it now."""
-        size, (wait, pace) = int(np.count_nonzero(active)), TUNING.next_pooled
-        if not can_pool_hessian(profile.problem, profile.nodes, size):
-            return False
-        self.steps += 1
-        if self.steps < (max(wait * self.fetched, size // pace) if self.fetched else max(TUNING.first_pooled, size)):
-            return False
-        self.steps, self.fetched = 0, self.fetched + 1
-        return True
 
 
 @dataclass

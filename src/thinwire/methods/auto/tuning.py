@@ -16,7 +16,10 @@ class Tuning:
     finest_restart: float = 1e-5  # times the first precision, so that the integers of a restart fit
     inactive_error: float = 0.25  # of an inactive gradient, times its threshold: most of its changes round to zero
     max_block: int = 2000  # coordinates of a dense Hessian, which then takes 32 MB
-    max_pooled_entries: float = 5e7  # of all nodes' Hessians, which one process may have to hold
+    small_hessian: int = 64  # coefficients. That Hessian has 17 kB, which a slow link sends in the time of a round
+    rescue_steps: int = 150  # or one for each active coordinate: so many cost more bytes than Newton's method would
+    most_rescues: int = 2  # after which the quasi-Newton method is left to finish or to give up
+    most_fitted: int = 500  # coefficients for which the nodes' own fits are worth their unrounded Hessian of 1 MB
 
     # Acceptance. Decreases and rises are multiples of the predicted decrease, unless said otherwise.
     visible_decrease: float = 1e-10  # times the objective: its round-off can hide a smaller one
@@ -110,9 +113,25 @@ class Tuning:
     patience: int = 40  # idle rounds, or failed checks, that show float64 to allow no more
     idle_decrease: float = 1e-29  # times the objective: a step that changes only the last bits of the point
 
-    # The pooled Hessian, which takes as many bytes as three steps for each coordinate.
-    first_pooled: float = 150  # steps before it, or one for each coordinate: ordinary fits have ended by then
-    next_pooled: tuple[int, int] = (20, 4)  # steps times those fetched, or one for 4 coordinates: the fit is hard
+    # Newton's method. Decreases are shares of the objective.
+    newton_jitter: float = 1e-14  # times the diagonal: lets dependent columns be factored, and bends no step
+    objective_noise: float = 1e-13  # a rise this small is round-off
+    backtracking: tuple[float, float] = (0.1, 0.5)  # the shortest and longest share of a rejected step to try
+    newton_setbacks: int = 12  # after which the quasi-Newton method, which copes with anything, takes over
+    check_setbacks: int = 5  # what a general check counts as, so that the third is not asked for
+    tail_gain: float = 1.15  # times the promised decrease; down an exponential tail a step gains 2 (1 - 1 / e) = 1.26
+    tail_cosine: float = 0.9  # steps that agree so well in direction and length are on such a tail
+    tail_steps: float = 6  # are then taken at once: a 400-fold fall, so that two leaps reach the default tolerance
+    maybe_last: float = 30  # times sqrt(tol): a step's error is about the square of its decrease, often much less
+    refinements: int = 40  # of a last step's subproblem, each of which gains a digit or more
+    residual_share: float = 1e-3  # of the tolerance, for that residual, which enters the gap and not its square
+    round_off_share: float = 0.02  # of the tolerance: the most that the reported objective may owe to rounding
+    inference_resolution: float = 1e-3  # the Hessian's worst-case error over its least curvature, for standard errors
+    whole_hessian: int = 400  # coefficients; beyond, it covers only the working set, and the proof takes two rounds
+    near_threshold: float = 1.25  # times a gradient when the next working set is chosen, which saves rounds
+    hessian_precision: tuple[float, float] = (2.0**-44, 2.0**-16)  # the finest and coarsest, of a typical curvature
+    hessian_share: float = 1e-3  # between them, this times the last decrease
+    blur: float = 0.5  # a rounded Hessian's error has a norm of about this times step sqrt(size nodes)
 
     # The method of multipliers.
     multiplier_gap: float = 0.1  # their part of the gap is negligible below this share of the tolerance or decrease

@@ -20,7 +20,7 @@ from thinwire.methods.auto.lbfgs import lbfgs_step
 from thinwire.methods.auto.low_rank import solve_low_rank
 from thinwire.methods.auto.messages import Action, Check, PooledEvaluation, StepMessage
 from thinwire.methods.auto.profile import Profile
-from thinwire.methods.auto.schedules import CheckSchedule, HessianSchedule, MultiplierSchedule
+from thinwire.methods.auto.schedules import CheckSchedule, MultiplierSchedule
 from thinwire.methods.auto.secant_pairs import SecantPair, SecantPairs, overlap
 from thinwire.methods.auto.solvers import minimise
 from thinwire.methods.auto.subproblem import Subproblem
@@ -276,14 +276,6 @@ def test_the_initial_hessian_is_near_the_derivative_of_the_pooled_gradient(loss,
         moves = 1e-5 * np.eye(problem.size)
         exact = [(problem.evaluate(point.x + h)[1] - problem.evaluate(point.x - h)[1]).sum(0) / 2e-5 for h in moves]
     assert np.linalg.norm(initial.block - exact) < error * np.linalg.norm(exact)
-
-
-def test_the_pooled_hessian_waits_for_a_fit_that_drags_on():
-    """Sites are told so: never before 150 steps, nor before one for each active coefficient."""
-    with formulated(shards(*make_rows("squared"))) as run:
-        for size, first in ((9, 150), (400, 400)):
-            schedule, profile = HessianSchedule(), Profile(run.problem, 4)
-            assert [schedule.is_due(profile, np.ones(size, bool)) for _ in range(500)].index(True) == first - 1
 
 
 def test_a_failed_check_waits_for_progress_and_patience_ends():

@@ -87,6 +87,9 @@ class Reader:
             raise MessageError("its integers are cut short or out of range")
         return values
 
+    def rest(self) -> bytes:
+        return self.take(len(self._message) - self._at)
+
     @property
     def is_spent(self) -> bool:
         return self._at == len(self._message)

@@ -1,6 +1,7 @@
 """What a transport must offer, and the transport that needs no set-up."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,9 @@ class Engine:
 
     is_trusted = True  # whether all processes belong to one user
     purpose = ""  # of the messages being gathered
+    lane = ""  # the part of a study that they belong to
+    masks: Any = None  # the `Masks` of this process's nodes, if their sums are masked
+    unmasked: Any = None  # while a masked message is gathered: a function that gives the first local node's numbers
     flags = NOT_YET  # this process's, for `confer`
 
     def __init__(self, counts: Sequence[int], rank: int = 0, names: Sequence[str] | None = None) -> None:

@@ -1,12 +1,13 @@
 """The one object through which methods talk."""
 
 import json
+import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,15 @@ import numpy as np
 from thinwire._utils.errors import InputError, MessageError, NodeError
 from thinwire._utils.jit import in_threads
 from thinwire.network.engine import Engine
+from thinwire.network.fields import Field, Integers, Message
 from thinwire.network.ledger import Ledger
+from thinwire.network.masked_sums import bounded_sum, wide_sum
+from thinwire.network.masks import FEWEST_NODES, MOST_NODES, Masks, digest
 from thinwire.network.neighbours import Neighbours
 from thinwire.network.topology import Topology
 
 Inbox = dict[int, bytes]  # messages by sending node
+CHECK_BITS = 32  # of a zero that ends every masked message: unless the masks cancel, its total is not zero
 
 
 class Revealed(StrEnum):
@@ -30,13 +35,18 @@ class Revealed(StrEnum):
     METRICS = "its metrics"
     MAXIMA = "its largest curvatures"
     COMPRESSED = "its compressed gradients"
+    ESTIMATES = "the results for its rows alone that the plan asks for"
+
+
+REVEALED_UNDER_MASKS = (Revealed.COLUMNS, Revealed.ESTIMATES)
 
 
 class Network:
     """Collective operations over a star (no topology) or a graph. Every process makes the same calls in order.
 
     What goes to the coordinator is either added up, by `sum` and `sum_encoded`, or read node by node, by the
-    operations that name what is `Revealed`.
+    operations that name what is `Revealed`. With `masks`, the coordinator can read only the total of a sum, and only
+    `REVEALED_UNDER_MASKS` may be read node by node.
 
     On a star, all gathers up to the next broadcast are one round. On a graph, messages to and from node 0 follow
     a spanning tree and cost a round per hop.
@@ -52,6 +62,7 @@ class Network:
         self.supervisor: Any = None  # a `driver.Supervisor`, for all solves on this network
         self.resumed_from_round = 0
         self.revealed: set[Revealed] = set()
+        self.masks: Masks | None = engine.masks
         self._owners = engine.owners.tolist()
         self._parents: list[int] = [0] * self.nodes if topology is None else topology.parents.tolist()
         self._levels = self._tree_levels()
@@ -64,10 +75,27 @@ class Network:
         """The rounds that one gather and its broadcast cost."""
         return 1 if self.topology is None else max(1, 2 * len(self._levels))
 
+    @property
+    def is_masked(self) -> bool:
+        return self.masks is not None
+
+    def mask(self) -> None:
+        """Mask all further sums. Sites' engines come with their keys; other processes exchange them here, uncounted."""
+        if self.topology is not None or self.nodes > MOST_NODES:
+            raise InputError(f"masked sums need a coordinator, no topology, and at most {MOST_NODES:,} nodes")
+        if self.nodes < FEWEST_NODES:
+            if self.is_coordinator:
+                logging.getLogger("thinwire").warning("nothing is masked: that takes two nodes beside the coordinator")
+        elif self.masks is None:
+            assert self.engine.is_trusted
+            self.masks = self.engine.masks = Masks.among_trusted(self.engine)
+
     def broadcast(self, message: bytes | None, purpose: str) -> bytes:
         """Return the coordinator's message in every process."""
         if self.topology is None:
             message = self.engine.broadcast(message)
+            if self.masks is not None:
+                self.masks.hear(message)
         else:
             message = self._descend(message)
             self.ledger.rounds += len(self._levels)
@@ -81,19 +109,65 @@ class Network:
         self.ledger.charge(purpose, slice(None), 2 * 8 * vectors.shape[1])
         return self._neighbours.mix(vectors)
 
-    def sum(self, values: np.ndarray, purpose: str) -> np.ndarray | None:
-        """The sum over all nodes of one float64 row each, on the coordinator."""
-        return self._combine(values, purpose, np.add)
+    def sum(self, values: np.ndarray, purpose: str, bound: float | np.ndarray | None = None) -> np.ndarray | None:
+        """The sum over all nodes of one float64 row each, on the coordinator.
 
-    def all_sum(self, values: np.ndarray, purpose: str) -> np.ndarray:
+        Under masks an entry takes 48 bytes, keeps all its digits from 1e-46 to 1e48, and is infinite beyond. A `bound`
+        on every node's entries, the same in all processes, makes that 8 bytes, with errors of about 1e-16 times the
+        bound. If a node exceeds it by far, all totals are infinite.
+        """
+        if self.masks is None:
+            return self._combine(values, purpose, np.add)
+        values = np.asarray(values, np.float64)
+        if bound is None:
+            both = self.sum_twofold(values[:, None], purpose)
+            return None if both is None else both[0]
+        return bounded_sum(partial(self.sum_fields, purpose=purpose), values, bound, self.nodes)
+
+    def all_sum(self, values: np.ndarray, purpose: str, bound: float | np.ndarray | None = None) -> np.ndarray:
         """`sum`, in every process."""
-        return self.share(self.sum(values, purpose), values.shape[1], purpose)
+        return self.share(self.sum(values, purpose, bound), values.shape[1], purpose)
+
+    def sum_twofold(self, terms: np.ndarray, purpose: str) -> tuple[np.ndarray, np.ndarray] | None:
+        """Under masks: `sum` for `terms` of the shape (local nodes, terms, size), of which nothing is rounded until the
+        end. Returns the totals, and what their rounding has left over."""
+        return wide_sum(partial(self.sum_fields, purpose=purpose), terms, self.nodes)
+
+    def sum_fields(self, fields: Sequence[Field], purpose: str) -> list[Any] | None:
+        """Under masks: the total of each field, on the coordinator. Every masked message is made here."""
+        message, rows = self.send_fields(fields, purpose)
+        return None if rows is None else self.read_fields(message, rows)
+
+    def send_fields(self, fields: Sequence[Field], purpose: str, layout: bytes = b"") -> tuple[Message, Any]:
+        """The first half of `sum_fields`. Given a `layout`, which says what the fields mean, messages may differ in
+        length, and come as a list; their masks cancel only if all nodes gave the same."""
+        assert self.masks is not None
+        message = Message([*fields, Integers(np.zeros((len(self.local), 1), np.int64), CHECK_BITS)], self.nodes)
+        masks = self.masks.draw(self.local, len(message.bits), digest(message.bits.tobytes(), layout))
+        rows = message.pack(message.limbs + masks)
+        self._count_ascent(purpose, message.size)
+        self.engine.purpose, self.engine.unmasked = purpose, partial(_own_numbers, fields)
+        try:
+            return message, self.engine.gather([*map(bytes, rows)]) if layout else self.engine.gather_rows(rows)
+        finally:
+            self.engine.unmasked = None
+
+    def read_fields(self, message: Message, rows: np.ndarray) -> list[Any]:
+        """The second half of `sum_fields`, for all nodes' rows."""
+        *totals, zero = message.totals(rows)
+        if zero[0]:
+            raise NodeError(
+                "the masks do not cancel, so a sum is lost: a site has another key, or heard another broadcast, or a "
+                "message was repeated or altered; run the same, unchanged release of thinwire everywhere"
+            )
+        return totals
 
     def sum_encoded(
         self, encode: Callable[[int], bytes], add: Callable[[int, bytes], None], purpose: str, heavy: bool = False
     ) -> None:
         """A sum in the caller's own encoding. Each local node `add`s its children's messages to its subtotal, and then
         sends `encode` of that; both take its local index. With `heavy`, the nodes of a star encode in threads."""
+        assert self.masks is None
 
         def receive(index: int, inbox: Inbox) -> int:
             for child, message in inbox.items():
@@ -113,17 +187,17 @@ class Network:
         self, what: Revealed, send: Callable[[int, Inbox], bytes], purpose: str, heavy: bool = False
     ) -> Inbox | None:
         """Each node but node 0 sends `send(local index, its children's messages)`. The coordinator gets node 0's."""
-        self.revealed.add(what)
+        self._note_revealed(what)
         return self._reduce(send, purpose, heavy)
 
     def reveal_rows(self, what: Revealed, rows: np.ndarray, purpose: str) -> np.ndarray | None:
         """`reveal` for one uint8 row of a fixed length per node, on a star. The coordinator gets all nodes' rows."""
-        self.revealed.add(what)
+        self._note_revealed(what)
         return self._gather_rows(rows, purpose)
 
     def maximum(self, values: np.ndarray, purpose: str) -> np.ndarray | None:
         """Like `sum`, but the coordinator must read each node's row."""
-        self.revealed.add(Revealed.MAXIMA)
+        self._note_revealed(Revealed.MAXIMA)
         return self._combine(values, purpose, np.maximum)
 
     def share(self, values: np.ndarray | None, count: int, purpose: str) -> np.ndarray:
@@ -193,6 +267,11 @@ class Network:
             yield
         except MessageError as error:
             raise NodeError(f"{self.engine.names[sender]} sent a malformed message: {error}") from error
+
+    def _note_revealed(self, what: Revealed) -> None:
+        if self.masks is not None and what not in REVEALED_UNDER_MASKS:
+            raise InputError(f"this job needs to read of each node {what}, which masks forbid; it can run with --no-masked")
+        self.revealed.add(what)
 
     def _gather_rows(self, rows: np.ndarray, purpose: str) -> np.ndarray | None:
         """Send one uint8 row per local node; the coordinator gets all nodes' rows. For stars."""
@@ -304,6 +383,11 @@ class Network:
             order.append(pending.pop())
             pending += reversed(self._children.get(order[-1], []))
         return order
+
+
+def _own_numbers(fields: Sequence[Any]) -> list[np.ndarray]:
+    """What the first local node has put into each field."""
+    return [np.atleast_2d(field.values[0]).sum(axis=0) for field in fields]
 
 
 def _lengths(messages: list[bytes]) -> np.ndarray:

@@ -11,8 +11,8 @@ from thinwire.network import Inbox, Network, Revealed
 from thinwire.problem.functions import FunctionProblem
 from thinwire.problem.linear import Pooled, View
 from thinwire.problem.rows import RowBlock, pool_moments
+from thinwire.protocols.masked_moments import MANY, Moments, pool_masked
 
-Moments = tuple[float, np.ndarray, np.ndarray]  # weight, means, variances; the targets' come after the columns'
 Compare = Callable[[np.ndarray, np.ndarray], None]  # takes the means and the variances, with a row for each node
 PURPOSE = "setup"
 MAX_POOLED, MAX_PAIRS = 2048, 2e8  # the most coordinates of a pooled Hessian, and pairs of them over all nodes
@@ -82,10 +82,14 @@ def pool(
     standardize: bool,
     precondition: bool,
     compare: Compare | None = None,
+    rough_weight: float | None = None,
 ) -> Pooled:
-    """Pool the moments, and divide `rows.weights` by their pooled sum. A star's coordinator can `compare` them."""
+    """Pool the moments, and divide `rows.weights` by their pooled sum. A star's coordinator can `compare` them.
+
+    Under masks it cannot. A `rough_weight` of all rows then saves most bytes, but may cost up to two more rounds.
+    """
     width, codec = rows.width, _Codec(rows.width, rows.outputs, 0.0 if standardize else floor, standardize)
-    (weight, means, variances), finer, own = _exchange(network, rows, codec, compare)
+    (weight, means, variances), finer, own = _exchange(network, rows, codec, compare, rough_weight)
     if weight == 0:
         raise InputError("every row has weight zero")
     rows.weights /= weight
@@ -103,7 +107,8 @@ def pool(
 
 def pool_scaling(network: Network, rows: RowBlock, pooled: Pooled, columns: np.ndarray) -> Pooled:
     """`pooled` with the centres and scales that these rows, and their weights, give the marked `columns`."""
-    (_, means, variances), finer, own = _exchange(network, rows, _Codec(rows.width, rows.outputs, pooled.floor, False))
+    codec, rough_weight = _Codec(rows.width, rows.outputs, pooled.floor, False), 1.0 if rows.width > MANY else None
+    (_, means, variances), finer, own = _exchange(network, rows, codec, None, rough_weight)
     fresh = _scaling(rows, means[: rows.width], variances[: rows.width], pooled.floor)
     old = pooled.scale, pooled.centre, pooled.constant
     scale, centre, constant = (np.where(columns, new, kept) for new, kept in zip(fresh, old, strict=True))
@@ -112,7 +117,7 @@ def pool_scaling(network: Network, rows: RowBlock, pooled: Pooled, columns: np.n
 
 
 def _exchange(
-    network: Network, rows: RowBlock, codec: _Codec, compare: Compare | None = None
+    network: Network, rows: RowBlock, codec: _Codec, compare: Compare | None, rough_weight: float | None
 ) -> tuple[Moments, Moments | None, Moments]:
     """The moments as all processes have them; more finely on the coordinator; and those of the first local node."""
     if rows.width > WIDE:  # a coordinator with rows needs little of the moments; one without has nothing else
@@ -128,9 +133,12 @@ def _exchange(
                 parts.append(codec.decode(message))
         return pool_moments(parts)
 
-    heavy = rows.width > 10_000
-    inbox = network.reveal(Revealed.MOMENTS, lambda index, inbox: codec.encode(subtree(index, inbox)), PURPOSE, heavy)
-    finer = None if inbox is None else subtree(0, inbox)
+    if network.is_masked:
+        inbox, finer = None, pool_masked(network, own, rows.width, codec.floor, None if codec.exact else rough_weight)
+    else:
+        heavy = rows.width > 10_000
+        inbox = network.reveal(Revealed.MOMENTS, lambda at, inbox: codec.encode(subtree(at, inbox)), PURPOSE, heavy)
+        finer = None if inbox is None else subtree(0, inbox)
     if compare and inbox and network.topology is None:
         _, means, variances = zip(own[0], *map(codec.decode, inbox.values()), strict=True)
         compare(np.array(means), np.array(variances))

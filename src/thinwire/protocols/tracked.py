@@ -1,18 +1,23 @@
 """A sum of vectors that change little: each node sends its rounded difference from what it sent before."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import blas
 
-from thinwire._utils.errors import MessageError
+from thinwire._utils.errors import MessageError, NodeError
 from thinwire._utils.jit import exact_kernel
-from thinwire.compression.integers import INTEGER_LIMIT, padded, read_integers, room_for, write_integers
+from thinwire.compression.integers import INTEGER_LIMIT, Reader, pack_scale, padded, read_integers, room_for, write_integers
 from thinwire.network import Network
+from thinwire.network.fields import Counts, FixedPoint
+from thinwire.protocols.forecast import LONG, Forecast
 from thinwire.protocols.run import Run
 
 THREADED_SIZE = 10_000
+STEPS = "updates"  # the purpose of a method's own sums, whose first scalar is the loss
+ATTEMPTS = 3  # at a masked sum; the last has room for any
 ROUND_OFF_LIMIT = 2000  # times a typical gradient: beyond it, the float64 errors of earlier sums would show
 _FAULTS = "it ends early", "a value is not finite", "its integers are cut short or out of range", "it is too long"
 
@@ -57,14 +62,25 @@ class TrackedSum:
     sent: np.ndarray  # per local node: its subtree's sum as its parent knows it
     heard: np.ndarray  # per local node that may have children: the sum of what they have sent
     round_off: float = 0.0  # on the coordinator: the sizes that `heard` has had, summed. Its float64 errors follow them
+    forecast: Forecast | None = None  # under masks
+    value: float = 0.0  # under masks, on the coordinator: the first scalar of the last step
 
     @classmethod
     def empty(cls, network: Network, size: int) -> "TrackedSum":
         parents = int(network.is_coordinator) if network.topology is None else len(network.local)
-        return cls(np.zeros((len(network.local), size)), np.zeros((parents, size)))
+        forecast = Forecast.empty(size, network.is_coordinator) if network.is_masked else None
+        return cls(np.zeros((len(network.local), size)), np.zeros((parents, size)), forecast=forecast)
 
     def copy(self) -> "TrackedSum":
-        return TrackedSum(self.sent.copy(), self.heard.copy(), self.round_off)
+        return TrackedSum(self.sent.copy(), self.heard.copy(), self.round_off, deepcopy(self.forecast), self.value)
+
+    def expect(self, largest: float) -> None:
+        """In every process: about how much an entry will change at most before the next `update`, which saves bytes
+        under masks. In a long vector, most entries are taken to change far less."""
+        if self.forecast is not None:
+            size = len(self.forecast.steps)
+            typical = largest * (min(1 / 8, 2 / size**0.5) if size >= LONG else 1 / 4)
+            self.forecast.extra, self.forecast.cause[:] = pack_scale(typical)[1], 0.0
 
     def error(self, network: Network, precision: Precision) -> np.ndarray:
         """The most by which the last sum is off."""
@@ -74,8 +90,20 @@ class TrackedSum:
         """Whether huge vectors have passed, whose rounding errors now hide the digits of those of size `scale`."""
         return self.round_off > ROUND_OFF_LIMIT * scale and self.round_off > ROUND_OFF_LIMIT * self._largest()
 
-    def reply(self, run: Run, message: bytes | None, purpose: str) -> bytes:
-        """Broadcast the answer to an `update`. If the sum needs a reset, an empty message first tells every node."""
+    def reply(self, run: Run, message: bytes | None, purpose: str, move: float | None = None) -> bytes:
+        """Broadcast the answer to an `update`. If the sum needs a reset, an empty message first tells every node.
+
+        Under masks, the coordinator's `move` says how far the next vectors' point is from the last, in any units.
+        """
+        if self.forecast is None:
+            return self._reply(run, message, purpose)
+        head = b"" if message is None else self.forecast.encode(move, abs(self.value))
+        reader = Reader(self._reply(run, message and head + message, purpose))
+        with run.network.reading(0):
+            self.forecast.decode(reader, (run.problem.gradient_scale, run.problem.curvature))
+        return reader.rest()
+
+    def _reply(self, run: Run, message: bytes | None, purpose: str) -> bytes:
         if run.network.is_coordinator and self.needs_reset(run.problem.gradient_scale):
             received = run.network.broadcast(b"", purpose)
         else:
@@ -83,6 +111,8 @@ class TrackedSum:
         if received:
             return received
         self.sent[:], self.heard[:], self.round_off = 0.0, 0.0, 0.0
+        if self.forecast is not None:
+            self.forecast.extra = np.inf
         return run.network.broadcast(message, purpose)
 
     def share(self, run: Run, values: np.ndarray | None, count: int, purpose: str) -> np.ndarray:
@@ -97,6 +127,8 @@ class TrackedSum:
 
         A node whose numbers are too large to send reports that instead, and the scalars come back infinite.
         """
+        if self.forecast is not None:
+            return self._update_masked(network, vectors, scalars, precision, purpose)
         code, totals = (precision.steps, *precision.runs), np.array(scalars, np.float64, order="C")
 
         def subtree(index: int) -> np.ndarray:
@@ -117,6 +149,47 @@ class TrackedSum:
             return None
         self.round_off += self._largest() if np.isfinite(totals[0]).all() else np.inf
         return subtree(0), totals[0]
+
+    def _update_masked(
+        self, network: Network, vectors: np.ndarray, scalars: np.ndarray, precision: Precision, purpose: str
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """The coordinator answers at once whether the totals fitted. If not, the nodes send them again, wider."""
+        forecast, (places, ends), own = self.forecast, precision.runs, int(network.is_coordinator)
+        assert forecast is not None
+        places = places[: ends[-1]] if len(places) else np.arange(ends[-1])
+        steps = precision.steps[places]
+        with np.errstate(all="ignore"):
+            levels = np.rint((vectors[:, places] - self.sent[:, places]) / steps)
+        fits = (np.abs(levels) < INTEGER_LIMIT).all(axis=1) & np.isfinite(scalars).all(axis=1)
+        fits[:own], levels[:own], levels[~fits] = True, 0, 0
+        self.sent[:, places] += levels * steps
+        for attempt in range(ATTEMPTS):
+            room = forecast.room(places, steps, network.nodes, attempt)
+            numbers = FixedPoint(np.array(scalars, float)[:, None], *forecast.window(network.nodes, attempt))
+            numbers.values[:own] = 0
+            inside = numbers.fits(network.nodes).all(axis=1)
+            numbers.values[~inside] = 0
+            faults = Counts(np.column_stack([~fits, fits & ~inside]))
+            totals = network.sum_fields([*room.fields(levels.astype(np.int64)), numbers, faults], purpose)
+            verdict = None
+            if totals is not None:
+                change, sums, (failed, outside) = room.read(*totals[:3]), totals[3][0] + scalars[0], totals[4]
+                is_wide, is_step = attempt or not forecast.value, purpose == STEPS and len(sums)
+                is_narrow = not (is_wide or failed) and (outside or (is_step and not forecast.keeps_digits(sums[0])))
+                verdict = b"?" if change is None or is_narrow else b""
+            if not network.broadcast(verdict, purpose):
+                break
+        else:
+            raise NodeError("the nodes' sums do not add up; run the same, unchanged release of thinwire everywhere")
+        if totals is not None:
+            self.heard[0, places] += change * steps
+            self.round_off += np.inf if failed else self._largest()
+            if purpose == STEPS or not forecast.steps.any():
+                forecast.learn(places, change * steps)
+            if is_step and np.isfinite(sums[0]) and not (failed or outside):
+                self.value = float(sums[0])
+        forecast.note(places, steps, int(ends[0]))
+        return None if totals is None else (vectors[0] + self.heard[0], sums + (np.inf if failed or outside else 0.0))
 
     def _largest(self) -> float:
         return abs(float(self.heard[0, blas.idamax(self.heard[0])])) if self.heard.size else 0.0

@@ -11,7 +11,7 @@ ROWS, COMPRESSION, COIN = range(3)
 
 
 @exact_kernel
-def _mix(key: np.uint64, counter: int) -> np.uint64:
+def mix(key: np.uint64, counter: int) -> np.uint64:
     """SplitMix64's output for a state."""
     z = key + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -22,23 +22,23 @@ def _mix(key: np.uint64, counter: int) -> np.uint64:
 @exact_kernel
 def uniform(key: np.uint64, counter: int) -> float:
     """The counter-th draw from [0, 1) of the stream `key`."""
-    return np.int64(_mix(key, counter) >> np.uint64(11)) * 2.0**-53
+    return np.int64(mix(key, counter) >> np.uint64(11)) * 2.0**-53
 
 
 @exact_kernel
 def node_keys(seed: int, use: int, step: int, first_node: int, count: int) -> np.ndarray:
     """One stream for each of `count` consecutive nodes."""
     keys = np.empty(count, np.uint64)
-    shared = _mix(_mix(_mix(np.uint64(0), seed), use), step)
+    shared = mix(mix(mix(np.uint64(0), seed), use), step)
     for index in range(count):
-        keys[index] = _mix(shared, first_node + index)
+        keys[index] = mix(shared, first_node + index)
     return keys
 
 
 @exact_kernel
 def shared_coin(seed: int, step: int) -> float:
     """A draw from [0, 1) that all nodes see."""
-    return uniform(_mix(_mix(np.uint64(0), seed), COIN), step)
+    return uniform(mix(mix(np.uint64(0), seed), COIN), step)
 
 
 @exact_kernel

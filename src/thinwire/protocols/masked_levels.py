@@ -11,7 +11,7 @@ import numpy as np
 
 from thinwire._utils.jit import exact_kernel
 from thinwire.network.fields import Counts, Field, Integers
-from thinwire.streams import _mix
+from thinwire.streams import mix
 
 FULL_BITS = 64  # in which no total of up to 2^11 integers below 2^52 wraps around
 PRIME = 2**31 - 1
@@ -49,19 +49,19 @@ class Room(NamedTuple):
 def _checksum(levels: np.ndarray) -> int:
     total = 0
     for j in range(levels.size):
-        total += levels[j] % PRIME * np.int64(_mix(np.uint64(0), j) >> np.uint64(33)) % PRIME
+        total += levels[j] % PRIME * np.int64(mix(np.uint64(0), j) >> np.uint64(33)) % PRIME
     return total % PRIME
 
 
 @exact_kernel
 def _cell(j: int, third: int, cells: int) -> int:
-    return third * cells + np.int64(_mix(np.uint64(1 + third), j) % np.uint64(cells))
+    return third * cells + np.int64(mix(np.uint64(1 + third), j) % np.uint64(cells))
 
 
 @exact_kernel
 def _factors(j: int) -> tuple[np.uint64, np.uint64]:
     """An odd number, and its inverse modulo 2^48 by Newton's iteration."""
-    inverse = factor = _mix(np.uint64(4), j) | np.uint64(1)
+    inverse = factor = mix(np.uint64(4), j) | np.uint64(1)
     for _ in range(4):
         inverse *= np.uint64(2) - factor * inverse
     return factor, inverse

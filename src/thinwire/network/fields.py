@@ -123,9 +123,7 @@ class Message:
         """Add up packed rows, and read each field."""
         ends = np.cumsum([bits.size for bits in self._bits])[:-1]
         parts = zip(self._fields, np.split(_add_rows(rows, self.bits), ends), self._bits, strict=True)
-        return [
-            field.read(_settled(sums.reshape(bits.shape), bits), bits, self._nodes) for field, sums, bits in parts
-        ]
+        return [field.read(_settled(sums.reshape(bits.shape), bits), bits, self._nodes) for field, sums, bits in parts]
 
 
 def _carries(bits: np.ndarray) -> np.ndarray:

@@ -270,7 +270,9 @@ class Network:
 
     def _note_revealed(self, what: Revealed) -> None:
         if self.masks is not None and what not in REVEALED_UNDER_MASKS:
-            raise InputError(f"this job needs to read of each node {what}, which masks forbid; it can run with --no-masked")
+            raise InputError(
+                f"this job needs to read of each node {what}, which masks forbid; it can run with --no-masked"
+            )
         self.revealed.add(what)
 
     def _gather_rows(self, rows: np.ndarray, purpose: str) -> np.ndarray | None:

@@ -7,12 +7,13 @@ import numpy as np
 
 from thinwire.compression.integers import Reader, pack_scale
 from thinwire.network.fields import LIMB, WIDE_BITS, WIDE_UNIT
-from thinwire.protocols.masked_levels import Room
+from thinwire.protocols.masked_levels import FULL_BITS, Room
 
 LONG = 1000  # from this many coordinates on, mending a few outliers is cheaper than making room for the largest
-MARGIN = 5  # times the largest change that is expected in a short vector: two bits cost less than asking again
-LONG_MARGINS = (10, 5)  # times the root mean square of a long one, where it is rounded finely and coarsely
+MARGIN = 4  # times the largest change that is expected in a short vector: two bits cost less than asking again
+LONG_MARGINS = (7, 4)  # times the root mean square of a long one, where it is rounded finely and coarsely
 NOISE_MARGIN = 4.5  # times the deviation of the rounding errors
+FEW = 32  # so few coordinates say too little about their run, which is then taken to change like the others
 MEMORY = 0.6  # a change is not expected to fall below this share of the last forecast
 OUTLIERS = 0.012  # the share of a long vector that may exceed its bits
 RARE = 0.025  # coordinates that are less likely to change at all get no bits: an outlier costs about 54
@@ -43,16 +44,16 @@ class Forecast:
 
     def room(self, places: np.ndarray, steps: np.ndarray, nodes: int, attempt: int) -> Room:
         """For the changes of the coordinates at `places`, in these steps. The same in every process."""
+        if attempt > 1 or self.extra == math.inf:
+            return Room(np.full(len(places), FULL_BITS))
         ratios, is_coarse = self.steps[places] / steps, self.is_coarse[places]
         sizes = np.where(is_coarse, self.spreads[1], self.spreads[0]) * ratios + self.extra / steps
         is_long = len(self.steps) >= LONG
         noise = np.sqrt(nodes / 12 * (1 + ratios**2)) * ~(is_long & is_coarse & (ratios <= 1) & (ratios > 0))
         margins = np.where(is_coarse, *LONG_MARGINS[::-1]) if is_long else MARGIN
         reach = np.hypot(margins * sizes, NOISE_MARGIN * noise) + (not is_long)
-        if attempt > 1 or not reach.max(initial=0) < 2.0 ** (LIMB - WIDER - 2):
-            return Room()
         is_rare = is_long & (noise == 0) & (sizes**2 < RARE)
-        bits = np.where(is_rare, 0, np.frexp(np.floor(reach))[1] + 1) + WIDER * attempt
+        bits = np.where(is_rare, 0, np.frexp(np.floor(reach).clip(1, 2.0**LIMB))[1] + 1) + WIDER * attempt
         outliers = OUTLIERS * np.count_nonzero(~is_rare) + RARE_MARGIN * np.square(sizes[is_rare]).sum() + 1
         return Room(bits, int(outliers) * is_long)
 
@@ -85,9 +86,13 @@ class Forecast:
         else:
             self.moved += move
             self.cause[self.cause == 0] = move
-        levels, spreads = self._expected() / np.where(self.steps > 0, self.steps, np.inf), []
-        for run in (levels[~self.is_coarse], levels[self.is_coarse]):
-            spreads.append(np.sqrt(run @ run / max(len(run), 1)) if len(levels) >= LONG else run.max(initial=0))
+        expected, steps, spreads = self._expected(), np.where(self.steps > 0, self.steps, np.inf), []
+        for run in (~self.is_coarse, self.is_coarse):
+            least = expected.max(initial=0) / 2 if np.count_nonzero(run) < FEW and run is not self.is_coarse else 0
+            levels = np.maximum(expected[run], least) / steps[run]
+            spreads.append(
+                np.sqrt(levels @ levels / max(len(levels), 1)) if len(run) >= LONG else levels.max(initial=0)
+            )
         return b"".join(pack_scale(size)[0] for size in (*spreads, value))
 
     def decode(self, reader: Reader, typical: tuple[float, ...]) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thinwire._utils.jit import exact_kernel
-from thinwire.network.fields import Counts, Field, Integers
+from thinwire.network.fields import LIMB, Counts, Field, Integers
 from thinwire.streams import mix
 
 FULL_BITS = 64  # in which no total of up to 2^11 integers below 2^52 wraps around
@@ -22,22 +22,28 @@ OUTLIER_BITS = 13  # how many times its own range a total may be off, as a signe
 
 
 class Room(NamedTuple):
-    """The bits for each total, and how many totals may exceed them."""
+    """The bits for each total, where more than a limb's mean `FULL_BITS`; and how many totals may exceed theirs."""
 
-    bits: np.ndarray | int = FULL_BITS
+    bits: np.ndarray
     outliers: int = 0
 
     def fields(self, levels: np.ndarray) -> list[Field]:
         """For int64 `levels`, a row for each local node."""
-        tables = np.array([_table(row, self._cells) for row in levels]).view(np.int64)
-        checksums = np.array([[_checksum(row)] for row in levels])
-        return [Integers(levels, self.bits), Integers(tables, CELL_BITS), Counts(checksums, PRIME)]
+        is_full, tables = self.bits > LIMB, np.array([_table(row, self._cells) for row in levels]).view(np.int64)
+        return [
+            Integers(levels[:, ~is_full], self.bits[~is_full]),
+            Integers(levels[:, is_full], FULL_BITS),
+            Integers(tables, CELL_BITS),
+            Counts(np.array([[_checksum(row)] for row in levels]), PRIME),
+        ]
 
-    def read(self, wrapped: np.ndarray, table: np.ndarray, checksum: np.ndarray) -> np.ndarray | None:
+    def read(self, short: np.ndarray, full: np.ndarray, table: np.ndarray, checksum: np.ndarray) -> np.ndarray | None:
         """The totals of the levels from those of the `fields`, or None if they did not fit."""
-        totals = wrapped.copy()
+        totals, is_full = np.empty(len(self.bits), np.int64), self.bits > LIMB
+        totals[~is_full], totals[is_full] = short, full
         if self.outliers:
-            _peel(totals, np.asarray(self.bits, np.int64), table.view(np.uint64) - _table(totals, self._cells))
+            lacking = table.view(np.uint64) - _table(totals, self._cells)
+            _peel(totals, np.where(is_full, CELL_BITS, self.bits).astype(np.int64), lacking)
         return totals if _checksum(totals) == checksum[0] % PRIME else None
 
     @property

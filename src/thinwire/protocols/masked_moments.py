@@ -11,22 +11,20 @@ import numpy as np
 from thinwire._utils.errors import InputError
 from thinwire.compression.integers import Reader, pack_integers, pack_scale
 from thinwire.network import Network
-from thinwire.network.fields import Counts, Integers
+from thinwire.network.fields import Counts, FixedPoint, Integers
 
 Moments = tuple[float, np.ndarray, np.ndarray]  # weight, means, variances; the targets' come after the columns'
 PURPOSE = "setup"
 EXTREME = 1e20  # the squares of larger or smaller values, times a weight, would not fit in a masked sum
 FEW, MANY = 32, 4096  # up to so many columns all moments are exact; and beyond so many, sparse columns' are rough
-MEAN_WINDOW, SQUARE_WINDOW = (-11, 4), (-17, 6)  # the powers of two that suit indicators and standardised columns
+MEAN_WINDOW, SQUARE_WINDOW = (-10, 3), (-19, 5)  # the powers of two that suit indicators and standardised columns
 OCTAVES = 32  # of a sparse column's deviation, on either side of 1
 DENSE = 1 / 4  # of the deviation: a smaller mean is not worth sending
 MARGIN = 8  # a variance is settled if it is so many times its rounding errors
-BOUNDED_ERROR = 2.0**-50  # of a sum with a bound, for each node
+SECOND_BITS = 36  # below the largest column's size, at the second try
 
 
-def pool_masked(
-    network: Network, own: list[Moments], width: int, floor: float, weight: float | None
-) -> Moments | None:
+def pool_masked(network: Network, own: list[Moments], width: int, floor: float, weight: float | None) -> Moments | None:
     """The moments of all nodes, on the coordinator, from those of the local ones.
 
     Given roughly the `weight` of all rows, they may be rough, and take up to three rounds. Otherwise they are exact, and
@@ -48,12 +46,8 @@ def pool_masked(
 
     columns, bound = _ask_again(network, is_open, 0.0 if largest is None else largest[0])
     if len(columns):
-        values = np.hstack([shares * means[:, columns], shares * squares[:, columns]])
-        bounds = np.repeat([math.sqrt(bound), bound], len(columns))
-        if (sums := network.sum(values, PURPOSE, bounds)) is not None:
-            found[:, columns] = _central(sums.reshape(2, -1) / share)
-            error = BOUNDED_ERROR * network.nodes * bound / share
-            is_open[columns] = ~(found[1, columns] + floor > MARGIN * error)
+        if second := _below_bound(network, shares, share, means[:, columns], squares[:, columns], floor, bound):
+            found[:, columns], is_open[columns] = second
         columns, _ = _ask_again(network, is_open, bound)
     if len(columns) and (exact := _exactly(network, weights, means[:, columns], variances[:, columns])):
         found[:, columns] = exact[1:]
@@ -113,14 +107,15 @@ def _in_windows(
     """Means and variances from sums in a fixed range, and which columns they leave open. The `shares` of the weight
     add up to `share`, which only the coordinator knows.
 
-    A node rounds a mean square up, so that only a column of zeros adds up to zero. For one that is out of range, it
-    sends the end of the range, which no settled total reaches.
+    For a mean square that is too large, or too small and not zero, a node sends the end of the range, which no settled
+    total reaches.
     """
     spare = (network.nodes - 1).bit_length()
     (mean_unit, mean_top), (square_unit, square_top) = MEAN_WINDOW, SQUARE_WINDOW
     most = 2 ** (square_top - square_unit)
     mean_levels = np.rint(np.ldexp(shares * means, spare - mean_unit).clip(-1e18, 1e18)).astype(np.int64)
-    square_levels = np.ceil(np.ldexp(shares * squares, -square_unit)).clip(0, most)
+    square_levels = np.rint(np.ldexp(shares * squares, -square_unit)).clip(0, most)
+    square_levels[(square_levels == 0) & (shares * squares > 0) & (floor < network.nodes * 2.0**square_unit)] = most
     fields = Integers(mean_levels, mean_top - mean_unit + spare + 1), Counts(square_levels, most)
     totals = network.sum_fields(fields, PURPOSE)
     if totals is None:
@@ -130,8 +125,28 @@ def _in_windows(
         return raw, np.ones(len(raw[0]), bool)
     error = network.nodes * 2.0**square_unit / 2 + np.abs(raw[0]) * 2.0**mean_unit
     found = _central(raw / share)
-    is_clear = found[1] + floor > MARGIN / 4 * error
-    return found, (totals[1] >= most) | ~(is_clear | (totals[1] == 0))
+    is_clear = (found[1] + floor > MARGIN / 4 * error) | (2 * found[1] >= raw[1] / share)
+    return found, (totals[1] >= most) | ~is_clear
+
+
+def _below_bound(
+    network: Network,
+    shares: np.ndarray,
+    share: float,
+    means: np.ndarray,
+    squares: np.ndarray,
+    floor: float,
+    bound: float,
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Like `_in_windows`, in a range that ends at a `bound` on the sums of squares."""
+    top, fields = math.frexp(2 * bound)[1], []
+    for values, end in ((shares * means, top // 2 + 2), (shares * squares, top)):
+        fields.append(FixedPoint(values[:, None], end - SECOND_BITS, SECOND_BITS + 1))
+    if (totals := network.sum_fields(fields, PURPOSE)) is None:
+        return None
+    found = _central(np.array([first for first, _ in totals]) / share)
+    error = network.nodes * (math.ldexp(1, top) + np.abs(found[0]) * math.ldexp(1, top // 2 + 3)) / share
+    return found, ~(found[1] + floor > MARGIN * np.ldexp(error, -SECOND_BITS)) | (share > 4)
 
 
 def _by_octaves(

@@ -11,12 +11,13 @@ from thinwire.network import Inbox, Network, Revealed
 from thinwire.problem.functions import FunctionProblem
 from thinwire.problem.linear import Pooled, View
 from thinwire.problem.rows import RowBlock, pool_moments
-from thinwire.protocols.masked_moments import MANY, Moments, pool_masked
+from thinwire.protocols.masked_moments import Moments, pool_masked
 
 Compare = Callable[[np.ndarray, np.ndarray], None]  # takes the means and the variances, with a row for each node
 PURPOSE = "setup"
 MAX_POOLED, MAX_PAIRS = 2048, 2e8  # the most coordinates of a pooled Hessian, and pairs of them over all nodes
 WIDE = 4096  # beyond this many columns, moments are much of all traffic
+ROUGH = 256  # beyond this many, a fresh scaling under masks may take more rounds, to save bytes
 CONSTANT = 2.0**-47  # a column whose spread is below this share of its mean counts as constant
 
 
@@ -107,7 +108,7 @@ def pool(
 
 def pool_scaling(network: Network, rows: RowBlock, pooled: Pooled, columns: np.ndarray) -> Pooled:
     """`pooled` with the centres and scales that these rows, and their weights, give the marked `columns`."""
-    codec, rough_weight = _Codec(rows.width, rows.outputs, pooled.floor, False), 1.0 if rows.width > MANY else None
+    codec, rough_weight = _Codec(rows.width, rows.outputs, pooled.floor, False), 1.0 if rows.width > ROUGH else None
     (_, means, variances), finer, own = _exchange(network, rows, codec, None, rough_weight)
     fresh = _scaling(rows, means[: rows.width], variances[: rows.width], pooled.floor)
     old = pooled.scale, pooled.centre, pooled.constant

@@ -9,7 +9,15 @@ from scipy.linalg import blas
 
 from thinwire._utils.errors import MessageError, NodeError
 from thinwire._utils.jit import exact_kernel
-from thinwire.compression.integers import INTEGER_LIMIT, Reader, pack_scale, padded, read_integers, room_for, write_integers
+from thinwire.compression.integers import (
+    INTEGER_LIMIT,
+    Reader,
+    pack_scale,
+    padded,
+    read_integers,
+    room_for,
+    write_integers,
+)
 from thinwire.network import Network
 from thinwire.network.fields import Counts, FixedPoint
 from thinwire.protocols.forecast import LONG, Forecast
@@ -79,7 +87,7 @@ class TrackedSum:
         under masks. In a long vector, most entries are taken to change far less."""
         if self.forecast is not None:
             size = len(self.forecast.steps)
-            typical = largest * (min(1 / 8, 2 / size**0.5) if size >= LONG else 1 / 4)
+            typical = largest * (min(1 / 8, 1.5 / size**0.5) if size >= LONG else 1 / 4)
             self.forecast.extra, self.forecast.cause[:] = pack_scale(typical)[1], 0.0
 
     def error(self, network: Network, precision: Precision) -> np.ndarray:
@@ -173,7 +181,7 @@ class TrackedSum:
             totals = network.sum_fields([*room.fields(levels.astype(np.int64)), numbers, faults], purpose)
             verdict = None
             if totals is not None:
-                change, sums, (failed, outside) = room.read(*totals[:3]), totals[3][0] + scalars[0], totals[4]
+                change, sums, (failed, outside) = room.read(*totals[:-2]), totals[-2][0] + scalars[0], totals[-1]
                 is_wide, is_step = attempt or not forecast.value, purpose == STEPS and len(sums)
                 is_narrow = not (is_wide or failed) and (outside or (is_step and not forecast.keeps_digits(sums[0])))
                 verdict = b"?" if change is None or is_narrow else b""

@@ -1,8 +1,8 @@
 """The random streams that hide single nodes' sums.
 
 Each pair of nodes, the coordinator aside, shares a key. For every sum, the earlier of the two adds the pair's stream to
-its message and the later subtracts it, so the streams cancel in the total and nowhere else. This is the pairwise masking
-of Bonawitz et al. (2017), without recovery from drop-outs: an exact fit needs every node anyway.
+its message and the later subtracts it, so the streams cancel in the total and nowhere else. This is the pairwise
+masking of Bonawitz et al. (2017), without recovery from drop-outs: an exact fit needs every node anyway.
 """
 
 from collections.abc import Mapping, Sequence

@@ -70,7 +70,7 @@ class Forecast:
 
     def note(self, places: np.ndarray, steps: np.ndarray, fine: int) -> None:
         """These coordinates have been sent, the first `fine` of them in the first run."""
-        self.steps[places], self.is_coarse[places], self.extra = steps, np.arange(len(places)) >= fine, 0.0
+        self.steps[places], self.is_coarse[places], self.extra = steps, np.arange(len(places)) >= fine, math.inf
 
     def learn(self, places: np.ndarray, change: np.ndarray) -> None:
         """On the coordinator: how they changed in a step. A step without a move teaches nothing."""

@@ -16,7 +16,7 @@ from thinwire.network.fields import Counts, FixedPoint, Integers
 Moments = tuple[float, np.ndarray, np.ndarray]  # weight, means, variances; the targets' come after the columns'
 PURPOSE = "setup"
 EXTREME = 1e20  # the squares of larger or smaller values, times a weight, would not fit in a masked sum
-FEW, MANY = 32, 4096  # up to so many columns all moments are exact; and beyond so many, sparse columns' are rough
+FEW, MANY = 64, 4096  # up to so many columns all moments are exact; and beyond so many, sparse columns' are rough
 MEAN_WINDOW, SQUARE_WINDOW = (-10, 3), (-19, 5)  # the powers of two that suit indicators and standardised columns
 OCTAVES = 32  # of a sparse column's deviation, on either side of 1
 DENSE = 1 / 4  # of the deviation: a smaller mean is not worth sending
@@ -27,11 +27,11 @@ SECOND_BITS = 36  # below the largest column's size, at the second try
 def pool_masked(network: Network, own: list[Moments], width: int, floor: float, weight: float | None) -> Moments | None:
     """The moments of all nodes, on the coordinator, from those of the local ones.
 
-    Given roughly the `weight` of all rows, they may be rough, and take up to three rounds. Otherwise they are exact, and
-    take one. Variances that are far below the `floor` do not matter.
+    Given roughly the `weight` of all rows, they may be rough, and take up to three rounds. Otherwise they are exact,
+    and take one. Variances that are far below the `floor` do not matter.
     """
     weights, means, variances = (np.array(part) for part in zip(*own, strict=True))
-    _refuse_extremes(weights, means, variances)
+    refuse_extremes(np.append(weights[:, None] * (means**2 + variances), weights))
     if weight is None or width <= FEW:
         return _exactly(network, weights, means, variances)
     shares, squares = weights[:, None] / weight, means[:, :width] ** 2 + variances[:, :width]
@@ -54,9 +54,9 @@ def pool_masked(network: Network, own: list[Moments], width: int, floor: float, 
     return pooled and (pooled[0], np.append(found[0], pooled[1]), np.append(found[1], pooled[2]))
 
 
-def _refuse_extremes(weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> None:
-    squares = weights[:, None] * (means**2 + variances)
-    sizes = np.sqrt(np.append(squares[squares > 0], weights[weights > 0]))
+def refuse_extremes(squares: np.ndarray) -> None:
+    """Raise `InputError` unless these sums of squares, and the like, keep their digits under masks."""
+    sizes = np.sqrt(squares[squares > 0])
     if not ((sizes > 1 / EXTREME) & (sizes < 1e3 * EXTREME)).all():
         raise InputError(
             f"masked sums take columns, targets and weights of sizes from {1 / EXTREME:g} to {EXTREME:g}; rescale them"

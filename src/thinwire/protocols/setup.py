@@ -11,7 +11,7 @@ from thinwire.network import Inbox, Network, Revealed
 from thinwire.problem.functions import FunctionProblem
 from thinwire.problem.linear import Pooled, View
 from thinwire.problem.rows import RowBlock, pool_moments
-from thinwire.protocols.masked_moments import Moments, pool_masked
+from thinwire.protocols.masked_moments import Moments, pool_masked, refuse_extremes
 
 Compare = Callable[[np.ndarray, np.ndarray], None]  # takes the means and the variances, with a row for each node
 PURPOSE = "setup"
@@ -183,6 +183,8 @@ def survey(network: Network, problem: FunctionProblem) -> None:
     values, gradients = problem.evaluate(problem.start)
     lacking = [not problem.has_gradient, not problem.has_prox, problem.has_own_penalties]
     own = [problem.smoothness().nodes, (gradients**2).mean(axis=1), np.where(np.isfinite(values), values, 0.0)]
+    if network.is_masked:
+        refuse_extremes(np.abs(np.ravel(own)))
     totals = network.all_sum(np.column_stack([*own, [lacking] * len(gradients)]), PURPOSE)
     curvature, squares, problem.first_objective, no_gradient, no_prox, own_penalties = totals.tolist()
     if not np.isfinite(curvature + squares):

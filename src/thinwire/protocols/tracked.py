@@ -103,25 +103,19 @@ class TrackedSum:
 
         Under masks, the coordinator's `move` says how far the next vectors' point is from the last, in any units.
         """
-        if self.forecast is None:
-            return self._reply(run, message, purpose)
-        head = b"" if message is None else self.forecast.encode(move, abs(self.value))
-        reader = Reader(self._reply(run, message and head + message, purpose))
-        with run.network.reading(0):
-            self.forecast.decode(reader, (run.problem.gradient_scale, run.problem.curvature))
-        return reader.rest()
-
-    def _reply(self, run: Run, message: bytes | None, purpose: str) -> bytes:
-        if run.network.is_coordinator and self.needs_reset(run.problem.gradient_scale):
-            received = run.network.broadcast(b"", purpose)
-        else:
-            received = run.network.broadcast(message, purpose)
-        if received:
+        network, forecast = run.network, self.forecast
+        if forecast is not None and message is not None:
+            message = forecast.encode(move, abs(self.value)) + message
+        is_reset = network.is_coordinator and self.needs_reset(run.problem.gradient_scale)
+        if is_reset := not (received := network.broadcast(b"" if is_reset else message, purpose)):
+            self.sent[:], self.heard[:], self.round_off = 0.0, 0.0, 0.0
+            received = network.broadcast(message, purpose)
+        if forecast is None:
             return received
-        self.sent[:], self.heard[:], self.round_off = 0.0, 0.0, 0.0
-        if self.forecast is not None:
-            self.forecast.extra = np.inf
-        return run.network.broadcast(message, purpose)
+        with network.reading(0):
+            forecast.decode(reader := Reader(received), (run.problem.gradient_scale, run.problem.curvature))
+        forecast.extra = np.inf if is_reset else 0.0
+        return reader.rest()
 
     def share(self, run: Run, values: np.ndarray | None, count: int, purpose: str) -> np.ndarray:
         """`reply` with `count` float64 values."""

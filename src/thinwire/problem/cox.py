@@ -22,9 +22,7 @@ from thinwire.problem.risk_sets import RiskSets
 from thinwire.problem.rows import NO_KEYS, Keep, RowBlock
 
 COLUMN_BLOCK = 32  # a Hessian is built so many columns at a time, each of which takes a few numbers for every row
-SMALLEST_RISK = (
-    1e-140  # of a block's largest hazard. The square of less would underflow, so the loss counts as infinite
-)
+SMALLEST_RISK = 1e-140  # of a block's largest; the square of less would underflow, so the loss counts as infinite
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The nodes' half of inference: sums over their rows, which may travel with any other sum. It sends no message."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -53,6 +54,12 @@ class Summands:
             "information": self.pairs * (with_hessian or type(loss).information is not Loss.information),
             "meat": self.pairs * (self.errors != "classical"),
         }
+
+    def for_problem(self, problem: LinearProblem) -> "Summands":
+        """The same sums for a copy of the problem whose loss has other parameters."""
+        other = copy.copy(self)
+        other.problem = problem
+        return other
 
     @property
     def size(self) -> int:

@@ -6,16 +6,19 @@ log-likelihood in log(theta) at a few values around the current one, between whi
 
 import math
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
-from thinwire._utils.errors import DataWarning
+from thinwire._utils.errors import DataWarning, InputError
 from thinwire.data import Schema
 from thinwire.methods import Method, driver
+from thinwire.methods.auto.tuning import TUNING
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.losses import NegativeBinomial
 from thinwire.protocols.run import Run
+from thinwire.results.summands import Summands
 from thinwire.settings import Settings
 
 PURPOSE = "adaptation"
@@ -25,36 +28,63 @@ STENCIL = np.array(
 SETTLED = 1e-4  # a change of log(theta) that moves no standard error by more than half this share
 NEGLIGIBLE = 1e-3  # of its own standard error: a change this small is settled too
 SMALLEST, LARGEST = 1e-8, 1e4  # theta; the second times the mean count, where the variance is within 0.01% of Poisson's
+FIRST_TOL = 1e-2  # of the fit at the first theta, which is only a guess
 MOST_TURNS = 50
+NO_EXCESS = "the counts vary no more than Poisson's, so theta has no finite estimate; use the poisson loss"
 UNSETTLED = "a theta that did not settle"
 
 
+@dataclass(frozen=True)
+class _WithSlopes:
+    """The sums for theta, after any for standard errors. Newton's method sends them with its last upload."""
+
+    problem: LinearProblem
+    others: Summands | None
+    depends_on_point = True
+
+    def at(self, point: np.ndarray) -> np.ndarray:
+        return np.hstack([*([self.others.at(point)] if self.others else []), slopes(self.problem, point)])
+
+
 def fit_with_theta(
-    run: Run, method: Method, max_rounds: int | None, callback: driver.Callback | None = None
+    run: Run, method: Method[Any], max_rounds: int | None, callback: driver.Callback | None = None
 ) -> tuple[Run, driver.Progress]:
     """The last solve, whose loss has the estimate. Its gap is that of the coefficients at that theta."""
-    pooled, point = run.problem.linear.pooled, None
-    mean, largest = float(pooled.target_mean[0]), LARGEST * max(float(pooled.target_mean[0]), 1.0)
-    theta = min(max(mean**2 / max(pooled.target_spread**2 - mean, mean**2 / 10, 1e-300), 0.1), 10.0)
-    for _ in range(MOST_TURNS):
-        run = replace(run, problem=run.problem.linear.with_loss(NegativeBinomial(theta)))
-        progress = driver.solve(run, method, driver.begin(run, method, point), max_rounds, callback)
+    problem, point = run.problem.linear, None
+    theta, largest = problem.loss.parameters[0], LARGEST * max(float(problem.pooled.target_mean[0]), 1.0)
+    for turn in range(MOST_TURNS):
+        own = _at(run, problem.with_loss(NegativeBinomial(theta)), run.tol if turn else max(run.tol, FIRST_TOL))
+        progress = driver.solve(own, method, driver.begin(own, method, point), max_rounds, callback)
         if not progress.converged:
-            return run, progress
-        point, network = progress.point, run.network
-        totals = network.sum(slopes(run.problem.linear, point), PURPOSE)
-        step = network.share(None if totals is None else _step(totals * pooled.weight), 1, PURPOSE)[0]
-        previous, theta = theta, min(max(theta * math.exp(step), SMALLEST), largest)
-        if theta == previous:
+            return own, progress
+        problem, point, previous = own.problem.linear, progress.point, theta
+        theta = min(max(theta * math.exp(_agree_on_step(own, progress)), SMALLEST), largest)
+        if theta == previous and own.tol == run.tol:
             if theta == largest:
-                warnings.warn(
-                    "the counts vary no more than Poisson's, so theta has no finite estimate; use the poisson loss",
-                    DataWarning,
-                    stacklevel=4,
-                )
-            return run, progress
+                warnings.warn(NO_EXCESS, DataWarning, stacklevel=4)
+            return own, progress
     progress.stopped_by = UNSETTLED
-    return run, progress
+    return own, progress
+
+
+def _at(run: Run, problem: LinearProblem, tol: float) -> Run:
+    """Sums that travel with a Hessian would make a large model pool one, so only a small one's do."""
+    others = run.summands and cast(Summands, run.summands).for_problem(problem)
+    is_riding = others is not None or problem.size <= TUNING.small_hessian
+    return replace(run, problem=problem, tol=tol, summands=_WithSlopes(problem, others) if is_riding else None)
+
+
+def _agree_on_step(run: Run, progress: driver.Progress) -> float:
+    """In log(theta). It takes the slopes out of what was uploaded, and otherwise costs a round."""
+    problem, count = run.problem.linear, 2 * len(STENCIL)
+    if progress.uploaded is None:
+        totals = run.network.sum(slopes(problem, progress.point), PURPOSE)
+    elif (totals := progress.uploaded[0]) is not None:
+        totals, progress.uploaded = totals[-count:], (totals[:-count], progress.uploaded[1])
+    step = None if totals is None else [_step(totals * problem.pooled.weight)]
+    if not abs(agreed := float(run.network.share(step and np.array(step), 1, PURPOSE)[0])) <= STENCIL[-1]:
+        raise InputError("the counts are too large for theta to be estimated; give it, as in negative-binomial:2")
+    return agreed
 
 
 def pilot_settings(settings: Settings, schema: Schema) -> Settings:
@@ -82,15 +112,15 @@ def slopes(problem: LinearProblem, point: np.ndarray) -> np.ndarray:
     return np.column_stack(first + second)
 
 
-def _step(totals: np.ndarray) -> np.ndarray:
+def _step(totals: np.ndarray) -> float:
     """To the nearest maximum uphill, or to the stencil's end; 0 if theta has settled."""
     from scipy.interpolate import CubicHermiteSpline
 
     first, second = totals.reshape(2, -1)
     slope, curvature = first[len(STENCIL) // 2], -second[len(STENCIL) // 2]
     if not np.isfinite(totals).all():
-        return np.array([np.nan])
+        return math.nan
     uphill = [root for root in CubicHermiteSpline(STENCIL, first, second).roots(extrapolate=False) if root * slope >= 0]
     step = min(uphill, key=abs, default=math.copysign(STENCIL[-1], slope))
     is_settled = abs(step) <= SETTLED or 0 < step**2 * curvature <= NEGLIGIBLE**2
-    return np.array([0.0 if is_settled else step])
+    return 0.0 if is_settled else float(step)

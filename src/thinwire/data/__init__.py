@@ -5,11 +5,13 @@ from thinwire.data.alone import OwnRows, encode_alone
 from thinwire.data.cleaning import clean
 from thinwire.data.counts import Counts, NodeCounts
 from thinwire.data.disagreement import warn_of_other_units
+from thinwire.data.formula.frame import select_rows
 from thinwire.data.labels import pool_labels
 from thinwire.data.levels import RareValueError
 from thinwire.data.options import READING, DataOptions, check_reading
 from thinwire.data.readers.arrays import from_arrays, has_named_columns, is_frame
 from thinwire.data.readers.files import check_outputs, list_files, partition_keys, read_file
+from thinwire.data.readers.shared import read_for
 from thinwire.data.rows import Rows, no_rows
 from thinwire.data.schema import Schema
 from thinwire.data.shard import Shard
@@ -38,6 +40,8 @@ __all__ = [
     "pool_labels",
     "prepare",
     "read_file",
+    "read_for",
+    "select_rows",
     "split_rows",
     "warn_of_other_units",
 ]

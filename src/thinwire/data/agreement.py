@@ -2,11 +2,12 @@
 
 A node reports `[layout, width, counts, labels]`, where `counts` are its rows with weight, by label if it has labels.
 All hear `[layout, width, counts, classes]`. Whatever else there is to say adds one object to each; arrays and LIBSVM
-files otherwise cost about 25 bytes each way.
+files otherwise cost about 25 bytes each way. Only a formula's spline whose knots are not given costs more rounds.
 """
 
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from thinwire.data.cells import locate, match_names
 from thinwire.data.cleaning import FILLING, clean
 from thinwire.data.columns import COLUMNS, agree_columns, encodings, report_columns
 from thinwire.data.counts import TALLIES, Counts, NodeCounts
+from thinwire.data.formula import pooling
+from thinwire.data.formula.design import make_design
 from thinwire.data.labels import agree_classes, refuse_other_codes, report_labels
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Rows
@@ -26,18 +29,22 @@ from thinwire.data.schema import Schema
 from thinwire.data.shard import Shard
 from thinwire.data.structure import LABEL, expect, matches
 
-Agree = Callable[[list[Any], Callable[[list[Any]], Any]], Any]
-
 HEAD = (range(len(Layout)), range(limits.COLUMNS + 1), [int], [LABEL])
 ROLES = ("weights", "offset")
 SHARED = {"columns": COLUMNS, "gaps": [int], "withheld": [range(len(TALLIES))], **dict.fromkeys(TALLIES + ROLES, int)}
 OWN = {"absent": [int], "ranks": [(int, [int])], "order": [int], "site": (str, str), "coding": [(str, float)]}
+SHARED |= {"moments": [[float]]}
 REPORT = (*HEAD, SHARED | OWN)
 REPLY = (*HEAD, SHARED | {"members": [[LABEL]], "sites": [(str, str)]})
 
 
 def prepare(
-    nodes: Iterable[Rows], options: DataOptions, agree: Agree, min_level_rows: int = 0, names: Sequence[str] = ()
+    nodes: Iterable[Rows],
+    options: DataOptions,
+    agree: pooling.Agree,
+    min_level_rows: int = 0,
+    names: Sequence[str] = (),
+    add: pooling.Add | None = None,
 ) -> tuple[list[Shard], Schema]:
     """Turn this process's nodes into shards whose columns and classes are those of every other node.
 
@@ -54,6 +61,8 @@ def prepare(
         smaller counts of rows left out or filled in to itself.
     names : sequence of str
         All nodes' names as the coordinator knows them, for messages and site intercepts.
+    add : callable, optional
+        A sum over all nodes that hides their shares of it. A formula's centres and knots then come from it alone.
 
     Returns
     -------
@@ -64,6 +73,11 @@ def prepare(
     # A node is not told its own number, so it finds itself among the sites by a random tag.
     tags = [secrets.token_hex(6) if options.site_intercepts else "" for _ in local]
     reports = [_report(rows, options, min_level_rows, tag) for rows, tag in zip(local, tags, strict=True)]
+    bases = options.parsed.bases if options.parsed else {}
+    for at in range(len(local) if bases else 0):
+        pooling.check_enough(local[at], bases, min_level_rows)
+        if add is None and (moments := pooling.own_moments(local[at], bases)):
+            reports[at][4:] = [dict(*reports[at][4:], moments=moments)]
     by_node: list[NodeCounts] = []
 
     def decide(reports: list[Any]) -> list[Any]:
@@ -96,6 +110,11 @@ def prepare(
         has_offset="offset" in extra,
         counts=counts,
     )
+    if options.formula:
+        schema.check(what)
+        constants = pooling.find_constants(local, bases, extra.get("moments", []), add, agree)
+        design = make_design(options, [replace(c, constants=constants.get(c.name, ())) for c in schema.columns])
+        schema = replace(schema, columns=design.columns, design=None if design.is_plain else design)
     schema.check(what)
     labels = [label for side in members or [classes] for label in side]
     for at, (tag, report) in enumerate(zip(tags, reports, strict=True)):
@@ -141,6 +160,10 @@ def _report(rows: Rows, options: DataOptions, min_rows: int, tag: str) -> list[A
 def _tallies(rows: Rows, used: int, options: DataOptions, min_rows: int) -> dict[str, Any]:
     """A count of fewer than `min_rows` rows is withheld, zero too, so that silence does not show that there are any."""
     tallies = {} if options.missing == "error" else {"dropped": (rows.dropped, rows.dropped)}
+    if options.where:
+        tallies["excluded"] = (rows.excluded, rows.excluded)
+    if options.target_kind == "survival" and rows.target is not None:
+        tallies["events"] = (int(np.count_nonzero(rows.target[rows.weighted])),) * 2
     if rows.weights is not None:
         tallies["zero_weight"] = (len(rows) - used, len(rows) - used)
     if options.missing in FILLING:
@@ -163,6 +186,8 @@ def _decide(reports: list[Any], given: Sequence[str], options: DataOptions, apar
     used, totals = sum(map(sum, counts)), {key: sum(extra.get(key, 0) for extra in extras) for key in TALLIES}
     if not used:
         why = f" in {listed(names)}"
+        if options.where:
+            why = f": none has {options.condition}"
         if totals["dropped"]:
             why = f": all {totals['dropped']:,} have missing cells; try --missing mean or --drop"
         raise InputError("there are no rows to fit" + (": every weight is zero" if totals["zero_weight"] else why))
@@ -175,7 +200,7 @@ def _decide(reports: list[Any], given: Sequence[str], options: DataOptions, apar
         own = ([values[number] for number in holders] for values in (names, extras, list(map(sum, counts))))
         columns = agree_columns(*own, options, apart)  # type: ignore[call-arg, arg-type]
         width = len(columns["columns"])
-    if width == 0:
+    if width == 0 and not options.formula:
         raise InputError("there are no feature columns to fit")
     if max(width, sum(len(levels) for _, levels, _ in columns.get("columns", []))) > limits.COLUMNS:
         raise InputError(f"there are more than {limits.COLUMNS:,} features, the limit")
@@ -195,6 +220,7 @@ def _decide(reports: list[Any], given: Sequence[str], options: DataOptions, apar
         withheld=sorted({at for extra in extras for at in extra.get("withheld", [])}),
         **{role: int(any(role in extra for extra in extras)) for role in ROLES},
         **totals,
+        moments=pooling.pool_moments([extra["moments"] for extra in extras if "moments" in extra]),
     )
     return reply, by_node
 

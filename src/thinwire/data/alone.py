@@ -1,6 +1,7 @@
 """A node's rows as numbers, before it has agreed on columns and labels with any other node."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from thinwire.data.cells import by_value, factorize, is_text, locate
 from thinwire.data.cleaning import clean
 from thinwire.data.encoding import Encoder, Encoding
+from thinwire.data.formula.design import Design, DesignEncoder, make_design
 from thinwire.data.labels import class_positions, report_labels
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Rows
@@ -18,7 +20,7 @@ class OwnRows(NamedTuple):
     """Every level of a text column has a feature, and a missing number is NaN."""
 
     shard: Shard
-    columns: Sequence[str]  # the column that each feature comes from; none for arrays and LIBSVM files
+    columns: Sequence[str]  # the column or term that each feature comes from; none for arrays and LIBSVM files
     labels: np.ndarray | None  # each row's position among the node's labels, whichever of them are positive
     first_index: int  # the number by which users know the first feature, where columns have no names
 
@@ -34,8 +36,20 @@ def encode_alone(rows: Rows, options: DataOptions) -> OwnRows:
     if options.target_kind == "class":
         own, (values, codes) = report_labels(rows, options, 0)[0], factorize(y)
         y, labels = class_positions(y, own, options), locate(values, own)[codes]
-    X = Encoder(rows, encodings).matrix() if rows.layout is Layout.TABLE else rows.matrix
-    columns = [encoding.name for encoding in encodings for _ in range(encoding.width)]
+    if options.formula:
+        design = _own_design(encodings, options)
+        X, terms = DesignEncoder(rows, design).matrix(), list(zip(design.term_names, design.widths, strict=True))
+    else:
+        X = Encoder(rows, encodings).matrix() if rows.layout is Layout.TABLE else rows.matrix
+        terms = [(encoding.name, encoding.width) for encoding in encodings]
+    columns = [name for name, width in terms for _ in range(width)]
     first_index = int(rows.layout is Layout.LIBSVM_FROM_1)
     shard = Shard(X, y, rows.weights, rows.offset, rows.name, **rows.coded_keys())
     return OwnRows(shard, columns, labels, first_index)
+
+
+def _own_design(encodings: Sequence[Encoding], options: DataOptions) -> Design:
+    """The formula's terms, with plain values in place of bases, whose constants are not known yet."""
+    design = make_design(replace(options, reference_levels=False), encodings)
+    variables = {name: replace(variable, basis=None) for name, variable in design.formula.variables.items()}
+    return replace(design, formula=replace(design.formula, variables=variables))

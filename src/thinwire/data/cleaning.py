@@ -9,6 +9,7 @@ import numpy as np
 from thinwire._utils.jit import in_parts, in_threads
 from thinwire._utils.text import listed, shown
 from thinwire.data.cells import MISSING_WORDS, as_text, factorize, is_missing, is_text, match_names
+from thinwire.data.formula.frame import check_survival, select_rows, with_roles, with_variables
 from thinwire.data.in_place import refill
 from thinwire.data.levels import refuse_false_levels
 from thinwire.data.options import DataOptions
@@ -17,6 +18,7 @@ from thinwire.data.words import feature, numbers_of, with_labels
 
 LOSS_ADVICE = "; to predict labels, use a loss such as logistic"
 FILLING = ("mean", "level", "indicator")
+KEYS = {"time": "the time", "entry": "the time of entry", "strata": "the strata", "clusters": "the clusters"}
 
 
 def clean(rows: Rows, options: DataOptions) -> Rows:
@@ -26,15 +28,17 @@ def clean(rows: Rows, options: DataOptions) -> Rows:
     """
     if rows.layout is Layout.NONE or rows.cleaned_for == options:
         return rows
-    by_name = options.drop or options.text_columns or options.columns
+    by_name = (
+        options.drop or options.text_columns or options.columns or options.formula or options.where or options.cluster
+    )
     if rows.layout is Layout.DENSE and (by_name or options.missing in FILLING):
         rows = rows.as_table([f"x{at}" for at in range(rows.width)])
     problems = Problems(rows.problems)
     if rows.layout is Layout.TABLE:
-        rows = assign_roles(rows, options, problems)
+        rows = assign_roles(select_rows(rows, options), options, problems)
         rows = replace(rows, columns={name: feature(rows, name, problems, options) for name in rows.columns})
     elif by_name or options.weights or options.offset or options.na_values:
-        raise rows.error(f"--drop, --na-values and the like name columns of a table, not of {rows.layout.family}")
+        raise rows.error(f"--formula, --drop and the like name columns of a table, not of {rows.layout.family}")
     if rows.target is None and not problems:
         advice = f"say which column to predict with --target; the columns are {listed(rows.header, 30)}"
         raise rows.error(advice if rows.layout is Layout.TABLE else "y is needed for fitting")
@@ -55,7 +59,9 @@ def clean(rows: Rows, options: DataOptions) -> Rows:
 
 def assign_roles(rows: Rows, options: DataOptions, problems: Problems) -> Rows:
     """Take the target, weights and offset out of the features. A column to drop need not be at every node."""
-    found: dict[str, str] = {}
+    found, source = dict[str, str](), rows
+    if options.formula:
+        rows, variables = with_variables(rows, options, problems)
     for names in list(options.roles.values()), options.columns, options.categorical, list(options.levels):
         found |= match_names(names, rows.columns)
         with problems.noted():
@@ -75,7 +81,12 @@ def assign_roles(rows: Rows, options: DataOptions, problems: Problems) -> Rows:
                 advice, decimal = LOSS_ADVICE * (role == "target"), rows.untyped.get(name, ".")
                 values: Any = np.array(numbers_of(rows, rows.column(name), what, advice, decimal))
                 rows = replace(rows, **{role: values})
-    unused = {*roles.values(), *match_names(options.drop, columns).values()}
+    if options.formula or options.cluster:
+        rows = with_roles(rows, source, options, problems)
+    if options.formula:
+        return replace(rows, columns={name: columns[name] for name in variables if name in columns})
+    cluster = [options.cluster] if options.cluster and not options.columns else []
+    unused = {*roles.values(), *match_names([*options.drop, *cluster], columns).values()}
     features = [found[name] for name in options.columns if name in found] if options.columns else columns
     return replace(rows, columns={name: columns[name] for name in features if name not in unused})
 
@@ -92,9 +103,14 @@ def checked(rows: Rows, options: DataOptions, problems: Problems) -> tuple[Rows,
             rows = rows if y is target else replace(rows, target=y)
             if options.target_kind == "count" and (y < 0).any():
                 raise rows.error(f"{what} is negative, but this loss is for counts", y < 0)
+            if options.target_kind == "survival" and not problems:
+                check_survival(rows, options)
     gaps, lost = {}, np.zeros(len(rows), bool) if rows.target is None else is_missing(rows.target)
     if options.missing == "error":
         gaps[what] = lost
+    for key, cells in rows.keys.items():
+        lost = lost | is_missing(cells)
+        gaps |= {KEYS[key]: is_missing(cells)} if options.missing == "error" else {}
     for values, least, fault in (rows.weights, 0, "a weight is negative,"), (rows.offset, -np.inf, "the offset is"):
         if values is not None:
             lost = lost | np.isnan(values) if options.missing == "drop" else lost

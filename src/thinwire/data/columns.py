@@ -117,7 +117,7 @@ def _agree_column(name: str, parts: Sequence[Any], rows: int, options: DataOptio
 def encodings(agreed: dict[str, Any], options: DataOptions) -> list[Encoding]:
     """From their JSON form. As in R, the first text column stands in for an intercept that the model lacks."""
     columns, gaps = agreed.get("columns", []), set(agreed.get("gaps", []))
-    whole = None if options.intercept or options.site_intercepts else next((c[0] for c in columns if c[1]), None)
+    whole = None if options.has_baseline else next((c[0] for c in columns if c[1]), None)
     return [
         Encoding(name, levels, means, int(options.reference_levels and name != whole), at in gaps)
         for at, (name, levels, means) in enumerate(columns)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from thinwire.data.cells import Label
 
-TALLIES = ("dropped", "zero_weight", "filled_rows", "filled_cells")
+TALLIES = ("dropped", "zero_weight", "filled_rows", "filled_cells", "excluded", "events")
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class NodeCounts:
     zero_weight: int | None
     filled_rows: int | None
     filled_cells: int | None
+    excluded: int | None = 0
+    events: int | None = 0
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Counts:
         Rows left out for their weight.
     filled_rows, filled_cells : int
         Rows used in which missing cells were filled in, and those cells.
+    excluded : int
+        Rows that `where` left out.
+    events : int
+        Rows used that end in an event, in Cox regression.
     withheld : sequence of str
         The fields that are only lower bounds, because a site kept a small count to itself.
     members : sequence of sequence
@@ -51,6 +57,8 @@ class Counts:
     zero_weight: int = 0
     filled_rows: int = 0
     filled_cells: int = 0
+    excluded: int = 0
+    events: int = 0
     withheld: Sequence[str] = ()
     members: Sequence[Sequence[Label]] = ()
     by_node: Sequence[NodeCounts] = field(default=(), compare=False)

@@ -21,8 +21,14 @@ def warn_of_other_units(schema: "Schema", names: Sequence[str], means: np.ndarra
     """`means` and `variances` have a row for each of the nodes `names`: its features, and then its target."""
     enough = {node.name for node in schema.counts.by_node if node.used >= ENOUGH_ROWS}
     nodes = [at for at, name in enumerate(names) if name in enough]
-    starts = np.cumsum([0, *(column.width for column in schema.columns)])
-    numeric = {column.name: start for column, start in zip(schema.columns, starts, strict=False) if not column.levels}
+    variables = {
+        c.name: schema.options.parsed and schema.options.parsed.variable(c.name) for c in schema.columns if not c.levels
+    }
+    numeric = {
+        name: schema.terms[name].start
+        for name, v in variables.items()
+        if name in schema.terms and (not v or v.is_column)
+    }
     if schema.options.target and schema.options.target_kind == "number":
         numeric[schema.options.target] = schema.width
     for column, at in numeric.items() if len(nodes) > 1 else ():

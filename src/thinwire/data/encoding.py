@@ -29,6 +29,7 @@ class Encoding:
     means: Sequence[float]
     skipped: int  # leading levels without a feature: 1 against a reference level, otherwise 0
     indicator: bool = False  # a last feature marks missing cells; a text column then takes no shares
+    constants: Sequence[float] = ()  # of a formula's variable that has a basis, such as a spline's knots
 
     @property
     def width(self) -> int:
@@ -37,6 +38,11 @@ class Encoding:
     def features(self) -> list[str]:
         names = [f"{self.name}={level}" for level in self.levels[self.skipped :]] if self.levels else [self.name]
         return names + [f"{self.name}=(missing)"] * self.indicator
+
+
+def is_mostly_levels(features: int, entries: int) -> bool:
+    """Whether rows with so many entries are better held sparse."""
+    return features > 4 * entries + 32
 
 
 class Encoder:
@@ -75,7 +81,7 @@ class Encoder:
             return is_missing(numbers)
         words, codes = factorize(cells)
         places, missing = locate(words, encoding.levels, twins), codes < 0
-        self.cells.append(mapped(codes, (places + 1 - encoding.skipped).clip(0)))
+        self.cells.append(mapped(codes, self.codes(places, encoding)))
         if (places < 0).any():
             effect = f"count as {shown(encoding.levels[0])}" if encoding.skipped else "get no effect from the column"
             unseen = f"levels that the model never saw, such as {shown(words[places.argmin()])}"
@@ -85,12 +91,16 @@ class Encoder:
             raise rows.error(f"{what} has too many levels to fill {missing.sum():,} cells; use --missing level")
         return missing
 
+    def codes(self, places: np.ndarray, encoding: Encoding) -> np.ndarray:
+        """For levels at these places, their features counted from 1, and 0 for none."""
+        return (places + 1 - encoding.skipped).clip(0)
+
     def matrix(self) -> Matrix:
         """Sparse if most features are levels."""
         inside = {at: cells for at, cells in enumerate(self.cells) if isinstance(cells, int)}
         if not self.gaps and self.width == self.held[0].shape[1] and list(inside.values()) == list(range(self.width)):
             return self.held[0]
-        if self.starts[-1] > 4 * len(self.encodings) + 32:
+        if is_mostly_levels(self.starts[-1], len(self.encodings)):
             return self._sparse()
         whole = {at: place for at, place in inside.items() if at not in self.gaps}
         matrix, others = np.zeros((self.count, self.width)), [at for at in range(len(self.cells)) if at not in whole]

@@ -35,7 +35,7 @@ def report_labels(rows: Rows, options: DataOptions, min_rows: int) -> tuple[list
 def pool_labels(parts: Sequence[Rows], options: DataOptions) -> list[Rows]:
     """Before rows are split over nodes: the labels must agree between the parts, not between the nodes."""
     names, own = [part.name for part in parts], [report_labels(part, options, 0)[0] for part in parts]
-    labels, own = pool_levels(options.target, names, own, [[]] * len(parts), replace(options, levels={}))
+    labels, own = pool_levels(options.target, names, own, [[]] * len(parts), replace(options, levels={}, formula=None))
     _refuse_other_codings(names, own, options)
     refuse_other_codes(names, [part.coding for part in parts], options)
     return [replace(part, pooled_labels=labels) for part in parts]

@@ -40,17 +40,35 @@ def pool_levels(
 
     The option `levels` is checked here and not at the nodes, whose answers would show whether they have a named value.
     """
+    levels, nodes = _ordered_levels(column, names, nodes, ranks, options)
+    if column and options.parsed and (reference := options.parsed.variable(column).reference) and levels:
+        if (at := locate([reference], levels)[0]) < 0:
+            raise InputError(f"no row has the reference level of {shown(column)}, only {listed(levels)}")
+        levels.insert(0, levels.pop(at))
+    return levels, nodes
+
+
+def _ordered_levels(
+    column: str | None,
+    names: Sequence[str],
+    nodes: Sequence[Sequence[Label]],
+    ranks: Sequence[Sequence[int]],
+    options: DataOptions,
+) -> tuple[list[Label], list[list[Label]]]:
     if given := list(map(plain, options.levels_of(column))):
         places = [locate(own, given) for own in nodes]
         for name, own, found in zip(names, nodes, places, strict=True):
             if others := [level for level, at in zip(own, found, strict=True) if at < 0]:
                 raise InputError(f"{name}: column {shown(column)} has {listed(others)}, which --levels does not list")
         seen = set(np.concatenate(places).tolist())
+        spelled = [[given[at] for at in found] for found in places]
+        if options.where:  # as in R, a level goes with its rows
+            return [level for at, level in enumerate(given) if at in seen], spelled
         for at, level in enumerate(given):
             if at not in seen and (at == 0 or column == options.target or str(level).casefold() in MISSING_WORDS):
                 advice = "; to read it as a level, give --na-values" * (str(level).casefold() in MISSING_WORDS)
                 raise InputError(f"no row has the level {shown(level)} of column {shown(column)}{advice}")
-        return given, [[given[at] for at in found] for found in places]
+        return given, spelled
     nodes, first = spelled_alike(nodes), dict[str, Label]()
     nodes = [[first.setdefault(str(level), level) for level in own] for own in nodes]
     ranked = (pair for own, places in zip(nodes, ranks, strict=True) for pair in zip(own, places, strict=False))

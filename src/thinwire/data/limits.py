@@ -10,6 +10,12 @@ IDENTIFIER_LEVELS = 100  # this many levels or classes, nearly one for each row,
 MEASUREMENT_LEVELS = 10  # this many levels like '12 kg' or '1.5' are taken for numbers saved as text
 ENTRIES = 2**31 - 1  # stored values of one node's sparse rows
 FILLED_CELLS = 50_000_000  # missing cells times levels in one text column, if that is over 32 for each row
+FORMULA_LENGTH = 100_000  # characters in a formula or a condition
+FORMULA_DEPTH = 40  # calls and operators within each other; a sum of any length is one level
+TERMS = 50_000  # of a formula, once it is expanded
+DEGREE = 8  # of a polynomial or a spline; higher moments lose all their digits
+KNOTS = 100  # of a spline
+DESIGN_CELLS = 2**32  # rows times features that a formula makes at one node
 
 
 def is_like_an_id(values: int, rows: int) -> bool:

@@ -1,13 +1,16 @@
 """How files and arrays become features and a target."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import shown
 from thinwire.data.cells import match_names, name_key
+from thinwire.data.formula.functions import compared_to_words
+from thinwire.data.formula.syntax import Expression
+from thinwire.data.formula.terms import Formula, parse_condition, parse_formula
 from thinwire.data.structure import NOTHING, matches
 
 READING = ("delimiter", "decimal", "na_values", "encoding", "sheet")  # these belong to the process that has the file
@@ -26,6 +29,9 @@ class DataOptions:
     target: str | None = None
     weights: str | None = None
     offset: str | None = None
+    formula: str | None = None
+    where: str | None = None
+    cluster: str | None = None
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     positive: tuple[str, ...] = ()
@@ -35,6 +41,7 @@ class DataOptions:
     intercept: bool = True
     many_classes: bool = False  # labels that no node holds together are different classes all the same
     fitted: bool = False  # `levels` are a model's, so the other `columns` hold numbers
+    offset_given: bool = False  # new rows came with an array, which takes the place of the formula's offsets
     columns: tuple[str, ...] = ()
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     delimiter: str | None = None
@@ -53,8 +60,13 @@ class DataOptions:
         object.__setattr__(self, "levels", levels)
         if not all(0 < len(own) == len(set(own)) for own in levels.values()):
             raise InputError("levels must give each column one level or more, each once")
-        if not matches([self.target, self.weights, self.offset, self.sheet], [{str, NOTHING}]):
-            raise InputError("target, weights, offset and sheet must be names")
+        if not matches([self.target, self.weights, self.offset, self.cluster, self.sheet], [{str, NOTHING}]):
+            raise InputError("target, weights, offset, cluster and sheet must be names")
+        if not matches([self.formula, self.where], [{str, NOTHING}]):
+            raise InputError("formula and where must be text")
+        self.condition  # noqa: B018 (checks it)
+        if (formula := self.parsed) and not self.fitted:
+            self._follow(formula)
         if not all(isinstance(flag, bool) for flag in (self.site_intercepts, self.reference_levels)):
             raise InputError("site_intercepts and reference_levels must be true or false")
         if self.positive and self.target_kind != "class":
@@ -65,6 +77,110 @@ class DataOptions:
             self.encoding is None or io.TextIOWrapper(io.BytesIO(), self.encoding)
         except (LookupError, TypeError, ValueError):
             raise InputError(f"{self.encoding!r} is not an encoding, such as cp1252 or utf-16") from None
+
+    def _follow(self, formula: Formula) -> None:
+        """Take from the formula what other options would say."""
+        if self.columns:
+            raise InputError("a formula chooses its own columns, so leave out --columns")
+        if ("time" in formula.outcomes) != (self.target_kind == "survival"):
+            raise InputError("Surv(time, event) on the left of a formula goes with --loss cox, and with no other")
+        if "failures" in formula.outcomes and self.target_kind == "class":
+            raise InputError("cbind(successes, failures) goes with --loss binomial")
+        clusters = [each.value for each in formula.specials["cluster"]]
+        for option, names in ("target", [formula.response.name] if formula.response else []), ("cluster", clusters):
+            for name in names:
+                if getattr(self, option) not in (None, name):
+                    raise InputError(f"the formula's {option} is {shown(name)}, so leave out --{option}")
+                object.__setattr__(self, option, name)
+        object.__setattr__(self, "intercept", self.intercept and formula.intercept)
+
+    @property
+    def parsed(self) -> Formula | None:
+        return None if self.formula is None else parse_formula(self.formula)
+
+    @property
+    def condition(self) -> Expression | None:
+        return None if self.where is None else parse_condition(self.where)
+
+    @property
+    def has_baseline(self) -> bool:
+        """Whether the model has a constant of some kind, so that one level of each text column needs no feature."""
+        return self.intercept or self.site_intercepts or self.target_kind == "survival"
+
+    @property
+    def reads_offset(self) -> bool:
+        """Whether the offset comes from columns."""
+        return self.offset is not None or bool(self.parsed and self.parsed.specials["offset"])
+
+    @property
+    def _computed_roles(self) -> list[Expression]:
+        """New rows need no response, and may bring their offset."""
+        if (formula := self.parsed) is None:
+            return []
+        response = [formula.response.expression] if formula.response else []
+        labels = [*response, *formula.outcomes.values(), *formula.specials["strata"]]
+        return labels * (self.target is not None) + formula.specials["offset"] * (not self.offset_given)
+
+    @property
+    def formula_columns(self) -> list[str]:
+        """The columns that the formula needs a table to have, as it spells them."""
+        if (formula := self.parsed) is None:
+            return []
+        variables = map(formula.variable, self.columns if self.fitted else formula.variables)
+        return _columns_in([*(variable.expression for variable in variables), *self._computed_roles])
+
+    @property
+    def named_columns(self) -> list[str]:
+        """Those that any option but `drop` names."""
+        where, cluster = self.condition.columns if self.condition else [], [self.cluster] if self.cluster else []
+        return [*self.roles.values(), *self.columns, *self.text_columns, *self.formula_columns, *where, *cluster]
+
+    @property
+    def not_others(self) -> set[str]:
+        """The columns for which `.` in a formula does not stand."""
+        return {*self.roles.values(), *self.drop, *filter(None, [self.cluster]), *_columns_in(self._computed_roles)}
+
+    def variables(self, header: Sequence[str], hidden: Collection[str] = ()) -> list[str]:
+        """The names of the formula's variables in a table, in the order of their terms. `.` skips the `hidden`."""
+        if (formula := self.parsed) is None or self.fitted:
+            return list(self.columns)
+        spelled = {own: name for name, own in match_names(self.formula_columns, header).items()}
+        skipped = {*hidden, *match_names(self.not_others, header).values()}
+        others = [spelled.get(name, name) for name in header if name not in skipped]
+        return list(dict.fromkeys(name for term in formula.terms(others) for name in term))
+
+    def columns_used(self, header: Sequence[str], hidden: Collection[str] = ()) -> list[str]:
+        """Those of a table's columns that these options read. The `hidden` are read only if they are named."""
+
+        def spelled(names: Iterable[str]) -> set[str]:
+            return set(match_names(names, header).values())
+
+        if formula := self.parsed:
+            variables = [formula.variable(name).expression for name in self.variables(header, hidden)]
+            used = spelled(_columns_in(variables + self._computed_roles))
+        else:
+            used = (spelled(self.columns) if self.columns else set(header) - set(hidden)) - spelled(self.drop)
+        for names in (
+            self.roles.values(),
+            self.condition.columns if self.condition else (),
+            filter(None, [self.cluster]),
+        ):
+            used |= spelled(names)
+        return [name for name in header if name in used]
+
+    def code_columns(self, header: Sequence[str]) -> set[str]:
+        """The columns that only group or pick rows, or become factors. Read as text, 038 and 38 stay apart."""
+        formula, codes = self.parsed, [self.cluster] if self.cluster else []
+        variables = list(map(formula.variable, self.variables(header))) if formula else []
+        groups = [v.expression for v in variables if v.is_factor] + (formula.specials["strata"] if formula else [])
+        codes += [each.value for each in groups if each.kind == "column"]
+        for expression in [v.expression for v in variables] + self._computed_roles + [*filter(None, [self.condition])]:
+            codes += compared_to_words(expression)
+        if not codes:
+            return set()
+        plain = self.columns or set(header) - set(match_names(self.not_others, header).values())
+        plain = [variable.name for variable in variables if variable.is_column] if formula else plain
+        return set(match_names(codes, header).values()) - set(match_names(plain, header).values())
 
     @property
     def roles(self) -> dict[str, str]:
@@ -81,11 +197,23 @@ class DataOptions:
         return [*self.categorical, *self.levels]
 
     def is_categorical(self, column: str | None) -> bool:
-        return column is not None and name_key(column) in map(name_key, self.text_columns)
+        if column is None:
+            return False
+        is_factor = self.parsed is not None and self.parsed.variable(column).is_factor
+        return is_factor or name_key(column) in map(name_key, [*self.categorical, *self.levels])
 
     def levels_of(self, column: str | None) -> tuple[str, ...]:
         found = {} if column is None else match_names([column], self.levels)
-        return self.levels[found[column]] if column in found else ()
+        if column in found:
+            return self.levels[found[column]]
+        if column is None or self.parsed is None or (variable := self.parsed.variable(column)).is_column:
+            return ()
+        is_recoded = variable.is_factor and variable.expression.kind == "column"
+        return variable.levels or (self.levels_of(variable.expression.value) if is_recoded else ())
+
+
+def _columns_in(expressions: Iterable[Expression]) -> list[str]:
+    return list(dict.fromkeys(name for expression in expressions for name in expression.columns))
 
 
 def check_reading(keywords: Mapping[str, Any]) -> None:

@@ -64,6 +64,8 @@ class Rows:
     pooled_labels: Sequence[Label] | None = None  # of all the rows from which these were split
     keys: Mapping[str, Cells] = field(default_factory=dict)  # any time, entry, strata and clusters, as in a `Shard`
     excluded: int = 0  # rows that `where` left out
+    selected_by: str | None = None  # that condition
+    origin: np.ndarray | None = None  # see `positions`
     cleaned_for: DataOptions | None = None
 
     def __len__(self) -> int:
@@ -77,6 +79,10 @@ class Rows:
     def weighted(self) -> np.ndarray | slice:
         """An index for the rows whose weight is above zero."""
         return slice(None) if self.weights is None else self.weights > 0
+
+    def positions(self) -> np.ndarray:
+        """Each row's place among those that were read."""
+        return np.arange(len(self)) if self.origin is None else self.origin
 
     def coded_keys(self) -> dict[str, Any]:
         """The `keys` as a shard takes them."""
@@ -117,6 +123,7 @@ class Rows:
         apart = {name: _take_rows(cells, run) for name, cells in self.columns.items() if not isinstance(cells, int)}
         taken |= {"matrix": _take_rows(self.matrix, run) if matrix is None else matrix, "columns": self.columns | apart}
         taken["keys"] = {key: _take_rows(cells, run) for key, cells in self.keys.items()}
+        taken["origin"] = rows if self.origin is None else self.origin[rows]
         return replace(self, count=len(rows), where=lambda row: where(int(rows[row])), **taken)
 
     def as_table(self, names: Sequence[str]) -> "Rows":

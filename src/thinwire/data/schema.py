@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from os import PathLike
 from pathlib import Path, PurePath
 from typing import Any
@@ -18,6 +19,8 @@ from thinwire.data.cleaning import assign_roles, check_matrix, checked
 from thinwire.data.counts import Counts
 from thinwire.data.encoding import Encoder, Encoding
 from thinwire.data.format1 import levels_by_value
+from thinwire.data.formula.design import Design, DesignEncoder
+from thinwire.data.formula.frame import select_rows
 from thinwire.data.labels import class_positions
 from thinwire.data.options import DataOptions
 from thinwire.data.readers.files import read_raw
@@ -29,7 +32,10 @@ from thinwire.data.words import numbers_of
 
 @dataclass(frozen=True)
 class Schema:
-    """Features are the encoded input columns, then an indicator for each of `sites` but the skipped one."""
+    """Features are the encoded input columns, then an indicator for each of `sites` but the skipped one.
+
+    With a formula, `columns` are its variables; where its terms are more than those, `design` has them.
+    """
 
     options: DataOptions
     layout: Layout
@@ -42,6 +48,7 @@ class Schema:
     has_offset: bool = False
     counts: Counts = Counts()  # noqa: RUF009 (it is frozen)
     levels_by_value: bool = False  # as in models of format 1, to which 038 and 38 are one level
+    design: Design | None = None
 
     @property
     def dropped_rows(self) -> int:
@@ -52,8 +59,24 @@ class Schema:
         return list(self.labels) if self.options.target_kind == "class" else None
 
     @cached_property
+    def terms(self) -> dict[str, range]:
+        """The features of each of a table's columns, or of each term of a formula."""
+        names = self.design.term_names if self.design else [column.name for column in self.columns]
+        ends = [0, *accumulate(self._widths)]
+        return {name: range(*span) for name, span in zip(names, pairwise(ends), strict=True)}
+
+    @property
+    def _widths(self) -> list[int]:
+        return self.design.widths if self.design else [column.width for column in self.columns]
+
+    @property
+    def strata(self) -> list[str]:
+        """What the formula's `strata()` name."""
+        return [each.name for each in self.options.parsed.specials["strata"]] if self.options.parsed else []
+
+    @cached_property
     def width(self) -> int:
-        encoded = sum(column.width for column in self.columns) if self.layout is Layout.TABLE else self.inputs
+        encoded = sum(self._widths) if self.layout is Layout.TABLE else self.inputs
         return encoded + len(self.sites[self.skipped_sites :])
 
     @property
@@ -64,7 +87,9 @@ class Schema:
     @cached_property
     def features(self) -> list[str]:
         """Names. Without a header, `x7` is an array's column 7 or a LIBSVM file's index 7."""
-        if self.layout is Layout.TABLE:
+        if self.design:
+            names = self.design.features()
+        elif self.layout is Layout.TABLE:
             names = [feature for column in self.columns for feature in column.features()]
         else:
             first = int(self.layout is Layout.LIBSVM_FROM_1)
@@ -73,10 +98,10 @@ class Schema:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """A group number for each feature, counting from 0; the levels of one text column share theirs."""
+        """A group number for each feature, counting from 0; those of one column or term share theirs."""
         if self.layout is not Layout.TABLE:
             return np.arange(self.width)
-        sizes = [column.width for column in self.columns if column.width] + [1] * len(self.free_columns)
+        sizes = [*filter(None, self._widths)] + [1] * len(self.free_columns)
         return np.repeat(np.arange(len(sizes)), sizes)
 
     def check(self, what: str) -> None:
@@ -90,13 +115,18 @@ class Schema:
         for column in self.columns:
             expect(len(column.means) in (0, len(column.levels) or 1), what)
             expect(len(set(map(str, column.levels))) == len(column.levels) <= limits.LEVELS, what)
+        expect(self.design is None or self.design.is_sound, what)
 
     def options_for_new_rows(self, labelled: bool = False, reading: Mapping[str, Any] | None = None) -> DataOptions:
-        """The model's columns are read, and with `labelled` its target and weights. The fit's `na_values` hold."""
+        """The model's columns are read, and with `labelled` its target and weights. The fit's `na_values` hold.
+
+        The fit's `where` does not, but `reading` may have one.
+        """
         own, dot = self.options, (".",) * self.levels_by_value  # format 1 knew no such mark of a missing cell
         options = DataOptions(
             target_kind=own.target_kind,
             offset=own.offset,
+            formula=own.formula,
             missing=own.missing,
             fitted=True,
             columns=tuple(column.name for column in self.columns),
@@ -110,11 +140,12 @@ class Schema:
         """A new file's rows. Unless they are `labelled`, a row of empty cells counts, so that predictions line up."""
         return read_raw(Path(path), self.options_for_new_rows(labelled, reading), keep_blank=not labelled)
 
-    def transform(self, rows: Rows, site: str | None = None, labelled: bool = False) -> Shard:
+    def transform(self, rows: Rows, site: str | None = None, labelled: bool = False, where: str | None = None) -> Shard:
         """New rows in the model's columns. `y` is NaN where the target is absent or unknown.
 
-        Each row is kept, and a missing cell is filled in if the model holds means. `labelled` rows are instead left
-        out or refused as in the fit. A model with site intercepts needs `site`, unless the rows bear a site's name.
+        Each row is kept that meets `where`, and a missing cell is filled in if the model holds means.
+        `labelled` rows are instead left out or refused as in the fit. A model with site intercepts needs `site`,
+        unless the rows bear a site's name.
         """
         if rows.layout is Layout.NONE:
             return self.shard(rows, 0)
@@ -127,10 +158,12 @@ class Schema:
                 options,
                 target=options.target if rows.target is None else None,
                 offset=options.offset if rows.offset is None else None,
+                offset_given=rows.offset is not None,
+                where=where,
                 weights=options.weights if match_names([options.weights or ""], rows.header) else None,
                 categorical=options.categorical if rows.target is None else (),
             )
-            rows = assign_roles(rows, given, problems)
+            rows = assign_roles(select_rows(rows, given), given, problems)
             problems.refuse()
             if self.layout is not Layout.TABLE:
                 rows = self._unnamed(rows)
@@ -155,7 +188,10 @@ class Schema:
                 rows = replace(rows, matrix=np.empty((0, self.inputs))).as_table([c.name for c in self.columns])
             found = rows.find([column.name for column in self.columns])
             rows = replace(rows, columns={name: rows.columns[name] for name in found})
-            encoder = Encoder(rows, self.columns, indicators, not self.levels_by_value)
+            if self.design:
+                encoder: Encoder = DesignEncoder(rows, self.design, indicators)
+            else:
+                encoder = Encoder(rows, self.columns, indicators, not self.levels_by_value)
             rows = replace(rows, matrix=NO_MATRIX)  # so that the encoder can free it
             X = encoder.matrix()
         else:
@@ -180,6 +216,8 @@ class Schema:
         if rows.layout.is_libsvm:
             raise rows.error("this is a LIBSVM file, but the model was fitted to a table")
         names, numbered = [column.name for column in self.columns], [f"x{at}" for at in range(rows.width)]
+        if self.options.formula:
+            return rows.as_table(numbered)
         if set(numbered) == {*names, *self.options.drop} or (self.options.columns and set(names) <= set(numbered)):
             return rows.as_table(numbered)
         if rows.width != len(names):

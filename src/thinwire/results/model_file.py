@@ -8,6 +8,7 @@ from typing import Any
 from thinwire.data import limits
 from thinwire.data.counts import TALLIES, Counts, NodeCounts
 from thinwire.data.encoding import Encoding
+from thinwire.data.formula.design import Design, Part
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout
 from thinwire.data.schema import Schema
@@ -21,6 +22,7 @@ LAYOUTS = {
     "libsvm_from_0": Layout.LIBSVM_FROM_0,
     "table": Layout.TABLE,
 }
+OPTIONAL_TALLIES = ("excluded", "events")  # left out where they are 0
 NAME, COUNT = {str, NOTHING}, {int, NOTHING}
 RECORD = {
     "format": int,
@@ -29,7 +31,13 @@ RECORD = {
     "target": {"column": NAME, "kind": str, "classes": [LABEL], "positive": [str]},
     "weights": {"column": NAME, "used": bool},
     "offset": {"column": NAME, "used": bool},
-    "columns": [{"name": str, "levels": [LABEL], "reference": bool, "indicator": bool, "means": [float]}],
+    "columns": [
+        {"name": str, "levels": [LABEL], "reference": bool, "indicator": bool, "means": [float], "constants": [float]}
+    ],
+    "formula": str,
+    "terms": [[{"column": int, "coding": str}]],
+    "where": str,
+    "cluster": str,
     "dropped_columns": [str],
     "chosen_columns": [str],
     "categorical": [str],
@@ -47,6 +55,9 @@ def to_record(
 ) -> dict[str, Any]:
     """The record is the same in every process, but for `nodes` and `na_values`, which are the process's own."""
     options, counts = schema.options, schema.counts
+    optional: dict[str, Any] = {"formula": options.formula, "where": options.where, "cluster": options.cluster}
+    if schema.design:
+        optional["terms"] = [[{"column": at, "coding": how} for at, how in term] for term in schema.design.terms]
     return {
         "format": FORMAT,
         "layout": next(name for name, layout in LAYOUTS.items() if layout is schema.layout),
@@ -66,9 +77,11 @@ def to_record(
                 "reference": bool(c.skipped),
                 "indicator": c.indicator,
                 "means": list(c.means),
+                **({"constants": list(c.constants)} if c.constants else {}),
             }
             for c in schema.columns
         ],
+        **{key: value for key, value in optional.items() if value is not None},
         "dropped_columns": list(options.drop),
         "chosen_columns": list(options.columns),
         "categorical": options.text_columns,
@@ -89,6 +102,7 @@ def _tallies(counts: Counts | NodeCounts) -> dict[str, Any]:
         "zero_weight": counts.zero_weight,
         "filled_rows": counts.filled_rows,
         "filled_cells": counts.filled_cells,
+        **{key: count for key in OPTIONAL_TALLIES if (count := getattr(counts, key)) != 0},
     }
 
 
@@ -107,7 +121,8 @@ def from_record(record: Any, what: str = "the model's description of its columns
 
 def _schema(record: dict[str, Any]) -> Schema:
     def tallies(rows: dict[str, Any]) -> list[Any]:
-        return [rows[key] for key in ("used", "classes", "dropped", "zero_weight", "filled_rows", "filled_cells")]
+        known = dict.fromkeys(OPTIONAL_TALLIES, 0) | rows
+        return [known[key] for key in ("used", "classes", *TALLIES)]
 
     target, rows, sites = record["target"], record["rows"], record["sites"]
     options = DataOptions(
@@ -115,6 +130,7 @@ def _schema(record: dict[str, Any]) -> Schema:
         target=target["column"],
         weights=record["weights"]["column"],
         offset=record["offset"]["column"],
+        **{key: record.get(key) for key in ("formula", "where", "cluster")},
         drop=record["dropped_columns"],
         columns=record["chosen_columns"],
         categorical=record["categorical"],
@@ -125,14 +141,18 @@ def _schema(record: dict[str, Any]) -> Schema:
         reference_levels=any(column["reference"] for column in record["columns"]),
     )
     nodes = [NodeCounts(node["name"], *tallies(node)) for node in record["nodes"]]
+    columns = [
+        Encoding(c["name"], c["levels"], c["means"], int(c["reference"]), c["indicator"], c.get("constants", ()))
+        for c in record["columns"]
+    ]
+    terms = [[Part(part["column"], part["coding"]) for part in term] for term in record.get("terms", ())]
     return Schema(
         options=options,
         layout=LAYOUTS[record["layout"]],
         inputs=record["inputs"],
         labels=target["classes"],
-        columns=[
-            Encoding(c["name"], c["levels"], c["means"], int(c["reference"]), c["indicator"]) for c in record["columns"]
-        ],
+        columns=columns,
+        design=Design(options.parsed, columns, terms) if terms and options.parsed else None,
         sites=sites["names"],
         skipped_sites=int(sites["reference"]),
         has_weights=record["weights"]["used"],

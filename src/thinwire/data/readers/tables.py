@@ -32,11 +32,11 @@ class Table:
         if len(header) > limits.TABLE_COLUMNS:
             raise InputError(f"{name or 'X'} has more than {limits.TABLE_COLUMNS:,} columns, the limit for a table")
         self.name, self.header, self.options = name, header, options
-        groups = options.roles.values(), options.columns, options.drop, options.categorical, options.levels
-        roles, features, dropped, categorical, levelled = (set(match_names(names, header).values()) for names in groups)
-        self.text = categorical | levelled
-        hidden = {*index, *filter(SAVED_INDEX.fullmatch, header)} - self.text
-        wanted = ((features if options.columns else set(header) - hidden) - dropped) | roles
+        groups = options.roles.values(), options.categorical, options.levels
+        roles, categorical, levelled = (set(match_names(names, header).values()) for names in groups)
+        hidden = {*index, *filter(SAVED_INDEX.fullmatch, header)} - categorical - levelled
+        self.text = categorical | levelled | options.code_columns(header)
+        wanted = set(options.columns_used(header, hidden))
         self.used = {at: own or f"\0{at + 1}" for at, own in enumerate(header) if own in wanted and (own or at)}
         if repeated := [own for own, times in Counter(self.used.values()).items() if times > 1]:
             raise InputError(f"{name}{': ' * bool(name)}more than one column is named {listed(repeated)}")

@@ -24,7 +24,7 @@ Bases = Mapping[str, Basis]
 
 WAVES = 20  # terms of the series, which resolves about a twentieth of the rows
 SLOPE = 1.7  # with it the logistic function nearly maps normal values to uniform ones
-SQUEEZED = 0.15  # quartiles closer than this, on that uniform scale, are too blurred, so the series is taken again
+SQUEEZED = 0.5  # quartiles closer than this many scales are blurred, so the series is taken again, around them
 MAX_ZOOMS = 4
 GRID = np.linspace(0, 1, 2001)
 
@@ -134,8 +134,8 @@ def _quantiles(
             uniform = np.interp([0.25, 0.5, 0.75, *shares[name]], _distribution(sums), GRID)
             lower, median, upper, *wanted = (centre + scale / SLOPE * logit(uniform.clip(1e-3, 1 - 1e-3))).tolist()
             found[name] = [round(value, 2 - int(np.floor(np.log10(upper - lower)))) for value in wanted]
-            if uniform[2] - uniform[0] < SQUEEZED:
-                squeezed[name] = median, (upper - lower) / 2
+            if upper - lower < SQUEEZED * scale:
+                squeezed[name] = median, (upper - lower) / 1.35  # a normal's deviation
         frames = squeezed
     return found
 

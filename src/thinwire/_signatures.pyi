@@ -28,6 +28,8 @@ def fit(
     callback: Callback | None = None,
     checkpoint: AnyPath | None = None,
     loss: str | Loss = 'squared',
+    formula: str | None = None,
+    where: str | None = None,
     target: str | None = None,
     intercept: bool = True,
     site_intercepts: bool = False,
@@ -63,6 +65,7 @@ def fit(
     metrics: bool = False,
     inference: bool | str = False,
     confidence: float = 0.95,
+    cluster: str | None = None,
     weight_kind: str | None = None,
     method: str | Method[Any] = 'auto',
     compressor: str | Compressor | None = None,
@@ -91,6 +94,10 @@ def fit(
         Save the run in this folder, and resume from it.
     loss : str | Loss, default='squared'
         squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].
+    formula : str | None, default=None
+        The target and the terms in R's syntax, such as 'log(y) ~ age + arm * sex'.
+    where : str | None, default=None
+        The rows to use, such as 'age >= 18'.
     target : str | None, default=None
         The column to predict.
     intercept : bool, default=True
@@ -161,6 +168,8 @@ def fit(
         Standard errors, intervals and p-values. In Python, 'robust' gives sandwich errors.
     confidence : float, default=0.95
         The level of the intervals.
+    cluster : str | None, default=None
+        The column of clusters for the standard errors. Each lies within one node.
     weight_kind : str | None, default=None
         What `weights` mean for the errors: sampling, frequency or precision.
     method : str | Method[Any], default='auto'
@@ -337,6 +346,8 @@ def path(
     callback: Callback | None = None,
     checkpoint: AnyPath | None = None,
     loss: str | Loss = 'squared',
+    formula: str | None = None,
+    where: str | None = None,
     target: str | None = None,
     intercept: bool = True,
     site_intercepts: bool = False,
@@ -370,6 +381,7 @@ def path(
     nodes: int | None = None,
     split: str = 'shuffled',
     metrics: bool = False,
+    cluster: str | None = None,
     method: str | Method[Any] = 'auto',
     compressor: str | Compressor | None = None,
     method_options: Mapping[str, Any] = {},
@@ -395,6 +407,10 @@ def path(
         Save the run in this folder, and resume from it.
     loss : str | Loss, default='squared'
         squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].
+    formula : str | None, default=None
+        The target and the terms in R's syntax, such as 'log(y) ~ age + arm * sex'.
+    where : str | None, default=None
+        The rows to use, such as 'age >= 18'.
     target : str | None, default=None
         The column to predict.
     intercept : bool, default=True
@@ -461,6 +477,8 @@ def path(
         How to split: shuffled, contiguous or sorted by target.
     metrics : bool, default=False
         Measure the model on each node's rows and on all.
+    cluster : str | None, default=None
+        The column of clusters for the standard errors. Each lies within one node.
     method : str | Method[Any], default='auto'
         auto, econtrol-da, eclk, ds-admm or a baseline.
     compressor : str | Compressor | None, default=None
@@ -590,6 +608,8 @@ def serve(
     out: AnyPath | None = None,
     callback: Callback | None = None,
     loss: str | Loss = 'squared',
+    formula: str | None = None,
+    where: str | None = None,
     target: str | None = None,
     intercept: bool = True,
     site_intercepts: bool = False,
@@ -629,6 +649,7 @@ def serve(
     metrics: bool = False,
     inference: bool | str = False,
     confidence: float = 0.95,
+    cluster: str | None = None,
     weight_kind: str | None = None,
     method: str | Method[Any] = 'auto',
     compressor: str | Compressor | None = None,
@@ -662,6 +683,10 @@ def serve(
         Gets (run, progress) after each step; True ends the fit.
     loss : str | Loss, default='squared'
         squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].
+    formula : str | None, default=None
+        The target and the terms in R's syntax, such as 'log(y) ~ age + arm * sex'.
+    where : str | None, default=None
+        The rows to use, such as 'age >= 18'.
     target : str | None, default=None
         The column to predict.
     intercept : bool, default=True
@@ -740,6 +765,8 @@ def serve(
         Standard errors, intervals and p-values. In Python, 'robust' gives sandwich errors.
     confidence : float, default=0.95
         The level of the intervals.
+    cluster : str | None, default=None
+        The column of clusters for the standard errors. Each lies within one node.
     weight_kind : str | None, default=None
         What `weights` mean for the errors: sampling, frequency or precision.
     method : str | Method[Any], default='auto'
@@ -798,11 +825,14 @@ def compare(
     *,
     seeds: int = 1,
     tune: int = 0,
+    plain: bool = False,
     latency_ms: float = 20.0,
     bandwidth_mbit: float = 10.0,
     engine: str | Backend = 'auto',
     announce: Callable[[str], None] | None = None,
     loss: str | Loss = 'squared',
+    formula: str | None = None,
+    where: str | None = None,
     target: str | None = None,
     intercept: bool = True,
     site_intercepts: bool = False,
@@ -858,7 +888,9 @@ def compare(
     seeds : int, default=1
         Each run is repeated with this many seeds.
     tune : int, default=0
-        Each method first gets this many trials of its step size.
+        Each method first gets this many trials of its step size, and up to 10 more while the best is at the edge.
+    plain : bool, default=False
+        Compare the bare update rules: no scaling of the columns, no restarts and no adaptive steps, for any method.
     latency_ms : float, default=20.0
         The round trip and the bandwidth of the network for which seconds are modelled.
     bandwidth_mbit : float, default=10.0
@@ -869,6 +901,10 @@ def compare(
         Called with each run's label as it starts.
     loss : str | Loss, default='squared'
         squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].
+    formula : str | None, default=None
+        The target and the terms in R's syntax, such as 'log(y) ~ age + arm * sex'.
+    where : str | None, default=None
+        The rows to use, such as 'age >= 18'.
     target : str | None, default=None
         The column to predict.
     intercept : bool, default=True
@@ -1027,6 +1063,10 @@ class Settings(settings.Settings):
         Seeds the split, the folds, the graph and the method.
     loss : str | Loss, default='squared'
         squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].
+    formula : str | None, default=None
+        The target and the terms in R's syntax, such as 'log(y) ~ age + arm * sex'.
+    where : str | None, default=None
+        The rows to use, such as 'age >= 18'.
     target : str | None, default=None
         The column to predict.
     intercept : bool, default=True
@@ -1097,6 +1137,8 @@ class Settings(settings.Settings):
         Standard errors, intervals and p-values. In Python, 'robust' gives sandwich errors.
     confidence : float, default=0.95
         The level of the intervals.
+    cluster : str | None, default=None
+        The column of clusters for the standard errors. Each lies within one node.
     weight_kind : str | None, default=None
         What `weights` mean for the errors: sampling, frequency or precision.
 
@@ -1117,6 +1159,8 @@ class Settings(settings.Settings):
         max_rounds: int | None = None,
         seed: int = 0,
         loss: str | Loss = 'squared',
+        formula: str | None = None,
+        where: str | None = None,
         target: str | None = None,
         intercept: bool = True,
         site_intercepts: bool = False,
@@ -1152,6 +1196,7 @@ class Settings(settings.Settings):
         metrics: bool = False,
         inference: bool | str = False,
         confidence: float = 0.95,
+        cluster: str | None = None,
         weight_kind: str | None = None,
     ) -> None: ...
 

@@ -110,6 +110,10 @@ class Settings(RunSettings):
         "squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].",
         "NAME",
     )
+    formula: str | None = sent(
+        None, MODEL, "The target and the terms in R's syntax, such as 'log(y) ~ age + arm * sex'.", "FORMULA"
+    )
+    where: str | None = sent(None, MODEL, "The rows to use, such as 'age >= 18'.", "CONDITION")
     target: str | None = sent(None, MODEL, "The column to predict.", "COLUMN")
     intercept: bool = sent(True, MODEL, "Fit an unpenalised intercept.")
     site_intercepts: bool = sent(False, MODEL, "Give each node its own intercept.")
@@ -166,6 +170,9 @@ class Settings(RunSettings):
         in_path=False,
     )
     confidence: float = sent(0.95, CHECKS, "The level of the intervals.", in_path=False)
+    cluster: str | None = sent(
+        None, CHECKS, "The column of clusters for the standard errors. Each lies within one node.", "COLUMN"
+    )
     weight_kind: str | None = sent(
         None, CHECKS, "What `weights` mean for the errors: sampling, frequency or precision.", in_path=False
     )
@@ -185,9 +192,12 @@ class Settings(RunSettings):
             raise InputError("class weights are for classification; choose a loss such as logistic")
         if self.weight_kind not in (None, *WEIGHT_KINDS):
             raise InputError(f"weight_kind is one of {', '.join(WEIGHT_KINDS)}, not {self.weight_kind!r}")
+        options = self.data_options  # checks the loss and the data options
+        if self.formula is not None:  # it may say these too
+            object.__setattr__(self, "cluster", options.cluster)
+            object.__setattr__(self, "intercept", options.intercept and options.target_kind != "survival")
         if self.inference:
             self._check_inference()
-        self.data_options  # noqa: B018 (checks the loss and the data options)
 
     def check_for_one_fit(self) -> None:
         """A path sets the strengths itself, but a single fit would ignore these."""

@@ -72,6 +72,7 @@ def fit(
     method_options: Mapping[str, Any] = {},
     prefer: str | None = None,
     topology: Any = None,
+    masked: bool | None = None,
     tol: float = 1e-06,
     max_rounds: int | None = None,
     seed: int = 0,
@@ -182,6 +183,8 @@ def fit(
         What auto saves: rounds or bytes. By default the model's size decides.
     topology : Any, default=None
         A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
+    masked : bool | None, default=None
+        Show the coordinator only totals over the other nodes. On by default between two or more sites.
     tol : float, default=1e-06
         Stop once (F - F*) / F is proven to be below this.
     max_rounds : int | None, default=None
@@ -230,6 +233,7 @@ def minimize(
     method_options: Mapping[str, Any] = {},
     prefer: str | None = None,
     topology: Any = None,
+    masked: bool | None = None,
     tol: float = 1e-06,
     max_rounds: int | None = None,
     seed: int = 0,
@@ -258,6 +262,8 @@ def minimize(
         What auto saves: rounds or bytes. By default the model's size decides.
     topology : Any, default=None
         A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
+    masked : bool | None, default=None
+        Show the coordinator only totals over the other nodes. On by default between two or more sites.
     tol : float, default=1e-06
         Stop once (F - F*) / F is proven to be below this.
     max_rounds : int | None, default=None
@@ -387,6 +393,7 @@ def path(
     method_options: Mapping[str, Any] = {},
     prefer: str | None = None,
     topology: Any = None,
+    masked: bool | None = None,
     tol: float = 1e-06,
     max_rounds: int | None = None,
     seed: int = 0,
@@ -489,6 +496,8 @@ def path(
         What auto saves: rounds or bytes. By default the model's size decides.
     topology : Any, default=None
         A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
+    masked : bool | None, default=None
+        Show the coordinator only totals over the other nodes. On by default between two or more sites.
     tol : float, default=1e-06
         Stop once (F - F*) / F is proven to be below this.
     max_rounds : int | None, default=None
@@ -655,6 +664,7 @@ def serve(
     compressor: str | Compressor | None = None,
     method_options: Mapping[str, Any] = {},
     prefer: str | None = None,
+    masked: bool | None = None,
     tol: float = 1e-06,
     max_rounds: int | None = None,
     seed: int = 0,
@@ -777,6 +787,8 @@ def serve(
         The method's settings, such as batch=32.
     prefer : str | None, default=None
         What auto saves: rounds or bytes. By default the model's size decides.
+    masked : bool | None, default=None
+        Show the coordinator only totals over the other nodes. On by default between two or more sites.
     tol : float, default=1e-06
         Stop once (F - F*) / F is proven to be below this.
     max_rounds : int | None, default=None
@@ -869,6 +881,7 @@ def compare(
     method_options: Mapping[str, Any] = {},
     prefer: str | None = None,
     topology: Any = None,
+    masked: bool | None = None,
     tol: float = 1e-06,
     max_rounds: int | None = None,
     seed: int = 0,
@@ -977,6 +990,8 @@ def compare(
         What auto saves: rounds or bytes. By default the model's size decides.
     topology : Any, default=None
         A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
+    masked : bool | None, default=None
+        Show the coordinator only totals over the other nodes. On by default between two or more sites.
     tol : float, default=1e-06
         Stop once (F - F*) / F is proven to be below this.
     max_rounds : int | None, default=None
@@ -1055,6 +1070,8 @@ class Settings(settings.Settings):
         What auto saves: rounds or bytes. By default the model's size decides.
     topology : Any, default=None
         A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
+    masked : bool | None, default=None
+        Show the coordinator only totals over the other nodes. On by default between two or more sites.
     tol : float, default=1e-06
         Stop once (F - F*) / F is proven to be below this.
     max_rounds : int | None, default=None
@@ -1155,6 +1172,7 @@ class Settings(settings.Settings):
         method_options: Mapping[str, Any] = {},
         prefer: str | None = None,
         topology: Any = None,
+        masked: bool | None = None,
         tol: float = 1e-06,
         max_rounds: int | None = None,
         seed: int = 0,

@@ -50,6 +50,8 @@ class Solution(Summarised):
         The time taken, without that for reading files.
     resumed_from_round : int
         The round of the checkpoint from which the run went on, or 0.
+    masked : bool
+        Whether the coordinator saw only totals over the other nodes.
     details : dict
         What the method says of its run.
     history : list of dict
@@ -69,6 +71,7 @@ class Solution(Summarised):
     bytes_by_purpose: dict[str, int]
     seconds: float
     resumed_from_round: int = 0
+    masked: bool = False
     details: dict[str, Any]
     history: list[dict[str, Any]]
 
@@ -102,7 +105,7 @@ class Solution(Summarised):
         facts = [
             ("objective", f"{self.objective:.10g}"),
             ("method", f"{self.method} on {self.nodes} node{'s' * (self.nodes > 1)}, {self.seconds:.2f} s"),
-            ("rounds", f"{self.rounds:,}{resumed}"),
+            ("rounds", f"{self.rounds:,}{resumed}{', with masked sums' * self.masked}"),
             ("bytes", f"{byte_size(self.bytes_per_link)} on the busiest link, {byte_size(self.bytes_total)} in all"),
             *[("", shares)] * bool(shares),
         ]

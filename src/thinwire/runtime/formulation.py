@@ -65,7 +65,8 @@ def formulate(
     held = winsorise(network, rows, loss) if loss.has_straight_tails and loss.is_of_residual else None
     compare = partial(warn_of_other_units, schema, network.engine.names) if schema.counts.by_node else None
     fits = None if any_strength else _local_fits(network, rows, loss, settings)
-    pooled = pool(network, rows, floor, settings.standardize, preconditioned, compare if schema.columns else None)
+    compare, rough_weight = compare if schema.columns else None, None if fits else schema.counts.used
+    pooled = pool(network, rows, floor, settings.standardize, preconditioned, compare, rough_weight)
     _check_constant(rows, schema, pooled)
     if loss.is_of_residual and settings.intercept and preconditioned:
         rows.targets -= pooled.target_mean[0]

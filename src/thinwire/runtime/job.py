@@ -95,7 +95,10 @@ def connect(engine: Engine, settings: RunSettings) -> Network:
     if not 1 <= engine.nodes <= MAX_NODES:
         raise InputError(f"a fit takes from 1 to {MAX_NODES:,} nodes, not {engine.nodes:,}")
     graph = settings.graph
-    return Network(engine, None if graph is None else make_topology(graph, engine.nodes, settings.seed))
+    network = Network(engine, None if graph is None else make_topology(graph, engine.nodes, settings.seed))
+    if settings.masked:
+        network.mask()
+    return network
 
 
 def figures(run: Run, settings: RunSettings, progress: driver.Progress, started: float) -> dict[str, Any]:
@@ -108,6 +111,7 @@ def figures(run: Run, settings: RunSettings, progress: driver.Progress, started:
         "stopped_by": progress.stopped_by,
         "method": settings.solver.name,
         "nodes": run.network.nodes,
+        "masked": run.network.is_masked,
         "rounds": rounds,
         "bytes_per_link": per_link,
         "bytes_total": total,

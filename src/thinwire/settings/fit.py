@@ -43,6 +43,9 @@ class RunSettings:
     topology: Any = option(
         None, SOLVER, "A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's."
     )
+    masked: bool | None = sent(
+        None, SOLVER, "Show the coordinator only totals over the other nodes. On by default between two or more sites."
+    )
     tol: float = sent(1e-6, SOLVER, "Stop once (F - F*) / F is proven to be below this.")
     max_rounds: int | None = sent(None, SOLVER, "Stop after this many rounds; each method has a default.")
     seed: int = sent(0, SOLVER, "Seeds the split, the folds, the graph and the method.")
@@ -54,6 +57,7 @@ class RunSettings:
 
         accepted: dict[Any, tuple[Any, str]] = {  # by a setting's annotation: its types, and how to say so
             "bool": ((bool, np.bool_), "True or False"),
+            "bool | None": ((bool, np.bool_, type(None)), "True, False or None"),
             "float | None": (Real | None, "a number"),
             "Mapping[str, Any]": (Mapping, "a mapping from names to values"),
             "Penalty | None": (Penalty | None, "a thinwire.Penalty; the usual ones are set with l1= and l2="),
@@ -69,6 +73,13 @@ class RunSettings:
         if not (isinstance(self.seed, Integral) and 0 <= self.seed < 2**62):
             raise InputError(f"the seed must be a whole number from 0 to 2^62, not {self.seed!r}")
         self.solver  # noqa: B018 (checks the method and its options)
+        if self.masked and not self.can_be_masked:
+            raise InputError("only the method auto, without a topology, can mask its sums")
+
+    @property
+    def can_be_masked(self) -> bool:
+        """The other methods need single nodes' messages."""
+        return self.solver.name == "auto" and self.topology is None
 
     @cached_property
     def solver(self) -> Method[Any]:

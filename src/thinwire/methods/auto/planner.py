@@ -53,6 +53,11 @@ class Planner:
             message.active, self.acceptance.predicted_decrease = message.active | (self.base.x != 0), 0.0
         return message
 
+    def move(self, message: StepMessage, last_step: float) -> float:
+        """How far the next evaluation is from the last, as the root of a decrease. `last_step` is that of the last."""
+        jump = self.base.multiplier_gap if message.action == Action.UPDATE_MULTIPLIERS else 0.0
+        return math.sqrt(self.acceptance.predicted_decrease + abs(jump)) + (0.0 if message.accepted else last_step)
+
     def _learn(self, subproblem: Subproblem, last: StepMessage, new: PooledEvaluation) -> bool:
         """Accept or reject the new point, and correct the Hessian model by it. Returns whether it was accepted."""
         profile, initial = subproblem.profile, self.initial
@@ -82,6 +87,8 @@ class Planner:
         message.active = self.screening.active_set(subproblem.thresholds, last, base.gradient, message.point)
         if last.action != Action.STEP_IN_SUBMATRIX:
             self.screening.renew(profile, subproblem.thresholds, message.active, self.initial.mean_curvature, steps)
+            if run.network.is_masked:
+                self.screening.widen(message.active, decrease)
         gap = forecast_gap(run, base, decrease) if message.accepted else math.inf
         if message.accepted:
             message.check = self.checks.choose(profile, base, message.active, steps, remaining, gap)

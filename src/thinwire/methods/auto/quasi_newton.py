@@ -47,7 +47,9 @@ class QuasiNewton(Method[QuasiNewtonState]):
         message = StepMessage(point, active, precision, pack_scale(problem.curvature)[1])
         multipliers = np.zeros(problem.rowwise.rows.starts[-1] if problem.is_piecewise_linear else 0)
         planner = Planner.at(point) if network.is_coordinator else None
-        return QuasiNewtonState(point, message, TrackedSum.empty(network, problem.size), multipliers, planner)
+        tracked = TrackedSum.empty(network, problem.size)
+        tracked.expect(problem.gradient_scale)
+        return QuasiNewtonState(point, message, tracked, multipliers, planner)
 
     def restart(self, run: Run, state: QuasiNewtonState, point: np.ndarray) -> QuasiNewtonState:
         """Keeps the tracked gradients, the multipliers and the secant pairs. The first rounding suits the move."""
@@ -55,6 +57,7 @@ class QuasiNewton(Method[QuasiNewtonState]):
         fresh.tracked, fresh.multipliers, first = state.tracked.copy(), state.multipliers, fresh.message
         first.active |= state.message.active
         if move := np.abs(point - state.base).max():
+            fresh.tracked.expect(2 * run.problem.curvature * float(np.linalg.norm(point - state.base)))
             wanted = TUNING.restart_precision * run.problem.curvature * move / run.network.nodes**0.5
             first.precision = pack_scale(min(max(wanted, TUNING.finest_restart * first.precision), first.precision))[1]
         if fresh.planner is not None and state.planner is not None:
@@ -62,7 +65,7 @@ class QuasiNewton(Method[QuasiNewtonState]):
         return fresh
 
     def step(self, run: Run, state: QuasiNewtonState) -> Report:
-        problem, last, encoded, objective = run.problem, state.message, None, 0.0
+        problem, last, encoded, objective, move = run.problem, state.message, None, 0.0, 0.0
         x, state.candidate = problem.penalty.project(last.point), None  # frees its memory first
         scalars, evaluation = _evaluate(run, state, x)
         coarse, runs = _coarse_precision(run, state)
@@ -70,11 +73,13 @@ class QuasiNewton(Method[QuasiNewtonState]):
         precision = Precision(np.maximum(coarse, last.precision), runs.first if is_partial else runs)
         totals = state.tracked.update(run.network, evaluation.gradients, scalars, precision, "updates")
         if totals is not None and state.planner is not None:
+            back = state.planner.acceptance.predicted_decrease**0.5
             message = state.planner.plan(run, last, _pool(run, state, x, evaluation, *totals))
             if message.action == Action.STEP_IN_SUBMATRIX and state.tracked.needs_reset(problem.gradient_scale):
                 message.action = Action.STEP  # after a reset, every gradient must be sent again
             encoded, objective = message.encode(state.base, last), state.planner.acceptance.best_objective
-        encoded = state.tracked.reply(run, encoded, "updates")
+            move = state.planner.move(message, back)
+        encoded = state.tracked.reply(run, encoded, "updates", move)
         with run.network.reading(0):
             message = StepMessage.decode(encoded, state.base, last)
         _follow(run, state, message, x, None if is_partial else evaluation)

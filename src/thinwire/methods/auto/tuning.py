@@ -91,6 +91,8 @@ class Tuning:
     submatrix_steps: int = 8  # by which that share is reached: a young fit may end before it repays a large copy
     submatrix_work: float = 1e6  # of a round, below which the interpreter takes the time
     screening_factor: float = 6  # gradients move about this many times less than Cauchy and Schwarz allow
+    masked_inactive: tuple[int, int] = (1000, 10)  # so many, and times the active ones, take most of a masked message
+    masked_radius: float = 1.7  # times the next step: about every third then looks at them
 
     # The quantiser.
     step_loss: float = 0.01  # the share of a step's decrease that its rounding may cost: too little to add a round

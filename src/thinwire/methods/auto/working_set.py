@@ -76,6 +76,12 @@ class Screening:
             distances = (thresholds.values / np.sqrt(2 * curvature * profile.mean_squares))[~active]
             self.radius = TUNING.screening_factor * TUNING.inactive_error * float(distances.min())
 
+    def widen(self, active: np.ndarray, predicted_decrease: float) -> None:
+        """Under masks an inactive gradient costs bits even if it has not changed, so many are looked at less often."""
+        count, (fewest, multiple) = np.count_nonzero(active), TUNING.masked_inactive
+        if count and len(active) - count > max(fewest, multiple * count):
+            self.radius = max(self.radius, TUNING.masked_radius * math.sqrt(predicted_decrease))
+
     def spend(self, predicted_decrease: float, check: Check) -> Action:
         """Take a step's length from the radius, and say how to evaluate it. A check ends the radius."""
         self.radius = self.radius - math.sqrt(predicted_decrease) if check == Check.NONE else 0.0

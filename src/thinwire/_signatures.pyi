@@ -94,7 +94,7 @@ def fit(
     checkpoint : AnyPath | None, default=None
         Save the run in this folder, and resume from it.
     loss : str | Loss, default='squared'
-        squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].
+        squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA], quantile[:LEVEL], cox, negative-binomial[:THETA], gamma, tweedie:POWER or binomial.
     formula : str | None, default=None
         The target and the terms in R's syntax, such as 'log(y) ~ age + arm * sex'.
     where : str | None, default=None
@@ -413,7 +413,7 @@ def path(
     checkpoint : AnyPath | None, default=None
         Save the run in this folder, and resume from it.
     loss : str | Loss, default='squared'
-        squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].
+        squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA], quantile[:LEVEL], cox, negative-binomial[:THETA], gamma, tweedie:POWER or binomial.
     formula : str | None, default=None
         The target and the terms in R's syntax, such as 'log(y) ~ age + arm * sex'.
     where : str | None, default=None
@@ -692,7 +692,7 @@ def serve(
     callback : Callback | None, default=None
         Gets (run, progress) after each step; True ends the fit.
     loss : str | Loss, default='squared'
-        squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].
+        squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA], quantile[:LEVEL], cox, negative-binomial[:THETA], gamma, tweedie:POWER or binomial.
     formula : str | None, default=None
         The target and the terms in R's syntax, such as 'log(y) ~ age + arm * sex'.
     where : str | None, default=None
@@ -913,7 +913,7 @@ def compare(
     announce : Callable[[str], None] | None, default=None
         Called with each run's label as it starts.
     loss : str | Loss, default='squared'
-        squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].
+        squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA], quantile[:LEVEL], cox, negative-binomial[:THETA], gamma, tweedie:POWER or binomial.
     formula : str | None, default=None
         The target and the terms in R's syntax, such as 'log(y) ~ age + arm * sex'.
     where : str | None, default=None
@@ -1079,7 +1079,7 @@ class Settings(settings.Settings):
     seed : int, default=0
         Seeds the split, the folds, the graph and the method.
     loss : str | Loss, default='squared'
-        squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].
+        squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA], quantile[:LEVEL], cox, negative-binomial[:THETA], gamma, tweedie:POWER or binomial.
     formula : str | None, default=None
         The target and the terms in R's syntax, such as 'log(y) ~ age + arm * sex'.
     where : str | None, default=None

@@ -2,8 +2,10 @@
 
 import cvxpy as cp
 import numpy as np
+from scipy.special import xlogy
 
 LOSSES = ["squared", "logistic", "hinge", "squared-hinge", "poisson", "huber:0.8", "quantile:0.3", "multinomial"]
+LOSSES += ["negative-binomial:2.5", "gamma", "tweedie:1.3", "binomial"]
 WIDTH = 8
 PENALTIES = {
     "l1": {"l1": 0.02},
@@ -35,7 +37,14 @@ def make_rows(loss, seed=0, rows=240, width=WIDTH, uneven=True):
         return X, np.where(noisy > 0.3, 1.0, -1.0)
     if loss == "multinomial":
         return X, np.digitize(noisy, [-1, 1]).astype(float)
-    return X, rng.poisson(np.exp(0.4 * z + 0.5)).astype(float) if loss == "poisson" else noisy + 3
+    mean = np.exp(0.4 * z + 0.5)
+    if loss.startswith(("negative-binomial", "gamma")):
+        return X, rng.gamma(2.0, mean / 2) if loss == "gamma" else 1.0 * rng.poisson(rng.gamma(2.0, mean / 2))
+    if loss.startswith("tweedie"):
+        return X, rng.gamma(2.0 * rng.poisson(mean), 30.0)
+    if loss == "binomial":
+        return X, rng.binomial(4, 1 / (1 + np.exp(-z))) / 4
+    return X, rng.poisson(mean).astype(float) if loss == "poisson" else noisy + 3
 
 
 def shards(X, y, *others, cuts=(0.2, 0.2, 0.7)):
@@ -43,6 +52,16 @@ def shards(X, y, *others, cuts=(0.2, 0.2, 0.7)):
     edges = [int(cut * len(y)) for cut in cuts]
     parts = np.split(np.arange(len(y)), edges)
     return [tuple(array[part] for array in (X, y, *others)) for part in parts]
+
+
+def _negative_binomial(z, y, theta):
+    constant = xlogy(y, y) - (y + theta) * np.log1p(y / theta)
+    return cp.multiply(y + theta, cp.logistic(z - np.log(theta))) - cp.multiply(y, z) + constant
+
+
+def _tweedie(z, y, power):
+    up, down = 2 - power, power - 1
+    return cp.exp(up * z) / up + cp.multiply(y, cp.exp(-down * z)) / down - y**up / (up * down)
 
 
 def _row_losses(loss, z, y):
@@ -55,6 +74,10 @@ def _row_losses(loss, z, y):
         "hinge": lambda: cp.pos(1 - cp.multiply(y, z)),
         "squared-hinge": lambda: cp.square(cp.pos(1 - cp.multiply(y, z))),
         "poisson": lambda: cp.exp(z) - cp.multiply(y, z) + y * np.log(np.maximum(y, 1)) - y,
+        "negative-binomial": lambda: _negative_binomial(z, y, float(parameter)),
+        "gamma": lambda: cp.exp(np.log(y) - z) + z - np.log(y) - 1,
+        "tweedie": lambda: _tweedie(z, y, float(parameter)),
+        "binomial": lambda: cp.logistic(z) - cp.multiply(y, z) + xlogy(y, y) + xlogy(1 - y, 1 - y),
         "huber": lambda: cp.huber(z - y, float(parameter)) / 2,
         "quantile": lambda: cp.maximum(float(parameter) * (y - z), (1 - float(parameter)) * (z - y)),
     }[name]()

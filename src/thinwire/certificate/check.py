@@ -9,6 +9,7 @@ from thinwire.certificate.free_gap import FreeGap, provable_coordinates
 from thinwire.certificate.one_round import OneRoundGap
 from thinwire.certificate.rounding import scaling_cost
 from thinwire.certificate.stationarity import AgentsAtRest, NewtonDecrement, SmallResidual, is_blind, residual
+from thinwire.certificate.tilted_gap import TiltedGap, tiltable_coordinates
 from thinwire.certificate.two_rounds import TwoRoundGap
 from thinwire.certificate.verdict import Objective, Verdict
 from thinwire.problem.evaluation import Evaluation
@@ -37,6 +38,8 @@ def check(run: Run, candidate: Candidate, lower_bound: float, tracked: TrackedSu
         small = SmallResidual(*subject).apply(verdict)
         if is_blind(run, x) or not small.passed:
             return small
+    if tiltable_coordinates(run, x) is not None:
+        return TiltedGap(*subject).apply(verdict)
     return (NewtonDecrement if provable_coordinates(run, x) is None else FreeGap)(*subject).apply(verdict)
 
 

@@ -128,13 +128,13 @@ def _attempt(
         (crossed, can_drop, is_sparse, count, squares), conjugates, v = np.split(totals, [5, 5 + len(scales)])
         noise = LEFTOVER * (1 + math.sqrt(count) / 300) * math.sqrt(squares) * problem.column_sizes(bool(is_sparse))
         aliased = 0 if problem.basis is None else problem.basis.aliased.sum() * max(rows.outputs - 1, 1)
-        bound = _bound(problem, x, free, v, noise, scales, conjugates)
+        bound = repaired_bound(problem, x, free, v, noise, scales, conjugates)
         reply = np.array([bound, not crossed, can_drop, null_space.shape[1] > aliased])
     bound, is_interior, can_drop, is_singular = network.share(reply, 4, PURPOSE).tolist()
     return _Attempt(bound, bool(is_interior), bool(can_drop), bool(is_singular), null_space)
 
 
-def _bound(
+def repaired_bound(
     problem: LinearProblem,
     x: np.ndarray,
     free: np.ndarray,

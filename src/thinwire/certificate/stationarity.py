@@ -65,7 +65,7 @@ class NewtonDecrement(StoppingTest):
         totals, reply = run.network.sum(np.column_stack([errors, self.evaluation.gradients, triangles]), PURPOSE), None
         if totals is not None:
             (error,), gradient, triangle = np.split(totals, [1, 1 + len(x)])
-            resolution = max(DIFFERENCES, 10 * error) if run.problem.rowwise is None else None
+            resolution = max(DIFFERENCES, 10 * error) if run.problem.linear is None else None
             allowed = MARGIN * max(run.tol, 1e-9) * run.problem.objective_scale(known.objective)
             is_finite = np.isfinite(totals).all()
             reply = np.array(
@@ -77,7 +77,7 @@ class NewtonDecrement(StoppingTest):
 def is_blind(run: Run, x: np.ndarray) -> bool:
     """Whether there are too many coefficients for any test that pools a Hessian."""
     problem = run.problem
-    has_hessian = can_pool(run.network, problem.size) and (problem.rowwise or problem.size <= MAX_DIFFERENCED)
+    has_hessian = can_pool(run.network, problem.size) and (problem.linear or problem.size <= MAX_DIFFERENCED)
     return not has_hessian and provable_coordinates(run, x) is None
 
 

@@ -11,6 +11,7 @@ from thinwire._utils.errors import InputError
 from thinwire.data import Schema, Shard, warn_of_other_units
 from thinwire.methods import Auto
 from thinwire.network import Network
+from thinwire.problem import cox
 from thinwire.problem.basis import ROUNDING
 from thinwire.problem.linear import LinearProblem, Pooled
 from thinwire.problem.losses import Logistic, Loss, Multinomial
@@ -56,7 +57,8 @@ def formulate(
                 f"{shard.name or 'the data'}: {np.count_nonzero(~inside):,} targets, such as "
                 f"{shard.y[inside.argmin()]:g}, lie outside the domain of the {loss.name} loss"
             )
-    rows = RowBlock(shards, settings.intercept, outputs)
+    is_cox = loss.target_kind == "survival"
+    rows = RowBlock(cox.centred(shards) if is_cox else shards, settings.intercept, outputs)
     if classes and settings.class_weight is not None:
         rows.weights *= _class_weights(network, rows, classes, settings.class_weight)[rows.targets.astype(np.intp)]
     if classes and outputs == 1:
@@ -68,11 +70,15 @@ def formulate(
     compare, rough_weight = compare if schema.columns else None, None if fits else schema.counts.used
     pooled = pool(network, rows, floor, settings.standardize, preconditioned, compare, rough_weight)
     _check_constant(rows, schema, pooled)
+    if is_cox and not pooled.target_mean.any():
+        raise InputError("no row ends in an event, so the partial likelihood says nothing")
+    if is_cox and settings.standardize:  # by the deviations over all rows, not by those within strata
+        pooled = replace(pooled, deviation=pool(network, RowBlock(shards, True), 0.0, True, False).deviation)
     if loss.is_of_residual and settings.intercept and preconditioned:
         rows.targets -= pooled.target_mean[0]
         pooled = replace(pooled, target_mean=np.zeros(1), target_shift=float(pooled.target_mean[0]))
     penalised = np.arange(schema.width - len(schema.free_columns))
-    problem = LinearProblem(rows, loss, make_penalty(settings, schema, outputs, pooled.deviation), pooled, penalised)
+    problem = _linear(rows, loss, make_penalty(settings, schema, outputs, pooled.deviation), pooled, penalised)
     problem.expansion = fits and fits.expansion(problem)
     if preconditioned and (free := _free_columns(problem)).size > len(schema.free_columns):
         problem = orthogonalise(network, problem, free, fits)
@@ -87,6 +93,10 @@ def formulate(
     return problem
 
 
+def _linear(rows: RowBlock, loss: Loss, penalty: Penalty, pooled: Pooled, penalised: np.ndarray) -> LinearProblem:
+    return (cox.CoxProblem if loss.target_kind == "survival" else LinearProblem)(rows, loss, penalty, pooled, penalised)
+
+
 def _local_fits(network: Network, rows: RowBlock, loss: Loss, settings: Settings) -> LocalFits | None:
     """Send the nodes' own fits, if the method will start from them."""
     method = settings.solver
@@ -96,7 +106,7 @@ def _local_fits(network: Network, rows: RowBlock, loss: Loss, settings: Settings
     def unpenalised(rows: RowBlock) -> LinearProblem:
         scale, centre, none = 1 / rows.scaling[0], rows.scaling[1].copy(), np.zeros(0, np.intp)
         stand_in = Pooled(1.0, np.ones(rows.outputs), 1.0, scale, centre, np.zeros(rows.width, bool))
-        return LinearProblem(rows, loss, ElasticNetPenalty(), stand_in, none)
+        return _linear(rows, loss, ElasticNetPenalty(), stand_in, none)
 
     fits = LocalFits(network, unpenalised)
     fits.send(rows)

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from thinwire.certificate.verdict import EXACT_FIT
 from thinwire.data import Rows, Schema, Shard, prepare
 from thinwire.methods import check_pairing, driver
 from thinwire.network import Engine, Network, Revealed, make_topology
+from thinwire.problem.losses import estimates_theta
 from thinwire.protocols.run import Run
 from thinwire.results.extras import extras
 from thinwire.results.inference import Uploaded, infer, summands_for
@@ -25,6 +26,7 @@ from thinwire.results.summands import sum_counts, totals_from_setup
 from thinwire.results.terms import find_undetermined
 from thinwire.runtime.backends import Backend, process
 from thinwire.runtime.checkpoint import Folder, supervise
+from thinwire.runtime.dispersion import fit_with_theta, pilot_settings
 from thinwire.runtime.formulation import bounds, formulate
 from thinwire.runtime.inputs import own_rows
 from thinwire.settings import MAX_NODES, RunSettings, Settings
@@ -63,7 +65,10 @@ class Job:
         self.settings.check_for_one_fit()
         counts = sum_counts(self.network, self.shards, self.settings)  # in the round of the set-up
         run, method = self.formulate(), self.settings.solver
-        progress = driver.solve(run, method, driver.begin(run, method), self.settings.max_rounds, callback)
+        if estimates_theta(self.settings.loss_function):
+            run, progress = fit_with_theta(run, method, self.settings.max_rounds, callback)
+        else:
+            progress = driver.solve(run, method, driver.begin(run, method), self.settings.max_rounds, callback)
         model = self.model(run, progress)
         checks = extras(run, self.shards, model, self.settings)
         undetermined = checks["undetermined"] = find_undetermined(run, progress, self.schema)
@@ -77,10 +82,20 @@ class Job:
             undetermined.warn()
         return Result(coef=model.coef, model=model, **checks, **figures(run, self.settings, progress, self.started))
 
+    def with_theta(self) -> Self:
+        """For a path: the same job, in which a negative binomial's open theta is fixed by a pilot fit."""
+        if not estimates_theta(self.settings.loss_function):
+            return self
+        pilot = replace(self, settings=pilot_settings(self.settings, self.schema))
+        run = fit_with_theta(pilot.formulate(), pilot.settings.solver, None)[0]
+        return replace(self, settings=replace(self.settings, loss=run.problem.linear.loss))
+
     def model(self, run: Run, progress: driver.Progress) -> Model:
         problem = run.problem.linear
         if progress.stopped_by == EXACT_FIT and self.schema.classes and not self.settings.is_confined:
             raise InputError("the classes are separable, so no unpenalised fit is the best one; add an l2 penalty")
+        if progress.stopped_by == EXACT_FIT and problem.rowwise is None and not self.settings.is_confined:
+            raise InputError("the columns put all events in order, so no unpenalised fit is the best; add a penalty")
         if problem.loss.target_kind == "count" and problem.rows.intercept and not problem.pooled.target_mean.any():
             raise InputError("every count is zero, so no finite intercept is the best one")
         coef, intercept = problem.model(progress.point)

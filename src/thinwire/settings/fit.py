@@ -118,7 +118,8 @@ class Settings(RunSettings):
     loss: str | Loss = sent(
         "squared",
         MODEL,
-        "squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA] or quantile[:LEVEL].",
+        "squared, logistic, hinge, squared-hinge, multinomial, poisson, huber[:DELTA], quantile[:LEVEL], cox, "
+        "negative-binomial[:THETA], gamma, tweedie:POWER or binomial.",
         "NAME",
     )
     formula: str | None = sent(
@@ -206,7 +207,9 @@ class Settings(RunSettings):
         options = self.data_options  # checks the loss and the data options
         if self.formula is not None:  # it may say these too
             object.__setattr__(self, "cluster", options.cluster)
-            object.__setattr__(self, "intercept", options.intercept and options.target_kind != "survival")
+            object.__setattr__(self, "intercept", options.intercept)
+        if options.target_kind == "survival":  # the baseline hazards take its place
+            object.__setattr__(self, "intercept", False)
         if self.inference:
             self._check_inference()
 
@@ -222,7 +225,7 @@ class Settings(RunSettings):
         if self.is_penalised or self.is_bounded or self.class_weight is not None:
             raise InputError("standard errors hold only for a fit with no penalty, constraint or class weights")
         if self.loss_function.dispersion is None:
-            raise InputError("standard errors need the squared, logistic, multinomial or poisson loss, or their kin")
+            raise InputError("standard errors need a likelihood, such as the squared, logistic, poisson or cox loss")
         if not (isinstance(self.confidence, Real) and 0 < self.confidence < 1):
             raise InputError(f"the confidence must lie between 0 and 1, not {self.confidence}")
 

@@ -33,6 +33,8 @@ class NewtonPlanner:
         problem, coordinates = run.problem.linear, _coordinates(run, self.base)
         message = NewtonMessage(self.base, coordinates, _precision(run, coordinates, 1.0))
         if start is None:
+            if self.base is not problem.start:  # a warm start may be at the optimum already
+                message.next = Next.EVALUATE_LAST
             return message
         start = start.moved(self.base)
         target = newton_step(problem, start, run.tol, start.hessian_error**2).target

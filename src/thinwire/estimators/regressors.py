@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -129,22 +129,42 @@ class Ridge(_Regressor):
         return self.alpha, 0.0
 
 
-class _Poisson(_Regressor):
-    _loss = "poisson"
+class _Deviance(_Regressor):
+    """A member of Tweedie's family, whose variance grows as the mean to the power `_power()`."""
+
+    def _power(self) -> float:
+        raise NotImplementedError
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, node: Any = None, offset: Any = None) -> float:
-        """The share of the Poisson deviance that the model explains."""
-        return d2_tweedie_score(y, self.predict(X, node=node, offset=offset), sample_weight=sample_weight, power=1)
+        """The share of the deviance that the model explains."""
+        expected = self.predict(X, node=node, offset=offset)
+        return d2_tweedie_score(y, expected, sample_weight=sample_weight, power=self._power())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = True
+        tags.target_tags.positive_only = self._power() != 0
         return tags
+
+
+class _Poisson(_Deviance):
+    _loss = "poisson"
+
+    def _power(self) -> float:
+        return 1.0
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Ridged(_Deviance):
+    alpha: float = 1.0
+    solver: str = "lbfgs"
+
+    def _penalty(self) -> tuple[Any, float]:
+        return self.alpha, 0.0
 
 
 @documented
 @dataclass(kw_only=True, repr=False, eq=False)
-class PoissonRegressor(_Poisson):
+class PoissonRegressor(_Poisson, _Ridged):
     """Poisson regression with a log link: minimises sum(deviance) / (2 W) + alpha |w|^2 / 2.
 
     Sums over rows are weighted, and W is the sum of the weights. An `offset` is the log of an exposure.
@@ -159,11 +179,66 @@ class PoissonRegressor(_Poisson):
     (True, 0.51)
     """
 
-    alpha: float = 1.0
-    solver: str = "lbfgs"
 
-    def _penalty(self) -> tuple[Any, float]:
-        return self.alpha, 0.0
+@documented
+@dataclass(kw_only=True, repr=False, eq=False)
+class GammaRegressor(_Ridged):
+    """Gamma regression with a log link, for positive targets: minimises sum(deviance) / (2 W) + alpha |w|^2 / 2.
+
+    Sums over rows are weighted, and W is the sum of the weights.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from thinwire import GammaRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = GammaRegressor(alpha=0.0001, nodes=4).fit(X, y)
+    >>> model.converged_, round(model.score(X, y), 2)
+    (True, 0.47)
+    """
+
+    _loss = "gamma"
+
+    def _power(self) -> float:
+        return 2.0
+
+
+@documented
+@dataclass(kw_only=True, repr=False, eq=False)
+class TweedieRegressor(_Ridged):
+    """Regression with a variance in proportion to mean^power: minimises sum(deviance) / (2 W) + alpha |w|^2 / 2.
+
+    Sums over rows are weighted, and W is the sum of the weights.
+
+    Parameters
+    ----------
+    power
+        0 for least squares; or from 1 (Poisson) to 2 (Gamma). Between those, targets may be zero.
+    link
+        "auto", or the link that this means: "identity" at power 0, and otherwise "log". Others are refused.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from thinwire import TweedieRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = TweedieRegressor(power=1.5, alpha=0.001, nodes=4).fit(X, y)
+    >>> model.converged_, round(model.score(X, y), 2)
+    (True, 0.49)
+    """
+
+    power: float = 0.0
+    link: str = "auto"
+
+    def _power(self) -> float:
+        return self.power
+
+    def _loss_name(self) -> str:
+        if not (isinstance(self.power, Real) and (self.power == 0 or 1 <= self.power <= 2)):
+            raise InputError(f"power must be 0, or lie between 1 and 2, where the loss is convex; not {self.power!r}")
+        if self.link not in ("auto", link := "log" if self.power else "identity"):
+            raise InputError(f"at power {self.power:g} the link must be 'auto' or {link!r}, not {self.link!r}")
+        return f"tweedie:{float(self.power)}" if self.power else "squared"
 
 
 def _grid(job: Job, alphas: Any, eps: float | None, l1_ratio: float) -> np.ndarray:

@@ -66,9 +66,13 @@ class Scorer:
         return None if both is None else self._metrics(np.append(both[1], both[0]), {**sums, "auc": counts})
 
     def by_node(self, model: Model) -> Metrics:
-        """All processes learn the pooled metrics, and only the coordinator each node's."""
+        """All processes learn the pooled metrics, and only the coordinator each node's, unless sums are masked."""
         sums, names, nodes = self._sums(model), self.network.engine.names, {}
         own = np.hstack(list(sums.values()))
+        if self.network.is_masked:
+            totals = self.network.sum(own, PURPOSE)
+            found = None if totals is None else np.array(list(self._metrics(totals, sums).values()))
+            return Metrics(dict(zip(sums, self.network.share(found, len(sums), PURPOSE).tolist(), strict=True)), {})
 
         def decide(reports: list[Any]) -> list[float]:
             lines = np.array(

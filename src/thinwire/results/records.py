@@ -23,7 +23,7 @@ class Metrics(Summarised):
     pooled : dict
         Each metric by name for the rows of all nodes, beside their `weight`. One that they do not define is NaN.
     sites : dict
-        The same for each node, by its name. Only the coordinator has these.
+        The same for each node, by its name. Only the coordinator has these, and not if sums are masked.
     """
 
     pooled: dict[str, float]

@@ -12,6 +12,7 @@ from thinwire._utils.errors import InputError
 from thinwire._utils.text import shown
 from thinwire.data.alignment import aligned_matrix, common_columns, common_layout
 from thinwire.data.cells import Cells, as_label, by_value, factorize, is_missing, is_text, joined_text, locate
+from thinwire.data.groups import deal, joined_keys
 from thinwire.data.in_place import refill, reorder
 from thinwire.data.rows import NO_MATRIX, Layout, Rows, finite_columns, no_rows, sparse_rows
 from thinwire.data.words import COLUMN_ADVICE
@@ -30,9 +31,9 @@ def split_rows(parts: list[Rows], nodes: int, how: str, seed: int, keep: range, 
     owned = (consume or len(held) > 1) and len(keep) == nodes
     if consume:
         parts.clear()
-    whole = held.pop() if len(held) == 1 else _joined(held)
-    order, (size, larger) = _order(whole, how, seed), divmod(len(whole), nodes)
-    bounds = [at * size + min(at, larger) for at in range(keep.start, keep.stop + 1)]
+    count, whole = len(held), held.pop() if len(held) == 1 else _joined(held)
+    order, bounds = deal(whole, _order(whole, how, seed), nodes, count)
+    bounds = bounds[keep.start : keep.stop + 1]
     matrices: list[Any] = [None] * len(keep)
     if owned and how != "contiguous":
         reorder(whole.matrix, order)
@@ -40,8 +41,9 @@ def split_rows(parts: list[Rows], nodes: int, how: str, seed: int, keep: range, 
     if owned and not all(map(whole.is_finite, whole.columns)):  # a matrix of its own shrinks as its node is encoded
         matrices, whole = [whole.matrix], replace(whole, matrix=NO_MATRIX)
         matrices = refill(matrices, np.diff(bounds).tolist())
+    left_out: dict[str, Any] = {"dropped": 0, "excluded": 0}  # node 0 counts them all
     return [
-        replace(whole.take(order[first:last], matrix), name=f"node {node}", dropped=whole.dropped * (node == 0))
+        replace(whole.take(order[first:last], matrix), name=f"node {node}", **(left_out if node else {}))
         for node, (first, last), matrix in zip(keep, pairwise(bounds), matrices, strict=True)
     ]
 
@@ -68,6 +70,7 @@ def _joined(parts: list[Rows]) -> Rows:
     columns, places = _joined_columns(names, parts) if layout is Layout.TABLE else ({}, [])
     header = list(dict.fromkeys([*columns, *(name for part in parts for name in part.header)]))
     vectors: dict[str, Any] = {role: _joined_vector(parts, role) for role in ABSENT}
+    vectors |= {"keys": joined_keys(parts), "excluded": sum(part.excluded for part in parts), "origin": None}
     count, dropped, where = sum(map(len, parts)), sum(part.dropped for part in parts), "row {} of the pooled rows"
     whole = replace(parts[0], name="", layout=layout, count=count, matrix=NO_MATRIX, where=where.format, **vectors)
     whole, matrices = replace(whole, columns=columns, header=header, dropped=dropped), list[Any]()

@@ -137,7 +137,7 @@ def read_raw(path: Path, options: DataOptions, keys: Collection[str] = (), keep_
     for key, name in match_names(folders.keys() & set(keys), rows.columns).items():
         _refuse_clash(rows, name, folders[key])
     folders = {key: value for key, value in folders.items() if name_key(key) not in own and rows.layout is Layout.TABLE}
-    named = match_names([*options.roles.values(), *options.columns, *options.text_columns], folders).values()
+    named = match_names(options.named_columns, folders).values()
     words = {key: None if value in ("", "__HIVE_DEFAULT_PARTITION__") else value for key, value in folders.items()}
     added = {key: text([word], np.zeros(len(rows), np.int8)) for key, word in words.items() if key in (*keys, *named)}
     untyped = {**rows.untyped, **dict.fromkeys(added, ".")}

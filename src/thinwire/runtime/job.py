@@ -134,7 +134,7 @@ def figures(run: Run, settings: RunSettings, progress: driver.Progress, started:
         "seconds": time.perf_counter() - started,
         "resumed_from_round": run.network.resumed_from_round,
         "history": progress.history,
-        "details": settings.solver.details(run, progress.state),
+        "details": {} if progress.state is None else settings.solver.details(run, progress.state),
     }
 
 

@@ -21,6 +21,7 @@ class Bounds(NamedTuple):
 
     objective: float  # as the quadratic model has it
     lower_bound: float  # on the optimum, less the most by which the true objective can pass the model's
+    reach: float  # t: no row's curvature changes on the way by more than a factor of exp(t)
     resolution: float  # the Hessian's rounding error over its least curvature in the free coordinates
     round_off: float  # the most that the sums' rounding has changed the objective
 
@@ -54,7 +55,7 @@ def bounds(problem: LinearProblem, at: Expansion, target: np.ndarray, longest_ro
     lower_bound = duality.lower_bound(penalty, target, dual) - problem.rounding_cost(target)
     excess = model.value_error + squared * t / 4  # (exp(t) - 1 - t) / t^2 - 1/2 is below t / 4
     objective = model.value + penalty.value(target)
-    return Bounds(objective, min(lower_bound - excess, objective), blur / least, model.value_error + further**2)
+    return Bounds(objective, min(lower_bound - excess, objective), t, blur / least, model.value_error + further**2)
 
 
 def identified(problem: LinearProblem) -> np.ndarray:

@@ -121,9 +121,13 @@ class Tuning:
     backtracking: tuple[float, float] = (0.1, 0.5)  # the shortest and longest share of a rejected step to try
     newton_setbacks: int = 12  # after which the quasi-Newton method, which copes with anything, takes over
     check_setbacks: int = 5  # what a general check counts as, so that the third is not asked for
-    tail_gain: float = 1.15  # times the promised decrease; down an exponential tail a step gains 2 (1 - 1 / e) = 1.26
-    tail_cosine: float = 0.9  # steps that agree so well in direction and length are on such a tail
-    tail_steps: float = 6  # are then taken at once: a 400-fold fall, so that two leaps reach the default tolerance
+    tail_difference: float = 0.15  # of its length: a step so like the last one is on an exponential tail
+    tail_steps: float = 6  # so many are then taken at once: a 400-fold fall, of which two reach the default tolerance
+    trend_jitter: float = 1e-9  # times the diagonal: directions with less curvature are taken to have no trend
+    most_trend: float = 2  # the most by which a trend changes a curvature; down a tail it is sqrt(e)
+    slow_steps: float = 0.1  # a step this share of the last shows no quadratic convergence, as under separation
+    last_step: tuple[float, float] = (20, 2e-5)  # times tol, and at most: the predicted objective then has 7 digits
+    error_change: float = 0.006  # the most that a standard error may change in the last step, which has no upload
     maybe_last: float = 30  # times sqrt(tol): a step's error is about the square of its decrease, often much less
     refinements: int = 40  # of a last step's subproblem, each of which gains a digit or more
     residual_share: float = 1e-3  # of the tolerance, for that residual, which enters the gap and not its square

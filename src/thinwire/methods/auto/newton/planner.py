@@ -8,10 +8,11 @@ import numpy as np
 from thinwire.certificate import newton_gap
 from thinwire.certificate.check import predicted_gap
 from thinwire.methods.auto.newton.messages import NewtonMessage, Next
-from thinwire.methods.auto.newton.subproblem import newton_step
+from thinwire.methods.auto.newton.subproblem import NewtonStep, halfway, newton_step
 from thinwire.methods.auto.tuning import TUNING
 from thinwire.methods.auto.working_set import Thresholds
 from thinwire.problem.expansion import Expansion
+from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.run import Run
 from thinwire.protocols.setup import can_pool
 
@@ -23,8 +24,8 @@ class NewtonPlanner:
     base: np.ndarray  # the best point so far
     objective: float = math.inf  # there
     slope: float = 0.0  # of the objective from there to the point being evaluated, if it is known
-    promised: float = math.inf  # the decrease of the last Newton step
-    direction: np.ndarray | None = None  # that step, unless it was lengthened
+    last: Expansion | None = None  # at the base, once one has been accepted
+    plain: np.ndarray | None = None  # Newton's own step from there, unless a leap or a shorter one was taken
     longest_row: float = 0.0
     setbacks: int = 0  # rejected steps, failed checks and steps that gained nothing
 
@@ -55,64 +56,103 @@ class NewtonPlanner:
             message.accepted, gained = True, self.objective - objective
             self.base, self.objective = at.point, objective
             blur = TUNING.blur * last.precision * math.sqrt(len(at.coordinates) * run.network.nodes)
-            target, decrease = newton_step(problem, at, run.tol, blur)
-            if decrease <= run.tol * objective and self._prove(run, at, target, message):
+            step = newton_step(problem, at, run.tol, blur)
+            may_be_last = step.decrease <= _last_decrease(run) * objective
+            if may_be_last and self._prove(run, at, step.target, message):
                 return message
-            self._advance(run, at, target, decrease, gained, message)
+            self._advance(run, at, step, blur, gained, message)
+            self.last = at
         else:
-            self._shorten(at.point, objective, message)
+            self._shorten(problem, at, objective, message)
         is_lost = self.objective == math.inf or not np.isfinite(message.point).all()
         if is_lost or self.setbacks > TUNING.newton_setbacks or not can_pool(run.network, len(message.coordinates)):
             return NewtonMessage(np.zeros(problem.size), message.coordinates[:0], 0.0, Next.HAND_OVER, message.accepted)
         return message
 
     def _prove(self, run: Run, at: Expansion, target: np.ndarray, message: NewtonMessage) -> bool:
-        """The point of the expansion must itself be within the tolerance, so that its Hessian serves the target."""
-        problem = run.problem.linear
-        found = newton_gap.bounds(problem, at, target, self.longest_row) if at.is_whole else None
-        if found is None or not found.objective > problem.negligible:
+        """The target is not evaluated, so the expansion must be near enough to describe it."""
+        found = newton_gap.bounds(run.problem.linear, at, target, self.longest_row) if at.is_whole else None
+        if found is None or not found.objective > run.problem.negligible:
             return False
         allowed = run.tol * found.objective
-        is_near = max(at.value + problem.penalty.value(at.point), found.objective) - found.lower_bound <= allowed
-        is_resolved = run.summands is None or found.resolution <= TUNING.inference_resolution
-        if not (is_near and is_resolved and found.round_off <= TUNING.round_off_share * allowed):
+        if found.objective - found.lower_bound > allowed or found.round_off > TUNING.round_off_share * allowed:
+            return False
+        if run.summands and not self._has_steady_errors(run, at, target, found):
             return False
         message.point, message.next = target, Next.PROVEN
         message.objective, message.lower_bound = found.objective, found.lower_bound
         return True
 
+    def _has_steady_errors(self, run: Run, at: Expansion, target: np.ndarray, found: newton_gap.Bounds) -> bool:
+        """Whether standard errors at the expansion hold at the target: provably, or to judge by the last step."""
+        if found.resolution > TUNING.inference_resolution:
+            return False
+        if found.reach / 2 <= TUNING.error_change or not self._has_trend(at):
+            return found.reach / 2 <= TUNING.error_change
+        assert self.last is not None
+        known = np.ix_(*[newton_gap.identified(run.problem.linear)] * 2)
+        before, now = (np.linalg.pinv(each.hessian[known], hermitian=True).diagonal() for each in (self.last, at))
+        change, moves = np.abs(np.log(now / before)).max() / 2, np.array([target, self.last.point]) - at.point
+        shares = np.divide(*(moves**2).sum(axis=1)), np.divide(*(moves @ at.hessian * moves).sum(axis=1))
+        return change * max(change, math.sqrt(max(shares))) <= TUNING.error_change
+
+    def _has_trend(self, at: Expansion) -> bool:
+        return self.last is not None and np.array_equal(self.last.coordinates, at.coordinates)
+
     def _advance(
-        self, run: Run, at: Expansion, target: np.ndarray, decrease: float, gained: float, message: NewtonMessage
+        self, run: Run, at: Expansion, step: NewtonStep, blur: float, gained: float, message: NewtonMessage
     ) -> None:
-        problem, objective, move = run.problem.linear, self.objective, target - at.point
-        self.slope = float(at.gradient @ move) + problem.penalty.value(target) - problem.penalty.value(at.point)
-        length = self._length(run, move, gained)
-        message.point = target if length == 1 else at.point + length * move
-        self.direction, self.promised, self.slope = move if length == 1 else None, decrease, length * self.slope
-        message.coordinates = _coordinates(run, message.point, at)
+        problem, objective, (target, decrease) = run.problem.linear, self.objective, step
+        is_tail = self._is_on_a_tail(run, move := target - at.point)
+        if is_tail:
+            target = at.point + TUNING.tail_steps * move
+        elif self._has_trend(at) and len(at.coordinates) <= TUNING.whole_hessian and problem.loss.self_concordance:
+            assert self.last is not None
+            target = newton_step(problem, halfway(self.last, at, target, blur), run.tol, blur).target
+        change = problem.penalty.value(target) - problem.penalty.value(at.point)
+        self.slope, self.plain = float(at.gradient @ (target - at.point)) + change, None if is_tail else move
+        message.point, message.coordinates = target, _coordinates(run, target, at)
         message.precision = _precision(run, message.coordinates, decrease / (objective or 1))
         if decrease <= TUNING.maybe_last * math.sqrt(run.tol) * objective:
             message.next = Next.EVALUATE_LAST
+        is_idle = not gained > TUNING.objective_noise * objective
+        is_fast = self.last is None or _length(move) < TUNING.slow_steps * _length(at.point - self.last.point)
+        will_be_proven = at.is_whole and is_fast and not is_idle
         is_settled = decrease <= run.tol * objective and predicted_gap(run, at.point, at.gradient, objective) <= 1
-        if is_settled or objective <= problem.negligible:
+        if (is_settled and not will_be_proven) or objective <= problem.negligible:
             message.next, self.setbacks = Next.CHECK, self.setbacks + TUNING.check_setbacks
-        elif not gained > TUNING.objective_noise * objective:
-            self.setbacks += 1
+        else:
+            self.setbacks += is_idle
 
-    def _length(self, run: Run, move: np.ndarray, gained: float) -> float:
-        """Down an exponential tail, each step points the same way and gains more than it promised. Take several."""
-        if self.direction is None or not run.problem.penalty.is_zero or not gained > TUNING.tail_gain * self.promised:
-            return 1.0
-        overlap, lengths = float(move @ self.direction), float(np.linalg.norm(move) * np.linalg.norm(self.direction))
-        is_tail = overlap > TUNING.tail_cosine * max(lengths, float(self.direction @ self.direction))
-        return TUNING.tail_steps if is_tail else 1.0
+    def _is_on_a_tail(self, run: Run, move: np.ndarray) -> bool:
+        """Down an exponential tail, as under separation, each of Newton's steps is the same as the last."""
+        if self.plain is None or not run.problem.penalty.is_zero:
+            return False
+        return _length(move - self.plain) < TUNING.tail_difference * _length(move)
 
-    def _shorten(self, point: np.ndarray, objective: float, message: NewtonMessage) -> None:
-        """Go to the minimum of the parabola through the base and the rejected point."""
-        (shortest, longest), rise = TUNING.backtracking, objective - self.objective - self.slope
-        length = min(max(-self.slope / (2 * rise), shortest), longest) if self.slope < 0 < rise else longest
-        message.point = self.base + length * (point - self.base)
-        self.slope, self.direction, self.setbacks = length * self.slope, None, self.setbacks + 1
+    def _shorten(self, problem: LinearProblem, at: Expansion, objective: float, message: NewtonMessage) -> None:
+        """Go to the minimum of a parabola through the base and the rejected point, with the slope at either."""
+        (shortest, longest), rise, move = TUNING.backtracking, objective - self.objective, at.point - self.base
+        slope = self.slope
+        if self.last is None:
+            slope = (
+                2 * rise
+                - float(at.gradient @ move)
+                - problem.penalty.value(at.point)
+                + problem.penalty.value(self.base)
+            )
+        length = min(max(-slope / (2 * (rise - slope)), shortest), longest) if slope < 0 < rise else shortest
+        message.point = self.base + length * move
+        self.slope, self.plain, self.setbacks = length * self.slope, None, self.setbacks + 1
+
+
+def _last_decrease(run: Run) -> float:
+    """The most that an unevaluated step may gain, as a share of the objective, which is then only predicted."""
+    return min(TUNING.last_step[0] * run.tol, TUNING.last_step[1])
+
+
+def _length(v: np.ndarray) -> float:
+    return math.sqrt(float(v @ v))
 
 
 def _coordinates(run: Run, x: np.ndarray, at: Expansion | None = None) -> np.ndarray:

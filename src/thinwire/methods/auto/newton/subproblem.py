@@ -1,9 +1,10 @@
 """The minimum of an `Expansion` plus the penalty."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import LinAlgError, eigh, lapack
 
 from thinwire.certificate.newton_gap import identified
 from thinwire.methods.auto.hessian_model import HessianModel
@@ -39,10 +40,28 @@ def newton_step(problem: LinearProblem, at: Expansion, tol: float, blur: float |
     for _ in range(TUNING.refinements):
         step = minimise(model, target, gradient + model.times(target - x), rest)
         target = step.target
-        may_be_last = problem.loss.self_concordance == 0 or decrease() <= tol * objective
+        may_be_last = problem.loss.self_concordance == 0 or decrease() <= TUNING.last_step[0] * tol * objective
         if not step.predicted_decrease > ((TUNING.residual_share * tol) ** 2 * objective if may_be_last else np.inf):
             break
     return NewtonStep(target, max(decrease(), 0.0))
+
+
+def halfway(last: Expansion, at: Expansion, target: np.ndarray, blur: float) -> Expansion:
+    """`at` with the Hessian that is expected halfway to the target, if it goes on changing as in the last step.
+
+    That is Halley's method, along the one direction in which third derivatives are known. The change is taken to be
+    geometric, as an exponential loss's curvature is, which also keeps the Hessian positive.
+    """
+    before, move = (at.point - last.point)[at.coordinates], (target - at.point)[at.coordinates]
+    share = float(np.nan_to_num(move @ at.hessian @ before / (before @ at.hessian @ before)).clip(-1, 1))
+    extra = np.diag(blur + TUNING.trend_jitter * (at.hessian.diagonal() + at.hessian.diagonal().mean()))
+    try:
+        ratios, vectors = eigh(last.hessian + extra, at.hessian + extra, check_finite=False)
+    except LinAlgError:
+        return at
+    columns, limit = (at.hessian + extra) @ vectors, TUNING.most_trend
+    factors = (ratios.clip(TUNING.tiny) ** (-share / 2)).clip(1 / limit, limit)
+    return replace(at, hessian=at.hessian + (columns * (factors - 1)) @ columns.T)
 
 
 def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@ from . import methods as methods
 from . import torch as torch
 from ._signatures import ElasticNet as ElasticNet
 from ._signatures import ElasticNetCV as ElasticNetCV
+from ._signatures import GammaRegressor as GammaRegressor
 from ._signatures import Lasso as Lasso
 from ._signatures import LassoCV as LassoCV
 from ._signatures import LinearSVC as LinearSVC
@@ -15,6 +16,7 @@ from ._signatures import PoissonRegressorCV as PoissonRegressorCV
 from ._signatures import Ridge as Ridge
 from ._signatures import RidgeCV as RidgeCV
 from ._signatures import Settings as Settings
+from ._signatures import TweedieRegressor as TweedieRegressor
 from ._signatures import compare as compare
 from ._signatures import evaluate as evaluate
 from ._signatures import fit as fit

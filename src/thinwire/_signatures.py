@@ -12,6 +12,7 @@ HOMES = {
         name + suffix
         for name in ("ElasticNet", "Lasso", "LinearSVC", "LogisticRegression", "PoissonRegressor", "Ridge")
         for suffix in ("", "CV")
-    ],
+    ]
+    + ["GammaRegressor", "TweedieRegressor"],
 }
 __getattr__, __dir__, __all__ = lazy_loader.attach("thinwire", submod_attrs=HOMES)

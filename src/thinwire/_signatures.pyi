@@ -2377,3 +2377,171 @@ class RidgeCV(estimators.RidgeCV):
         scoring: str | None = None,
         gcv_mode: str | None = None,
     ) -> None: ...
+
+class GammaRegressor(estimators.GammaRegressor):
+    """Gamma regression with a log link, for positive targets: minimises sum(deviance) / (2 W) + alpha |w|^2 / 2.
+
+    Sums over rows are weighted, and W is the sum of the weights.
+
+    Parameters
+    ----------
+    fit_intercept : bool, default=True
+        Fit an unpenalised intercept.
+    tol : float, default=1e-06
+        Stop once (F - F*) / F is proven to be below this.
+    max_iter : int | None, default=None
+        The most rounds of each fit. By default it is the method's own limit.
+    random_state : Any, default=None
+        Seeds the graph and the method, and the folds of several processes.
+    nodes : int | None, default=None
+        Split the rows into this many runs, unless `fit` is told the node of each row.
+    method : str | Method[Any], default='auto'
+        auto, econtrol-da, eclk, ds-admm or a baseline.
+    compressor : str | Compressor | None, default=None
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
+    topology : Any, default=None
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
+    engine : str | Backend, default='auto'
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
+    settings : Mapping[str, Any] | None, default=None
+        Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
+    warm_start : bool, default=False
+        No effect. It is accepted so that code for scikit-learn runs.
+    verbose : int, default=0
+        No effect. It is accepted so that code for scikit-learn runs.
+    alpha : float, default=1.0
+        The strength of the penalty.
+    solver : str, default='lbfgs'
+        No effect. It is accepted so that code for scikit-learn runs.
+
+    Attributes
+    ----------
+    coef_, intercept_ : ndarray
+        The model, in scikit-learn's shapes.
+    features_ : list of str
+        The coefficients' names. A DataFrame's text column has one for each level.
+    converged_ : bool
+        Whether every fit met `tol`.
+    gap_ : float or None
+        The proven bound on the objective's relative error.
+    n_rounds_, n_iter_, bytes_per_link_, bytes_total_ : int
+        The traffic of the whole call, folds included.
+    metrics_, inference_ : object or None
+        Those of a `Result`, if `settings` asks for them.
+    results_ : list of Result
+        One for each target, or for each class that is fitted against the rest.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from thinwire import GammaRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = GammaRegressor(alpha=0.0001, nodes=4).fit(X, y)
+    >>> model.converged_, round(model.score(X, y), 2)
+    (True, 0.47)
+    """
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        tol: float = 1e-06,
+        max_iter: int | None = None,
+        random_state: Any = None,
+        nodes: int | None = None,
+        method: str | Method[Any] = 'auto',
+        compressor: str | Compressor | None = None,
+        topology: Any = None,
+        engine: str | Backend = 'auto',
+        settings: Mapping[str, Any] | None = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        alpha: float = 1.0,
+        solver: str = 'lbfgs',
+    ) -> None: ...
+
+class TweedieRegressor(estimators.TweedieRegressor):
+    """Regression with a variance in proportion to mean^power: minimises sum(deviance) / (2 W) + alpha |w|^2 / 2.
+
+    Sums over rows are weighted, and W is the sum of the weights.
+
+    Parameters
+    ----------
+    fit_intercept : bool, default=True
+        Fit an unpenalised intercept.
+    tol : float, default=1e-06
+        Stop once (F - F*) / F is proven to be below this.
+    max_iter : int | None, default=None
+        The most rounds of each fit. By default it is the method's own limit.
+    random_state : Any, default=None
+        Seeds the graph and the method, and the folds of several processes.
+    nodes : int | None, default=None
+        Split the rows into this many runs, unless `fit` is told the node of each row.
+    method : str | Method[Any], default='auto'
+        auto, econtrol-da, eclk, ds-admm or a baseline.
+    compressor : str | Compressor | None, default=None
+        none, topk:K[:BITS], randk:K[:BITS] (K: a share or count), dither:N, natural, sign, quant:BITS.
+    topology : Any, default=None
+        A graph to talk along: ring, grid, star, complete, exponential, random:P, a file or NetworkX's.
+    engine : str | Backend, default='auto'
+        local, mpi, or auto: mpi under a launcher. In Python also a Backend.
+    settings : Mapping[str, Any] | None, default=None
+        Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
+    warm_start : bool, default=False
+        No effect. It is accepted so that code for scikit-learn runs.
+    verbose : int, default=0
+        No effect. It is accepted so that code for scikit-learn runs.
+    alpha : float, default=1.0
+        The strength of the penalty.
+    solver : str, default='lbfgs'
+        No effect. It is accepted so that code for scikit-learn runs.
+    power : float, default=0.0
+        0 for least squares; or from 1 (Poisson) to 2 (Gamma). Between those, targets may be zero.
+    link : str, default='auto'
+        "auto", or the link that this means: "identity" at power 0, and otherwise "log". Others are refused.
+
+    Attributes
+    ----------
+    coef_, intercept_ : ndarray
+        The model, in scikit-learn's shapes.
+    features_ : list of str
+        The coefficients' names. A DataFrame's text column has one for each level.
+    converged_ : bool
+        Whether every fit met `tol`.
+    gap_ : float or None
+        The proven bound on the objective's relative error.
+    n_rounds_, n_iter_, bytes_per_link_, bytes_total_ : int
+        The traffic of the whole call, folds included.
+    metrics_, inference_ : object or None
+        Those of a `Result`, if `settings` asks for them.
+    results_ : list of Result
+        One for each target, or for each class that is fitted against the rest.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from thinwire import TweedieRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = TweedieRegressor(power=1.5, alpha=0.001, nodes=4).fit(X, y)
+    >>> model.converged_, round(model.score(X, y), 2)
+    (True, 0.49)
+    """
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        tol: float = 1e-06,
+        max_iter: int | None = None,
+        random_state: Any = None,
+        nodes: int | None = None,
+        method: str | Method[Any] = 'auto',
+        compressor: str | Compressor | None = None,
+        topology: Any = None,
+        engine: str | Backend = 'auto',
+        settings: Mapping[str, Any] | None = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        alpha: float = 1.0,
+        solver: str = 'lbfgs',
+        power: float = 0.0,
+        link: str = 'auto',
+    ) -> None: ...

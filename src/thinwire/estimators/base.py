@@ -142,8 +142,10 @@ class Estimator(BaseEstimator):
         """The fits that make up the model. They share the job's network, and so its counts."""
         if sample.y.ndim == 1:
             return [job]
-        if job.schema.dropped_rows:
-            raise InputError("with several targets, drop the rows with missing cells before fitting")
+        if job.schema.dropped_rows or job.schema.counts.excluded:
+            raise InputError(
+                "with several targets, drop the rows with missing cells, or outside where=, before fitting"
+            )
         return [with_targets(job, sample.by_node(column)) for column in sample.y.T]
 
     def _penalised(self, job: Job, strength: float, l1_ratio: float) -> Job:
@@ -217,7 +219,7 @@ class Estimator(BaseEstimator):
         as_table = self._encodes and _is_table(X)
         rules = {"accept_sparse": ["csr", "csc", "coo"], "ensure_all_finite": not self._encodes}
         X, sites = validate_data(self, X, reset=False, skip_check_array=as_table, **rules), list(model.schema.sites)
-        if offset is None and model.schema.has_offset and not model.schema.options.offset:
+        if offset is None and model.schema.has_offset and not model.schema.options.reads_offset:
             raise InputError(f"the model was fitted with an offset, so new rows need offset= too; {ROUTING_ADVICE}")
         if node is None and len(sites) > 1:
             raise InputError(f"the model has an intercept for each node, so new rows need node=; {ROUTING_ADVICE}")

@@ -70,8 +70,8 @@ class Search(Estimator):
         is_shared = len(job.network.engine.counts) > 1
         if isinstance(self.cv, str) or (is_shared and (self.cv is None or isinstance(self.cv, Integral))):
             return list(make_folds(job, PathSettings(cv=5 if self.cv is None else self.cv).cv))  # type: ignore[arg-type]
-        if job.schema.dropped_rows:
-            raise InputError("drop the rows with missing cells before fitting, so that the folds refer to the rest")
+        if job.schema.dropped_rows or job.schema.counts.excluded:
+            raise InputError("drop the rows with missing cells, or outside where=, first: the folds refer to the rest")
         splitter, count = check_cv(self.cv, sample.y, classifier=is_classifier(self)), len(sample.y)
         groups = sample.node if get_routing_for_object(splitter).consumes("split", ["groups"]) else None
         folds = [

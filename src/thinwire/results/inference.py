@@ -40,7 +40,7 @@ class Uploaded(NamedTuple):
 
 def check_weights(settings: Settings, schema: Schema) -> None:
     """Classical errors need to know what weights mean."""
-    is_settled = settings.weight_kind or settings.loss_function.weight_kind or getattr(settings, "cluster", None)
+    is_settled = settings.weight_kind or settings.loss_function.weight_kind or settings.cluster
     if settings.inference not in (False, "robust") and schema.has_weights and not is_settled:
         raise InputError(
             "standard errors depend on what the weights mean; give --weight-kind: frequency (a row stands for so many "

@@ -194,7 +194,7 @@ class Result(Solution):
         }
         checks["theta"] = self.theta
         if isinstance(self.model.loss, Cox):
-            checks["stratified_by"] = ["site", *getattr(self.model.schema, "strata", ())]
+            checks["stratified_by"] = ["site", *self.model.schema.strata]
         return super().figures() | {name: jsonable(found) for name, found in checks.items() if found}
 
     def to_json(self) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Summands:
         self.problem, loss, outputs = problem, problem.loss, problem.rows.outputs
         self.weight_kind = (settings.weight_kind or loss.weight_kind or "sampling") if schema.has_weights else None
         self.errors = "robust" if settings.inference == "robust" or self.weight_kind == "sampling" else "classical"
-        if getattr(settings, "cluster", None) is not None:
+        if settings.cluster is not None:
             self.errors = "clustered"
         self.further_parameters = int(loss.dispersion == "estimated" or estimates_theta(settings.loss_function))
         self.compared = np.flatnonzero(np.arange(problem.size) % outputs >= (outputs > 1))

@@ -21,15 +21,14 @@ CLASS_COLUMNS = 6  # the most classes that are counted by node, side by side
 def loss_facts(model: Model) -> list[tuple[str, str]]:
     """What the coefficients alone do not say about the model."""
     loss, schema = model.loss, model.schema
+    facts = [(name, text) for name in ("formula", "where") if (text := getattr(schema.options, name))]
     if isinstance(loss, NegativeBinomial):
-        return [("theta", f"{loss.theta:.6g}, where the variance is mean + mean^2 / theta")]
-    if not isinstance(loss, Cox):
-        return []
-    strata = "".join(f" and by {name}" for name in getattr(schema, "strata", ()))
-    facts = [("model", f"Cox regression with Efron's ties, stratified by site{strata}")]
-    facts.append(("", "each stratum of each node has a baseline hazard of its own"))
-    events = getattr(schema.counts, "events", None)
-    return [*facts, ("events", f"{events:,}")] if events else facts
+        facts.append(("theta", f"{loss.theta:.6g}, where the variance is mean + mean^2 / theta"))
+    if isinstance(loss, Cox):
+        strata = "".join(f" and by {name}" for name in schema.strata)
+        facts.append(("model", f"Cox regression with Efron's ties, stratified by site{strata}"))
+        facts.append(("", f"each {'stratum of each ' * bool(strata)}node has a baseline hazard of its own"))
+    return facts
 
 
 def row_facts(model: Model) -> list[tuple[str, str]]:
@@ -41,10 +40,13 @@ def row_facts(model: Model) -> list[tuple[str, str]]:
         return f"{rows:,}" if name not in counts.withheld else f"at least {rows:,}" if rows else "few or none"
 
     left_out = f"{count('dropped')} left out for missing cells"
+    if model.schema.options.where:
+        left_out += f", {count('excluded')} by the condition"
     if counts.zero_weight or "zero_weight" in counts.withheld:
         left_out += f", {count('zero_weight')} for a weight of zero"
     cells = f" ({count('filled_cells')} cells)" * bool(counts.filled_cells)
     facts = [("rows", f"{counts.used:,} used, {left_out}, {count('filled_rows')} filled in{cells}")]
+    facts += [("events", count("events"))] * isinstance(model.loss, Cox)
     for at, (label, rows) in enumerate(zip(classes[:LISTED], counts.classes, strict=False)):
         members = f" = {listed(counts.members[at])}" if counts.members and list(counts.members[at]) != [label] else ""
         positive = " (positive)" * (at == 1 and model.coef.ndim == 1)
@@ -55,11 +57,14 @@ def row_facts(model: Model) -> list[tuple[str, str]]:
 def rows_by_node(counts: Counts, classes: list[Any]) -> list[Section]:
     """Only the coordinator has these."""
     classes, nodes, rows = classes * (len(classes) <= CLASS_COLUMNS), counts.by_node, []
+    has_events = bool(counts.events) or "events" in counts.withheld
     for node in nodes[:LISTED]:
-        left_out = None if node.dropped is None or node.zero_weight is None else node.dropped + node.zero_weight
-        numbers = [node.used, left_out, node.filled_rows, *(node.classes or [0] * len(classes))[: len(classes)]]
+        reasons: list[Any] = [node.dropped, node.zero_weight, node.excluded]
+        numbers = [node.used, None if None in reasons else sum(reasons), node.filled_rows, *[node.events] * has_events]
+        numbers += (node.classes or [0] * len(classes))[: len(classes)]
         rows.append([node.name, *("withheld" if count is None else f"{count:,}" for count in numbers)])
-    table = Table(["node", "rows used", "left out", "filled in", *(f"class {label}" for label in classes)], rows)
+    titles = ["node", "rows used", "left out", "filled in", *["events"] * has_events]
+    table = Table([*titles, *(f"class {label}" for label in classes)], rows)
     more = [f"and {len(nodes) - LISTED:,} more nodes, which --json gives"] * (len(nodes) > LISTED)
     return [table, *more] if len(nodes) > 1 else []
 

@@ -65,7 +65,8 @@ def proportional_hazards(
     explained = once @ roots
     score, variance = weighted - explained @ (gradient @ roots), twice - explained @ explained.T
 
-    moves = np.column_stack([problem.point(unit, 0.0) for unit in np.eye(problem.size)])  # of each user's coefficient
+    units = np.eye(problem.size + 1, problem.size)  # a change of each user's coefficient, and of the point with it
+    moves = (units if problem.basis is None else problem.basis.inward(units))[:-1] * problem.pooled.scale[:, None]
     tests = []
     for places in groups:
         along = np.linalg.qr(moves[:, places])[0]  # the same test, but nearly dependent columns keep their digits

@@ -25,7 +25,7 @@ Bases = Mapping[str, Basis]
 WAVES = 20  # terms of the series, which resolves about a twentieth of the rows
 SLOPE = 1.7  # with it the logistic function nearly maps normal values to uniform ones
 SQUEEZED = 0.5  # quartiles closer than this many scales are blurred, so the series is taken again, around them
-MAX_ZOOMS = 4
+MAX_ZOOMS = 6  # each gains a factor of ten on an outlier
 GRID = np.linspace(0, 1, 2001)
 
 

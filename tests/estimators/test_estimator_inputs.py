@@ -112,7 +112,7 @@ def test_the_run_is_reported_and_a_short_one_warns():
 )
 def test_the_round_limit_holds_for_each_fit_on_its_own(model, y):
     limited = clone(model).set_params(max_iter=60).fit(X, y)
-    assert limited.converged_ and limited.n_rounds_ > 60
+    assert limited.converged_ and limited.n_rounds_ > 40
     assert np.array_equal(limited.coef_, clone(model).fit(X, y).coef_)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_checkpoint_resuming import RIDGE, Crash, assert_same, contents, crash_after, crash_and_resume
+from test_checkpoint_resuming import MANY_STEPS, RIDGE, Crash, assert_same, contents, crash_after, crash_and_resume
 
 import thinwire
 from thinwire import InputError
@@ -30,7 +30,7 @@ def crash(solve, nodes, folder, steps, **settings):
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "ef-sgd"])  # which never reaches the optimum
 def test_every_method_starts_again_at_the_saved_point(nodes, tmp_path, saving_every_step, upgrade, method):
-    settings = {**RIDGE, "method": method, "tol": 1e-4}
+    settings = {**(MANY_STEPS if method == "auto" else RIDGE), "method": method, "tol": 1e-4}
     crash(thinwire.fit, nodes, tmp_path, 4, **settings)
     upgrade()
     resumed = thinwire.fit(nodes, checkpoint=tmp_path, **settings)
@@ -43,11 +43,11 @@ def test_a_false_claim_of_other_code_is_not_repeated(nodes, tmp_path, monkeypatc
         if progress.steps == 2:
             progress.stopped_by, progress.lower_bound = "duality gap", progress.objective
 
-    wrong, right = thinwire.fit(nodes, checkpoint=tmp_path, callback=claim, **RIDGE), thinwire.fit(nodes, **RIDGE)
+    wrong, right = thinwire.fit(nodes, checkpoint=tmp_path, callback=claim, **MANY_STEPS), thinwire.fit(nodes, **RIDGE)
     assert wrong.converged and wrong.objective > 1.001 * right.objective
     wider = make_dataclass("Progress", [("added", int, field(default=0))], bases=(driver.Progress,))
     monkeypatch.setattr(driver, "Progress", wider)
-    resumed = thinwire.fit(nodes, checkpoint=tmp_path, **RIDGE)
+    resumed = thinwire.fit(nodes, checkpoint=tmp_path, **MANY_STEPS)
     assert resumed.converged and resumed.objective == pytest.approx(right.objective, rel=2e-6)
 
 
@@ -57,7 +57,7 @@ def test_the_saved_model_outlives_a_change_of_coordinates(nodes, tmp_path, monke
         pooled = pool(*arguments, **options)
         return replace(pooled, scale=pooled.scale * 1.5, centre=pooled.centre + 0.3)
 
-    settings, objectives = {"loss": loss, "l1": 0.01}, []
+    settings, objectives = {"loss": loss, "l1": 0.01, "prefer": "bytes"}, []
     first = thinwire.fit(nodes, checkpoint=tmp_path, **settings)
     monkeypatch.setattr(formulation, "pool", pool_otherwise)
     resumed = thinwire.fit(nodes, checkpoint=tmp_path, callback=lambda _, p: objectives.append(p.objective), **settings)
@@ -119,10 +119,10 @@ from thinwire.runtime.checkpoint import cache
 generator = np.random.default_rng(world.rank)
 X = generator.normal(size=(50, 6))
 data = [(X, X.sum(axis=1) + generator.normal(size=50))]
-thinwire.fit(data, l1=0.1, checkpoint=sys.argv[1], callback=lambda _, progress: progress.steps == 3)
+thinwire.fit(data, l1=0.1, prefer="bytes", checkpoint=sys.argv[1], callback=lambda _, progress: progress.steps == 3)
 if world.rank:
     cache._release = lambda: "99.0"
-resumed, fresh = thinwire.fit(data, l1=0.1, checkpoint=sys.argv[1]), thinwire.fit(data, l1=0.1)
+resumed, fresh = thinwire.fit(data, l1=0.1, prefer="bytes", checkpoint=sys.argv[1]), thinwire.fit(data, l1=0.1)
 if world.rank == 0:
     print(json.dumps([resumed.converged, resumed.resumed_from_round, resumed.objective, fresh.objective]))
 """

@@ -21,6 +21,7 @@ from thinwire.runtime.checkpoint.journal import Journal
 
 pytestmark = pytest.mark.filterwarnings("ignore::thinwire.NotConvergedWarning")
 RIDGE = {"loss": "logistic", "l2": 0.05}
+MANY_STEPS = {**RIDGE, "prefer": "bytes"}
 ECLK = {**RIDGE, "method": "eclk"}
 
 
@@ -59,18 +60,19 @@ def contents(folder):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_resumes_to_the_same_bits(nodes, tmp_path, saving_every_step, method):
-    settings = {**RIDGE, "method": method, "tol": 1e-10, "max_rounds": 70}
+    settings = {**(MANY_STEPS if method == "auto" else RIDGE), "method": method, "tol": 1e-10, "max_rounds": 70}
     if METHODS[method].network_kind == "graph":
         settings["topology"] = "ring"
     assert_same(crash_and_resume(thinwire.fit, nodes, tmp_path, 6, **settings), thinwire.fit(nodes, **settings))
 
 
-def test_a_fit_with_pooled_hessians_resumes_to_the_same_bits(nodes, tmp_path, saving_every_step, monkeypatch):
-    monkeypatch.setitem(vars(TUNING), "first_pooled", 1)
-    settings, pooled = {**RIDGE, "tol": 1e-13}, []
+@pytest.mark.parametrize("prefer", ["rounds", "bytes"])
+def test_newton_steps_resume_to_the_same_bits(nodes, tmp_path, saving_every_step, monkeypatch, prefer):
+    monkeypatch.setitem(vars(TUNING), "rescue_steps", 1)
+    settings = {"loss": "logistic", "l1": 1e-4, "tol": 1e-13, "prefer": prefer}
     data = [(nodes[0][0][:0], nodes[0][1][:0]), *nodes]
-    unbroken = thinwire.fit(data, callback=lambda _, at: pooled.append(at.state.planner.initial.is_pooled), **settings)
-    assert any(pooled)
+    unbroken = thinwire.fit(data, **settings)
+    assert unbroken.details["newton_steps"] > 1
     assert_same(crash_and_resume(thinwire.fit, data, tmp_path, 2, **settings), unbroken)
 
 
@@ -89,7 +91,7 @@ def test_wide_fits_resume_to_the_same_bits(tmp_path, saving_every_step, monkeypa
         {"loss": "hinge", "l2": 0.1},
         {"loss": "hinge", "l2": 0.1, "method": "ds-admm"},
         {"loss": "squared", "l1": 0.01, "method": "ds-admm"},
-        {"loss": "multinomial", "l1": 0.01, "topology": "ring"},
+        {"loss": "multinomial", "l1": 0.01, "topology": "ring", "prefer": "bytes"},
         {**ECLK, "compressor": "randk:0.3", "l1": 0.01},
         {**RIDGE, "method": "econtrol-da", "method_options": {"batch": 12, "output": "virtual"}},
     ],
@@ -125,7 +127,7 @@ def test_fits_that_change_their_coordinates_resume(nodes, tmp_path, saving_every
         X[:, 1] = X[:, 0] + 1e-7 * X[:, 1]
     data[1][0][3, 2] *= 1e9 if kind == "cell" else 1
     data[1][1][3] *= 1e9 if kind == "target" else 1
-    settings = {"loss": "huber" if kind == "target" else "squared"}
+    settings = {"loss": "huber" if kind == "target" else "squared", "prefer": "bytes"}
     settings |= {"alphas": [0.1, 0.01], "cv": 2} if solve is thinwire.path else {}
     every = 9 if solve is thinwire.path else 2
     assert_same(crash_and_resume(solve, data, tmp_path, every, **settings), solve(data, **settings))
@@ -133,7 +135,7 @@ def test_fits_that_change_their_coordinates_resume(nodes, tmp_path, saving_every
 
 @pytest.mark.parametrize("method", ["auto", "eclk", "ds-admm"])
 def test_a_run_cut_short_goes_on_under_a_higher_limit(nodes, tmp_path, method):
-    settings = {**RIDGE, "method": method, "tol": 1e-12}
+    settings = {**(MANY_STEPS if method == "auto" else RIDGE), "method": method, "tol": 1e-12}
     for limit in (7, 8) if method == "auto" else range(26, 50, 3):
         assert not thinwire.fit(nodes, checkpoint=tmp_path, max_rounds=limit, **settings).converged
     assert_same(thinwire.fit(nodes, checkpoint=tmp_path, **settings), thinwire.fit(nodes, **settings))

@@ -142,7 +142,7 @@ def test_free_columns_that_separate_the_classes_are_refused(monkeypatch):
 def test_a_path_ends_at_a_fit_that_uses_up_the_methods_own_limit(monkeypatch):
     monkeypatch.setattr(thinwire.methods.Auto, "default_max_rounds", 3)
     with pytest.warns(thinwire.NotConvergedWarning):
-        found = thinwire.path(shards(*problem()), alphas=[0.1, 0.01, 0.001], cv=2)
+        found = thinwire.path(shards(*problem()), alphas=[0.1, 0.01, 0.001], cv=2, prefer="bytes")
     assert found.alphas.tolist() == [0.1]
     assert found.validation.scores.shape == (2, 1)
 
@@ -156,7 +156,7 @@ def test_a_constant_target_gives_empty_models():
 
 def test_a_fit_that_stops_short_marks_the_path():
     with pytest.warns(thinwire.NotConvergedWarning, match="round limit"):
-        found = thinwire.path(shards(*problem()), alphas=5, max_rounds=2)
+        found = thinwire.path(shards(*problem("poisson")), loss="poisson", alphas=5, max_rounds=2)
     assert not found.converged
     assert max(step["rounds"] for step in found.steps) == 2
     json.dumps(found.to_json(), allow_nan=False)
@@ -167,7 +167,7 @@ def test_a_callback_ends_the_whole_path(cv):
     def stop(run, progress):
         return run.network.ledger.rounds > 40
 
-    found = thinwire.path(shards(*problem()), cv=cv, callback=stop)
+    found = thinwire.path(shards(*problem()), cv=cv, callback=stop, prefer="bytes")
     assert (found.converged, found.stopped_by, found.validation) == (False, "callback", None)
     assert len(found.alphas) == len(found.coefs) == len(found.steps) == found.chosen + 1 < 50
 

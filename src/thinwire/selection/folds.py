@@ -1,21 +1,18 @@
-"""Cross-validation. A fold is the same rows with other weights, so no row moves and none is copied."""
+"""The folds of a cross-validation. A fold is the same rows with other weights, so no row moves and none is copied."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from thinwire._utils.errors import InputError
 from thinwire.data import Shard
 from thinwire.data.structure import expect, matches
-from thinwire.methods import driver
 from thinwire.network import Revealed
 from thinwire.problem.linear import LinearProblem
-from thinwire.results.metrics import PURPOSE, RISING, Scorer
-from thinwire.results.records import Validation
 from thinwire.runtime.job import Job
-from thinwire.selection.warm_path import HALTS, WarmPath
-from thinwire.settings.path import MAX_FOLDS, PathSettings
+from thinwire.settings.path import MAX_FOLDS
 from thinwire.streams import node_keys, uniforms
 
 PLAN = "the coordinator's plan of the folds"
@@ -31,15 +28,34 @@ class Fold:
     test: Sequence[np.ndarray]
 
 
-def make_folds(job: Job, cv: int | str) -> Iterator[Fold]:
+@dataclass(frozen=True)
+class _Masks(Sequence[np.ndarray]):
+    """Each local node's mask, made when it is read: there may be a thousand folds."""
+
+    places: list[np.ndarray]
+    fold: int
+    is_inside: bool
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, node: Any) -> Any:
+        return (self.places[node] == self.fold) == self.is_inside
+
+
+def make_folds(job: Job, cv: int | str) -> list[Fold]:
     """Costs one round trip."""
     places, names = _by_site(job) if cv == "sites" else _dealt(job, int(cv))
-    return (Fold(name, [own != at for own in places], [own == at for own in places]) for at, name in names.items())
+    return [Fold(name, _Masks(places, at, False), _Masks(places, at, True)) for at, name in names.items()]
 
 
 def _by_site(job: Job) -> tuple[list[np.ndarray], dict[int, str]]:
     """Each local row's fold, and the folds' names: one for each node that has rows with weight."""
     network = job.network
+    if network.is_masked:
+        raise InputError(
+            "leaving out a site shows its own sums, which masks would hide; give masked=False, or a number of folds"
+        )
     if job.settings.site_intercepts:
         raise InputError("a site that is left out has no intercept of its own; use a number of folds")
 
@@ -56,25 +72,29 @@ def _by_site(job: Job) -> tuple[list[np.ndarray], dict[int, str]]:
 
 
 def deal(shard: Shard, seed: int, node: int, folds: int, by_class: bool) -> np.ndarray:
-    """A node deals its shuffled rows to the folds in turn, class by class. It needs no message."""
+    """A node deals its shuffled rows, class by class, or its whole clusters, to the folds in turn."""
+    if shard.clusters is not None:
+        clusters, members = np.unique(shard.clusters, return_inverse=True)
+        return uniforms(node_keys(seed, STREAM, 0, node, 1), len(clusters))[0].argsort()[members] % folds
     draws = uniforms(node_keys(seed, STREAM, 0, node, 1), len(shard.y))[0]
-    return np.lexsort((draws, shard.y * by_class, shard.row_weights == 0)).argsort() % folds
+    return np.lexsort((draws, shard.y * (by_class or shard.time is not None), shard.row_weights == 0)).argsort() % folds
 
 
 def _dealt(job: Job, folds: int) -> tuple[list[np.ndarray], dict[int, str]]:
-    """Each node's deal starts from the fold at which the node before stopped."""
-    network = job.network
+    """Each node's deal starts from the fold at which the node before stopped; under masks, from its own number."""
+    network, firsts = job.network, [node % folds for node in range(job.network.nodes)]
+    if (used := job.schema.counts.used or 0) < folds:
+        raise InputError(f"{folds} folds need at least {folds} rows, not {used}")
 
     def decide(counts: list[int]) -> list[int]:
         for name, count in zip(network.engine.names, counts, strict=True):
             expect(matches(count, range(2**48)), f"{name}'s count of its rows")
-        before = np.cumsum([0, *counts])
-        if before[-1] < folds:
-            raise InputError(f"{folds} folds need at least {folds} rows, not {before[-1]}")
-        return (before[:-1] % folds).tolist()
+        return (np.cumsum([0, *counts[:-1]]) % folds).tolist()
 
-    firsts = network.agree(Revealed.FOLDS, [int(np.count_nonzero(shard.row_weights)) for shard in job.shards], decide)
-    expect(matches(firsts, (range(folds),) * network.nodes), PLAN)
+    if not network.is_masked:
+        counts = [int(np.count_nonzero(shard.row_weights)) for shard in job.shards]
+        firsts = network.agree(Revealed.FOLDS, counts, decide)
+        expect(matches(firsts, (range(folds),) * network.nodes), PLAN)
     places = [
         (deal(shard, job.settings.seed, node, folds, bool(job.schema.classes)) + firsts[node]) % folds
         for shard, node in zip(job.shards, network.local, strict=True)
@@ -82,48 +102,7 @@ def _dealt(job: Job, folds: int) -> tuple[list[np.ndarray], dict[int, str]]:
     return places, {fold: f"fold {fold + 1}" for fold in range(folds)}
 
 
-def cross_validate(
-    job: Job,
-    plan: PathSettings,
-    alphas: np.ndarray,
-    folds: Iterable[Fold],
-    callback: driver.Callback | None = None,
-    summed: bool = False,
-) -> tuple[Validation | None, str | None]:
-    """The scores in every process, or None if the run was halted; and why a fit stopped short if one did.
-
-    With `summed`, the strengths stand beside the sum of the losses and not their mean. Where the plan leaves out
-    sites, a fold's scores are one site's own, so the others learn only their mean and its standard error.
-    """
-    names, lines, shortfall = [], [], None
-    for fold in folds:
-        # Moments for standardising and balanced class weights are pooled afresh, from the training rows alone.
-        path, scorer, found = WarmPath(replace(job, shards=_masked(job.shards, fold.train)), callback), None, []
-        _check_training(path.problem, fold)
-        for run, progress in path.along(plan, alphas / (path.problem.pooled.weight if summed else 1)):
-            if progress.stopped_by in HALTS:
-                return None, progress.stopped_by
-            model = job.model(run, progress)
-            scorer = scorer or Scorer(job.network, _masked(job.shards, fold.test), model, [plan.metric])
-            found.append(scorer.pooled(model) or {})
-            shortfall = shortfall or (None if progress.converged else progress.stopped_by)
-        found += found[-1:] * (len(alphas) - len(found))  # the path ended early
-        own = np.array([found[0]["weight"], *(metrics[plan.metric] for metrics in found)]) if found[0] else None
-        names.append(fold.name)
-        if plan.cv != "sites":
-            own = job.network.share(own, 1 + len(alphas), PURPOSE)
-        lines.append(np.full(1 + len(alphas), np.nan) if own is None else own)
-    table = np.array(lines)
-    validation = Validation(plan.metric, plan.metric in RISING, names, table[:, 1:], table[:, 0])
-    if plan.cv == "sites":
-        own = np.append(validation.mean, validation.standard_error) if job.network.is_coordinator else None
-        validation = replace(validation, summary=job.network.share(own, 2 * len(alphas), PURPOSE).reshape(2, -1))
-    if np.isnan(validation.mean).all():
-        raise InputError(f"no fold's held-out rows define the {plan.metric}; use fewer folds or another metric")
-    return validation, shortfall
-
-
-def _check_training(problem: LinearProblem, fold: Fold) -> None:
+def check_training(problem: LinearProblem, fold: Fold) -> None:
     """With these targets the intercept would run off to infinity."""
     mean, kind = problem.pooled.target_mean[0], problem.loss.target_kind
     is_extreme = abs(mean) > 1 - 1e-12 if kind == "class" else kind == "count" and not mean
@@ -132,5 +111,11 @@ def _check_training(problem: LinearProblem, fold: Fold) -> None:
         raise InputError(f"without {fold.name}, the rows {rest}; choose other folds")
 
 
-def _masked(shards: Sequence[Shard], masks: Sequence[np.ndarray]) -> list[Shard]:
+def masked(shards: Sequence[Shard], masks: Sequence[np.ndarray]) -> list[Shard]:
     return [replace(shard, weights=shard.row_weights * mask) for shard, mask in zip(shards, masks, strict=True)]
+
+
+def cross_validate(*arguments: Any, **keywords: Any) -> Any:
+    from importlib import import_module
+
+    return import_module("thinwire.selection.walks").cross_validate(*arguments, **keywords)

@@ -32,10 +32,10 @@ def strengths(path: WarmPath, plan: PathSettings) -> np.ndarray:
     if not len(problem.penalised):
         raise InputError("a path needs a column to penalise")
     largest, eps = (_largest(path, plan), EPS) if plan.l1_ratio else _ridge_range(problem)
-    counts = np.array([[np.count_nonzero(problem.rows.weights[at])] for at in problem.rows.node_rows])
-    rows, own = network.sum(counts, PURPOSE), None
-    if rows is not None:
-        eps = plan.eps or (WIDE_EPS if plan.l1_ratio and rows[0] < problem.rows.width else eps)
+    own = None
+    if network.is_coordinator:
+        is_wide = (path.job.schema.counts.used or 0) < problem.rows.width
+        eps = plan.eps or (WIDE_EPS if plan.l1_ratio and is_wide else eps)
         own = np.array([largest or 1.0, eps ** (1 / max(plan.count - 1, 1))])
     largest, ratio = network.share(own, 2, PURPOSE)
     return np.cumprod([largest, *[ratio] * (plan.count - 1)])

@@ -19,9 +19,11 @@ from thinwire.results.tables import Section
 from thinwire.runtime.checkpoint import declare
 from thinwire.runtime.formulation import loss_for
 from thinwire.runtime.job import Job, figures
-from thinwire.selection.folds import cross_validate, make_folds
+from thinwire.selection.folds import Fold, make_folds
+from thinwire.selection.gram import gram_path, suits
 from thinwire.selection.grid import strengths
 from thinwire.selection.plots import plot_path
+from thinwire.selection.walks import Fit, together, walk_path
 from thinwire.selection.warm_path import WarmPath
 from thinwire.settings.path import PathSettings
 
@@ -43,7 +45,7 @@ class PathResult(Result):
     coefs, intercepts : ndarray
         The models. The first axis runs along the path.
     steps : list of dict
-        Each fit's figures. Only the coordinator counts all bytes.
+        Each fit's figures. Fits share their rounds. Only the coordinator counts all bytes.
     validation : Validation or None
         The held-out scores, with `cv`.
     """
@@ -93,50 +95,50 @@ def fit_path(job: Job, plan: PathSettings, callback: driver.Callback | None = No
         raise ValueError("the job must be opened with the settings from PathSettings.prepare")
     _check_size(job, plan)
     declare(job, {"the command": "path", "alphas": plan.alphas, "eps": plan.eps, "cv": plan.cv})
-    path, ledger = WarmPath(job, callback), job.network.ledger
-    problem = path.problem
-    check_metric(plan.metric, problem.loss, problem.min_batch)
-    folds = None if plan.cv is None else make_folds(job, plan.cv)
-    alphas, validation, shortfall = strengths(path, plan), None, None
-    if folds is not None:
-        validation, shortfall = cross_validate(job, plan, alphas, folds, callback)
-        if validation is None:
-            alphas = alphas[:1]
-    chosen = len(alphas) - 1 if validation is None else validation.choose(plan.rule)
+    job = job.with_theta()
+    path, folds = _set_up(job, plan)
+    check_metric(plan.metric, path.problem.loss, path.problem.min_batch)
+    found = gram_path(path, plan, folds, callback) if suits(path, plan, len(folds)) else None
+    found = found or walk_path(path, plan, strengths(path, plan), folds, callback)
+    chosen = len(found.fits) - 1 if found.validation is None else found.validation.choose(plan.rule)
+    best, run = found.fits[chosen], path.run(path.problem.given_penalty)
+    checks = extras(run, job.shards, best.model, job.settings)
+    outcome = figures(run, job.settings, best.progress, job.started)
+    if found.shortfall:
+        outcome |= {"converged": False, "stopped_by": found.shortfall}
+    return PathResult(
+        coef=best.model.coef,
+        model=best.model,
+        alphas=found.alphas,
+        chosen=chosen,
+        coefs=np.array([fit.model.coef for fit in found.fits]),
+        intercepts=np.array([fit.model.intercept for fit in found.fits]),
+        steps=[_step(alpha, fit) for alpha, fit in zip(found.alphas, found.fits, strict=True)],
+        validation=found.validation,
+        **checks,
+        **outcome,
+    )
 
-    outputs = (problem.rows.outputs,) * (problem.rows.outputs > 1)
-    coefs, intercepts = np.empty((len(alphas), *outputs, problem.rows.width)), np.empty((len(alphas), *outputs))
-    steps, rounds, spent = [], ledger.rounds, ledger.bytes_per_link
-    for at, (run, progress) in enumerate(path.along(plan, alphas)):
-        model = job.model(run, progress)
-        coefs[at], intercepts[at] = model.coef, model.intercept
-        steps.append(
-            {
-                "alpha": float(alphas[at]),
-                "features": int(np.atleast_2d(model.coef).any(axis=0).sum()),
-                "objective": progress.users_objective,
-                "gap": progress.gap,
-                "converged": progress.converged,
-                "rounds": ledger.rounds - rounds,
-                "bytes_per_link": ledger.bytes_per_link - spent,
-            }
-        )
-        rounds, spent = ledger.rounds, ledger.bytes_per_link
-        shortfall = shortfall or (None if progress.converged else progress.stopped_by)
-        if at <= chosen:
-            kept = run, progress, model
 
-    run, progress, model = kept
-    if len(steps) < len(alphas):  # the path ended early
-        alphas, coefs, intercepts = (values[: len(steps)] for values in (alphas, coefs, intercepts))
-        chosen = min(chosen, len(steps) - 1)
-        validation = validation and replace(validation, scores=validation.scores[:, : len(steps)])
-    checks = extras(run, job.shards, model, job.settings)
-    outcome = figures(run, job.settings, progress, job.started)
-    if shortfall:
-        outcome |= {"converged": False, "stopped_by": shortfall}
-    outcome |= {"alphas": alphas, "chosen": chosen, "coefs": coefs, "intercepts": intercepts, "steps": steps}
-    return PathResult(coef=model.coef, model=model, validation=validation, **checks, **outcome)
+def _set_up(job: Job, plan: PathSettings) -> tuple[WarmPath, list[Fold]]:
+    """Pool the rows' moments and deal the folds, in the same round."""
+    tasks: list[Any] = [lambda lane: WarmPath(replace(job, network=lane))]
+    if (cv := plan.cv) is not None:
+        tasks.append(lambda lane: make_folds(replace(job, network=lane), cv))
+    path, *folds = together(job, tasks)
+    return path.on(job.network), folds[0] if folds else []
+
+
+def _step(alpha: float, fit: Fit) -> dict[str, Any]:
+    return {
+        "alpha": float(alpha),
+        "features": int(np.atleast_2d(fit.model.coef).any(axis=0).sum()),
+        "objective": fit.progress.users_objective,
+        "gap": fit.progress.gap,
+        "converged": fit.progress.converged,
+        "rounds": fit.rounds,
+        "bytes_per_link": fit.bytes_per_link,
+    }
 
 
 def _check_size(job: Job, plan: PathSettings) -> None:

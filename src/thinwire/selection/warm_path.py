@@ -1,7 +1,8 @@
 """A series of fits to the same rows, each started from the last ones."""
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from thinwire.certificate.verdict import GAP, judge
 from thinwire.methods import driver
 from thinwire.methods.base import objective_at
+from thinwire.network import Network
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.penalties import Penalty
 from thinwire.protocols.run import Run
 from thinwire.runtime.formulation import make_penalty
 from thinwire.runtime.job import Job
-from thinwire.settings.path import PathSettings
+from thinwire.settings import Settings
 
 HALTS = (driver.INTERRUPTED, driver.CALLBACK)  # these end the whole series
 MAX_KNOTS = 5  # the solutions that a start is extrapolated from
@@ -24,11 +26,17 @@ MAX_GAIN = 100  # the most by which that may amplify their errors
 class WarmPath:
     """The job's rows, pooled once. All penalties share their coordinates, so that a method's state carries over."""
 
-    def __init__(self, job: Job, callback: driver.Callback | None = None) -> None:
-        self.job, self.callback = job, callback
+    def __init__(self, job: Job) -> None:
+        self.job = job
         self._first = job.formulate(any_strength=True)
-        self.problem: LinearProblem = self._first.problem.rowwise
+        self.problem: LinearProblem = self._first.problem.linear
         self.start: np.ndarray | None = None
+
+    def on(self, network: Network) -> "WarmPath":
+        """The same path, handed over to another lane. Only one of the two may go on."""
+        moved = copy.copy(self)
+        moved.job, moved._first = replace(self.job, network=network), replace(self._first, network=network)
+        return moved
 
     def run(self, penalty: Penalty) -> Run:
         return replace(self._first, problem=self.problem.varied(given_penalty=penalty))
@@ -40,28 +48,35 @@ class WarmPath:
             self.start = None
         return scaling is not None
 
-    def along(self, plan: PathSettings, alphas: np.ndarray) -> Iterator[tuple[Run, driver.Progress]]:
+    def along(
+        self, settings_at: Callable[[float], Settings], alphas: np.ndarray, callback: driver.Callback, is_top: bool
+    ) -> Iterator[tuple[Run, driver.Progress]]:
         """The finished fit at each strength in turn. The round limit holds for each fit on its own.
 
-        The series ends early if a fit uses up the method's own generous limit: weaker penalties would fare no better.
+        `is_top` says that the series begins at the path's largest strength.
         """
         job, method, limit = self.job, self.job.settings.solver, self.job.settings.max_rounds
         points: list[np.ndarray] = []
         state = None
         for at, alpha in enumerate(alphas):
-            settings, outputs = plan.at(job.settings, alpha), self.problem.rows.outputs
+            settings, outputs = settings_at(alpha), self.problem.rows.outputs
             run = self.run(make_penalty(settings, job.schema, outputs, self.problem.pooled.deviation))
             start = _extrapolate(run, points, alphas[at - len(points) : at + 1]) if points else self.start
             progress = driver.begin(run, method, start, state)
-            progress = driver.solve(run, method, progress, limit and job.network.ledger.rounds + limit, self.callback)
+            progress = driver.solve(run, method, progress, limit and job.network.ledger.rounds + limit, callback)
             if self.follow(progress):
                 points, start = [], None
-            if at == 0:
+            if at == 0 and is_top:
                 progress = _sparser(run, progress, start)
             points, state = [*points[-MAX_KNOTS:], progress.point], progress.state if progress.converged else None
             yield run, progress
-            if progress.stopped_by in HALTS or (progress.stopped_by == driver.ROUND_LIMIT and limit is None):
+            if self.gives_up(progress):
                 return
+
+    def gives_up(self, progress: driver.Progress) -> bool:
+        """A fit that uses up the method's own generous limit ends the series: weaker penalties would fare no better."""
+        ending = progress.stopped_by
+        return ending in HALTS or (ending == driver.ROUND_LIMIT and self.job.settings.max_rounds is None)
 
 
 def _sparser(run: Run, progress: driver.Progress, start: np.ndarray | None) -> driver.Progress:

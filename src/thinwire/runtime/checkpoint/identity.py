@@ -88,9 +88,10 @@ def digest(value: Any) -> str:
 
 def rows_digest(shard: Shard) -> str:
     X = shard.X
-    return _arrays_digest(
-        *((X,) if isinstance(X, np.ndarray) else (X.data, X.indices, X.indptr)), shard.y, shard.weights, shard.offset
-    )
+    matrix = (X,) if isinstance(X, np.ndarray) else (X.data, X.indices, X.indptr)
+    keys = shard.time, shard.entry, shard.strata, shard.clusters
+    keys_if_any = keys if any(key is not None for key in keys) else ()  # format 1 knew none
+    return _arrays_digest(*matrix, shard.y, shard.weights, shard.offset, *keys_if_any)
 
 
 def _arrays_digest(*arrays: np.ndarray | None) -> str:

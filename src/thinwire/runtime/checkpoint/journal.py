@@ -2,13 +2,14 @@
 
 A resumed job runs its code from the top. If every process can use its cache, each solve that had ended is answered
 from here without a step, and the one that was under way goes on. Otherwise each starts again at its saved point, and
-must pass today's tests. Either way a path needs no code of its own.
+must pass today's tests. Either way a path needs no code of its own. Solves that run side by side have a journal for
+each lane.
 """
 
+import copy
 import logging
 import weakref
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,7 @@ import numpy as np
 from thinwire.methods import Method, driver
 from thinwire.methods.base import objective_at
 from thinwire.methods.driver import ROUND_LIMIT, Progress
+from thinwire.network import Network
 from thinwire.network.ledger import Ledger
 from thinwire.problem.linear import LinearProblem
 from thinwire.protocols.run import Run
@@ -26,25 +28,40 @@ from thinwire.runtime.checkpoint.archive import pack
 from thinwire.runtime.checkpoint.cache import Cache, probe
 from thinwire.runtime.checkpoint.identity import Subject, as_texts, difference, digest, identify, other_settings
 from thinwire.runtime.checkpoint.records import FORMAT, Generation, SavedSolve, as_array
-from thinwire.runtime.checkpoint.store import CheckpointError, Folder, Store
+from thinwire.runtime.checkpoint.store import CheckpointError, Folder, Position, Store
 
 log = logging.getLogger("thinwire")
 ADVICE = "use another folder, or empty this one, to start afresh"
 OTHER_SOLVES = "other settings: another command, penalty, list of strengths or choice of folds"
+IN_TURN = {"the order of the solves": "in turn"}  # in the plan of a job that began in format 1, which had no lanes
 
 
 class Journal:
     """Opening one checks every generation here, and agrees with the other processes on the newest that all hold."""
 
     def __init__(self, job: Subject, folder: Folder) -> None:
-        self.job, self.network, self.store = job, job.network, Store(folder, job.network.engine.rank)
+        self.job, self._identity = job, identify(job)
         self.plan: Mapping[str, Any] = {"the command": "fit"}
-        self._identity = identify(job)
+        self._begin(job.network, folder, "", None)
+        self._open()
+
+    def fork(self, lane: Network) -> "Journal":
+        """The journal of the next lane. It is opened by the lane's first solve, if there is one."""
+        self._lanes += 1
+        journal = copy.copy(self)
+        journal._begin(lane, self.store.folder, f"{self._name}lane{self._lanes}-", self)
+        return journal
+
+    def _begin(self, network: Network, folder: Folder, name: str, parent: "Journal | None") -> None:
+        self.network, self.store = network, Store(folder, network.engine.rank, name)
+        self._name, self._parent, self._lanes, self._is_open = name, parent, 0, False
         self._ended: list[np.ndarray] = []
         self._states: dict[int, weakref.ref[Any]] = {}  # of ended solves; saved for as long as the job keeps them
         self._restarted_from: Ledger | None = None  # the saved ledger of the latest solve that was started again
         self._spent_again = Ledger(self.network.ledger.links)  # by such solves, beyond their saved ledgers
 
+    def _open(self) -> None:
+        job, self._is_open = self.job, True
         generations = {position: self.store.read(position) for position in self.store.positions()}
         old = [saved.identity for saved in generations.values() if saved.format == 1]
         identities = {FORMAT: self._identity} | ({1: format1.identify(job, self._identity, old[0])} if old else {})
@@ -60,18 +77,22 @@ class Journal:
 
     @property
     def is_first_solve(self) -> bool:
-        return not self._ended
+        return not self._ended and self._parent is None
+
+    @property
+    def is_in_turn(self) -> bool:
+        return self._saved.format == 1 or IN_TURN.items() <= self._saved.plan.items()
 
     def enter(self, run: Run, progress: Progress, max_rounds: int, method: Method[Any]) -> int:
         """Put back what was saved of this solve, and return its round limit."""
         assert isinstance(run.problem, LinearProblem)
         self._problem, self._cache = run.problem, Cache(run, progress)
         self._round_limit, self._extra_rounds = max_rounds, 0
+        if not self._is_open:
+            self._open()
         number, solves, ledger = len(self._ended), self._saved.solves, self.network.ledger
         if number == 0:
-            self._plan = as_texts({**self.plan, "the penalty": self._describe_own_penalty()})
-            if changed := other_settings(self._saved.plan, self._plan):
-                raise self._refusal(changed)
+            self._check_plan(self._describe_own_penalty())
         if number >= len(solves):
             return max_rounds
 
@@ -81,7 +102,7 @@ class Journal:
         )
         if not self._restarted_from and holds_everywhere(self.network, cached is not None):
             assert cached is not None
-            if saved.round_limit != max_rounds and (number or saved.stopped_by == ROUND_LIMIT):
+            if saved.round_limit != max_rounds and (not self.is_first_solve or saved.stopped_by == ROUND_LIMIT):
                 raise self._refusal("other settings: max_rounds cannot change along a path")
             vars(progress).update(vars(cached), history=saved.history, multipliers=saved.multipliers)
             vars(ledger).update(vars(saved.ledger))
@@ -93,7 +114,6 @@ class Journal:
             self._restart(run, method, progress, saved)
         if number == len(solves) - 1:
             self.network.resumed_from_round = resumed_from
-            log.info(f"resuming from round {resumed_from:,}")
         return max_rounds + self._extra_rounds
 
     def leave(self, progress: Progress) -> None:
@@ -106,9 +126,25 @@ class Journal:
         position = (len(self._ended), progress.steps)
         if self._newest and (position < self._newest or (position == self._newest and progress.stopped_by is None)):
             return
-        states = {number: state() for number, state in self._states.items()} | {position[0]: progress.state}
+        self._write(position, [*self._ended, self._record(progress).encode()], {position[0]: progress.state})
+
+    def save_ended(self) -> None:
+        """Write a generation of the solves that have ended, under the name of the next one's start."""
+        if self._newest is None or self._newest < (len(self._ended), 0):
+            self._write((len(self._ended), 0), self._ended, {})
+
+    def _check_plan(self, penalty: str | None) -> None:
+        """Before lanes save anything, the job's own journal does: no other job can then take over the folder."""
+        self._plan = as_texts({**self.plan, "the penalty": penalty}) | (IN_TURN if self.is_in_turn else {})
+        if changed := other_settings(self._saved.plan, self._plan):
+            raise self._refusal(changed)
+        if self._parent is not None and self._parent._is_open:
+            self._parent._check_plan(penalty)
+            self._parent.save_ended()
+
+    def _write(self, position: Position, solves: list[np.ndarray], states: dict[int, Any]) -> None:
+        states = {number: state() for number, state in self._states.items()} | states
         packed = {number: as_array(pack(state)) for number, state in states.items() if state is not None}
-        solves = [*self._ended, self._record(progress).encode()]
         self.store.write(
             position, Generation(FORMAT, self._identity, self._everyone, self._plan, solves, packed), self._newest
         )
@@ -187,7 +223,7 @@ class Journal:
 
 def _sum(ledger: Ledger, other: Ledger, factor: int = 1) -> Ledger:
     """A new ledger with the counts of the first, plus `factor` times those of the other."""
-    total = deepcopy(ledger)
+    total = copy.deepcopy(ledger)
     total.rounds += factor * other.rounds
     for purpose, sizes in other.spent.items():
         total.charge(purpose, slice(None), factor * sizes)

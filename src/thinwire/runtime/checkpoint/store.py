@@ -24,8 +24,8 @@ class CheckpointError(InputError):
 class Store:
     """Processes may share a folder, or have one each."""
 
-    def __init__(self, folder: Folder, rank: int) -> None:
-        self.folder, self._prefix = make_folder(folder), f"process{rank}-"
+    def __init__(self, folder: Folder, rank: int, lane: str = "") -> None:
+        self.folder, self._prefix = make_folder(folder), f"process{rank}-{lane}"
 
     def path(self, position: Position) -> Path:
         return self.folder / f"{self._prefix}solve{position[0]}-step{position[1]}.ckpt"
@@ -61,5 +61,5 @@ class Store:
 
     def remove(self, positions: list[Position]) -> None:
         """And whatever a killed process left half written."""
-        for path in (*map(self.path, positions), *self.folder.glob(f".{self._prefix}*.partial")):
+        for path in (*map(self.path, positions), *self.folder.glob(f".{self._prefix}solve*.partial")):
             path.unlink(missing_ok=True)

@@ -1,13 +1,25 @@
 """What a transport must offer, and the transport that needs no set-up."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thinwire._utils.errors import NodeError
 
 STOP, NOT_YET = 1, 2  # control flags: to end the run; and not to save it yet
+
+
+class Note(NamedTuple):
+    """What is known of the message being gathered, for a site's log and for a site that wants to read it."""
+
+    contents: Sequence[tuple[str, int]] = ()  # the names and lengths of its runs of numbers
+    numbers: Any = None  # a function that gives the first local node's, unmasked
+    is_masked: bool = False
+    revealed: str = ""  # what the coordinator reads of a single node
+
+
+NO_NOTE = Note()
 
 
 class Engine:
@@ -25,9 +37,11 @@ class Engine:
 
     is_trusted = True  # whether all processes belong to one user
     purpose = ""  # of the messages being gathered
+    note = NO_NOTE
     lane = ""  # the part of a study that they belong to
     masks: Any = None  # the `Masks` of this process's nodes, if their sums are masked
-    unmasked: Any = None  # while a masked message is gathered: a function that gives the first local node's numbers
+    checks_counts = False  # whether sites hold counts over all of them against their thresholds
+    min_batch = 1  # the fewest rows that a message may describe: the strictest site's threshold
     flags = NOT_YET  # this process's, for `confer`
 
     def __init__(self, counts: Sequence[int], rank: int = 0, names: Sequence[str] | None = None) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from thinwire._utils.errors import InputError, MessageError, NodeError
 from thinwire._utils.jit import in_threads
-from thinwire.network.engine import Engine
+from thinwire.network.engine import NO_NOTE, Engine
 from thinwire.network.fields import Field, Integers, Message
 from thinwire.network.ledger import Ledger
 from thinwire.network.masked_sums import bounded_sum, wide_sum
@@ -63,6 +63,7 @@ class Network:
         self.resumed_from_round = 0
         self.revealed: set[Revealed] = set()
         self.masks: Masks | None = engine.masks
+        self._note = NO_NOTE
         self._owners = engine.owners.tolist()
         self._parents: list[int] = [0] * self.nodes if topology is None else topology.parents.tolist()
         self._levels = self._tree_levels()
@@ -119,6 +120,7 @@ class Network:
         if self.masks is None:
             return self._combine(values, purpose, np.add)
         values = np.asarray(values, np.float64)
+        self.describe(numbers=lambda: values[0])
         if bound is None:
             both = self.sum_twofold(values[:, None], purpose)
             return None if both is None else both[0]
@@ -135,25 +137,19 @@ class Network:
 
     def sum_fields(self, fields: Sequence[Field], purpose: str) -> list[Any] | None:
         """Under masks: the total of each field, on the coordinator. Every masked message is made here."""
-        message, rows = self.send_fields(fields, purpose)
-        return None if rows is None else self.read_fields(message, rows)
-
-    def send_fields(self, fields: Sequence[Field], purpose: str, layout: bytes = b"") -> tuple[Message, Any]:
-        """The first half of `sum_fields`. Given a `layout`, which says what the fields mean, messages may differ in
-        length, and come as a list; their masks cancel only if all nodes gave the same."""
-        assert self.masks is not None
-        message = Message([*fields, Integers(np.zeros((len(self.local), 1), np.int64), CHECK_BITS)], self.nodes)
-        masks = self.masks.draw(self.local, len(message.bits), digest(message.bits.tobytes(), layout))
-        rows = message.pack(message.limbs + masks)
+        message, rows = self._masked(fields, b"")
         self._count_ascent(purpose, message.size)
-        self.engine.purpose, self.engine.unmasked = purpose, partial(_own_numbers, fields)
-        try:
-            return message, self.engine.gather([*map(bytes, rows)]) if layout else self.engine.gather_rows(rows)
-        finally:
-            self.engine.unmasked = None
+        arrived = self._send(self.engine.gather_rows, rows, purpose, fields)
+        return None if arrived is None else self.read_masked(message, arrived)
 
-    def read_fields(self, message: Message, rows: np.ndarray) -> list[Any]:
-        """The second half of `sum_fields`, for all nodes' rows."""
+    def gather_masked(self, field: Field, layout: bytes, purpose: str, label: str) -> list[bytes] | None:
+        """For a sum whose meaning, the `layout`, may differ between nodes. Only if it does not do the masks cancel."""
+        messages = self._send(self.engine.gather, list(map(bytes, self._masked([field], layout)[1])), label, [field])
+        self._count_ascent(purpose, _lengths(messages[1:]) if messages else 0)
+        return messages
+
+    def read_masked(self, message: Message, rows: np.ndarray) -> list[Any]:
+        """The totals of a `message`'s fields, from all its masked `rows`."""
         *totals, zero = message.totals(rows)
         if zero[0]:
             raise NodeError(
@@ -215,23 +211,36 @@ class Network:
         return np.frombuffer(bytearray(message))
 
     def agree(
-        self, what: Revealed, reports: list[Any], decide: Callable[[list[Any]], Any], purpose: str = "setup"
+        self,
+        what: Revealed,
+        reports: list[Any],
+        decide: Callable[[list[Any]], Any],
+        purpose: str = "setup",
+        label: str = "",
     ) -> Any:
-        """Reveal one JSON value per node, and return the coordinator's `decide(all reports)` everywhere."""
+        """Reveal one JSON value per node, and return the coordinator's `decide(all reports)` everywhere.
+
+        The engine is told the `label`, if there is one, in place of the purpose.
+        """
 
         def relay(index: int, inbox: Inbox) -> bytes:
             return b",".join([to_json(reports[index]), *inbox.values()])
 
-        inbox, reply = self.reveal(what, relay, purpose), None
-        if inbox is not None:
-            heard = [reports[0]]
-            for child, message in inbox.items():
-                with self.reading(child):
-                    heard += from_json(b"[" + message + b"]")
-            if len(heard) != self.nodes:
-                raise NodeError(f"{len(heard)} reports came from {self.nodes} nodes")
+        self._note_revealed(what)
+        inbox, heard = self._reduce(relay, purpose, label=label), [reports[0]]
+        for child, message in (inbox or {}).items():
+            with self.reading(child):
+                heard += from_json(b"[" + message + b"]")
+        if inbox is not None and len(heard) != self.nodes:
+            raise NodeError(f"{len(heard)} reports came from {self.nodes} nodes")
+        return self.decide(lambda: decide([heard[place] for place in np.argsort(self._walk())]), purpose)
+
+    def decide(self, decision: Callable[[], Any], purpose: str = "setup") -> Any:
+        """The JSON value that `decision` gives on the coordinator, or its `InputError`, everywhere."""
+        reply = None
+        if self.is_coordinator:
             try:
-                reply = to_json(decide([heard[place] for place in np.argsort(self._walk())]))
+                reply = to_json(decision())
             except InputError as error:
                 if not self.engine.is_trusted:  # the error may quote one node's cells, so the others are not told it
                     raise
@@ -245,6 +254,14 @@ class Network:
             raise InputError(reply[1:].decode(errors="replace"))
         with self.reading(0):
             return from_json(reply)
+
+    def describe(self, *contents: tuple[str, int], numbers: Callable[[], np.ndarray] | None = None) -> None:
+        """For a site that wants to read its next message: the names and lengths of the runs of numbers in it, and a
+        function that gives those. What is said first holds."""
+        if not self.engine.is_trusted:
+            self._note = self._note._replace(
+                contents=self._note.contents or contents, numbers=self._note.numbers or numbers
+            )
 
     def announce(self, values: np.ndarray | None, count: int) -> np.ndarray:
         """`share` for figures of the result, which ride on the last broadcast and so cost no round."""
@@ -268,21 +285,36 @@ class Network:
         except MessageError as error:
             raise NodeError(f"{self.engine.names[sender]} sent a malformed message: {error}") from error
 
+    def _masked(self, fields: Sequence[Field], layout: bytes) -> tuple[Message, np.ndarray]:
+        assert self.masks is not None
+        message = Message([*fields, Integers(np.zeros((len(self.local), 1), np.int64), CHECK_BITS)], self.nodes)
+        masks = self.masks.draw(self.local, len(message.bits), digest(message.bits.tobytes(), layout))
+        return message, message.pack(message.limbs + masks)
+
+    def _send(self, gather: Callable[[Any], Any], messages: Any, purpose: str, fields: Sequence[Field] = ()) -> Any:
+        """Tell the engine what it is given."""
+        if fields:
+            self.describe(numbers=partial(_own_numbers, fields))
+            self._note = self._note._replace(is_masked=True)
+        self.engine.purpose, self.engine.note, self._note = purpose, self._note, NO_NOTE
+        return gather(messages)
+
     def _note_revealed(self, what: Revealed) -> None:
         if self.masks is not None and what not in REVEALED_UNDER_MASKS:
-            raise InputError(
-                f"this job needs to read of each node {what}, which masks forbid; it can run with --no-masked"
-            )
+            raise InputError(f"this job reads of each node {what}, which masks forbid; it can run with --no-masked")
+        if not self.engine.is_trusted:
+            self._note = self._note._replace(revealed=what)
         self.revealed.add(what)
 
     def _gather_rows(self, rows: np.ndarray, purpose: str) -> np.ndarray | None:
         """Send one uint8 row per local node; the coordinator gets all nodes' rows. For stars."""
         assert self.topology is None
         self._count_ascent(purpose, rows.shape[1])
-        self.engine.purpose = purpose
-        return self.engine.gather_rows(rows)
+        return self._send(self.engine.gather_rows, rows, purpose)
 
-    def _reduce(self, send: Callable[[int, Inbox], bytes], purpose: str, heavy: bool = False) -> Inbox | None:
+    def _reduce(
+        self, send: Callable[[int, Inbox], bytes], purpose: str, heavy: bool = False, label: str = ""
+    ) -> Inbox | None:
         """Pass messages up the tree. Each node but node 0 sends `send(local index, its children's messages)`.
 
         The coordinator gets node 0's inbox. With `heavy`, the nodes of a star encode in threads.
@@ -291,14 +323,14 @@ class Network:
             return self._reduce_on_graph(send, purpose)
         senders = range(self.is_coordinator, len(self.local))
         own = in_threads(lambda index: send(index, {}), senders) if heavy else [send(index, {}) for index in senders]
-        self.engine.purpose = purpose
-        messages = self.engine.gather([b""] * self.is_coordinator + own)
+        messages = self._send(self.engine.gather, [b""] * self.is_coordinator + own, label or purpose)
         self._count_ascent(purpose, _lengths(messages[1:]) if messages else 0)
         return None if messages is None else dict(enumerate(messages[1:], 1))
 
     def _combine(self, values: np.ndarray, purpose: str, combine: np.ufunc) -> np.ndarray | None:
         values = np.ascontiguousarray(values, np.float64)
         if self.topology is None:
+            self.describe(numbers=lambda: values[0])
             rows = self._gather_rows(values.view(np.uint8), purpose)
             if rows is not None and purpose == "setup" and not self.engine.is_trusted:
                 for node, row in enumerate(rows.view(np.float64)):
@@ -387,9 +419,9 @@ class Network:
         return order
 
 
-def _own_numbers(fields: Sequence[Any]) -> list[np.ndarray]:
-    """What the first local node has put into each field."""
-    return [np.atleast_2d(field.values[0]).sum(axis=0) for field in fields]
+def _own_numbers(fields: Sequence[Any]) -> np.ndarray:
+    """What the first local node has put into the first field; the others hold flags."""
+    return np.atleast_2d(fields[0].values[0]).sum(axis=0)
 
 
 def _lengths(messages: list[bytes]) -> np.ndarray:

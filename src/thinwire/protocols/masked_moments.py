@@ -70,6 +70,7 @@ def _exactly(network: Network, weights: np.ndarray, means: np.ndarray, variances
     square, error = _product(first, means)
     terms = [[weights, first, square], [0 * weights, rest, error]]
     terms += [[0 * weights, zeros, rest * means], [0 * weights, zeros, weights * variances]]
+    network.describe(("weight", 1), ("sum of the column", means.shape[1]), ("sum of its squares", means.shape[1]))
     totals = network.sum_twofold(np.stack([np.hstack(term) for term in terms], axis=1), PURPOSE)
     if totals is None:
         return None

@@ -131,6 +131,8 @@ class TrackedSum:
         """
         if self.forecast is not None:
             return self._update_masked(network, vectors, scalars, precision, purpose)
+        if not network.engine.is_trusted:
+            _describe(network, vectors, scalars)
         code, totals = (precision.steps, *precision.runs), np.array(scalars, np.float64, order="C")
 
         def subtree(index: int) -> np.ndarray:
@@ -172,6 +174,7 @@ class TrackedSum:
             inside = numbers.fits(network.nodes).all(axis=1)
             numbers.values[~inside] = 0
             faults = Counts(np.column_stack([~fits, fits & ~inside]))
+            _describe(network, vectors, scalars)
             totals = network.sum_fields([*room.fields(levels.astype(np.int64)), numbers, faults], purpose)
             verdict = None
             if totals is not None:
@@ -195,6 +198,12 @@ class TrackedSum:
 
     def _largest(self) -> float:
         return abs(float(self.heard[0, blas.idamax(self.heard[0])])) if self.heard.size else 0.0
+
+
+def _describe(network: Network, vectors: np.ndarray, scalars: np.ndarray) -> None:
+    """The vector itself says more to a reader than its rounded change."""
+    contents = ("gradient", vectors.shape[1]), ("loss, and sums like it", scalars.shape[1])
+    network.describe(*contents, numbers=lambda: np.append(vectors[0], scalars[0]))
 
 
 @exact_kernel

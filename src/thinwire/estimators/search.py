@@ -18,7 +18,8 @@ from thinwire.estimators.sample import Sample
 from thinwire.results.metrics import RISING, check_metric
 from thinwire.runtime.formulation import loss_for
 from thinwire.runtime.job import Job
-from thinwire.selection.folds import Fold, cross_validate, make_folds
+from thinwire.selection.folds import Fold, make_folds
+from thinwire.selection.walks import cross_validate
 from thinwire.settings.path import PathSettings
 
 SCORINGS = {

@@ -1,8 +1,11 @@
 """Pool rows and deal them out to a number of nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +17,14 @@ from thinwire.data.alignment import aligned_matrix, common_columns, common_layou
 from thinwire.data.cells import Cells, as_label, by_value, factorize, is_missing, is_text, joined_text, locate
 from thinwire.data.groups import deal, joined_keys
 from thinwire.data.in_place import refill, reorder
+from thinwire.data.options import DataOptions
+from thinwire.data.readers.files import data_set, read_file
+from thinwire.data.readers.openers import Location
 from thinwire.data.rows import NO_MATRIX, Layout, Rows, finite_columns, no_rows, sparse_rows
 from thinwire.data.words import COLUMN_ADVICE
 
+BATCH_FILES = 64  # joined at a time: small parts then add up to a matrix that can go to disk, and few files stay open
+BATCH_THREADS = 8  # that read from URLs, whose requests mostly wait
 ABSENT = {"target": np.nan, "weights": 1.0, "offset": 0.0}  # for a part that lacks what another has
 
 
@@ -46,6 +54,24 @@ def split_rows(parts: list[Rows], nodes: int, how: str, seed: int, keep: range, 
         replace(whole.take(order[first:last], matrix), name=f"node {node}", **(left_out if node else {}))
         for node, (first, last), matrix in zip(keep, pairwise(bounds), matrices, strict=True)
     ]
+
+
+def read_parts(files: Sequence[Location], options: DataOptions, keys: Collection[str]) -> Rows:
+    """The rows of some files of one data set, as one node."""
+    if len(files) == 1:
+        return read_file(files[0], options, keys)
+    name, read = (
+        f"{data_set(files[0])} ({len(files):,} files from {files[0].name})",
+        partial(read_file, options=options, keys=keys),
+    )
+    batches: list[Rows] = []
+    with ThreadPoolExecutor(BATCH_THREADS) as pool:
+        for first in range(0, len(files), BATCH_FILES):
+            parts = (map if isinstance(files[0], Path) else pool.map)(read, files[first : first + BATCH_FILES])
+            if held := [part for part in parts if part.layout is not Layout.NONE]:
+                batches.append(replace(held[0] if len(held) == 1 else _joined(held), name=str(files[first])))
+    whole = no_rows() if not batches else batches[0] if len(batches) == 1 else _joined(batches)
+    return replace(whole, name=name, pooled_labels=())
 
 
 def _order(rows: Rows, how: str, seed: int) -> np.ndarray:

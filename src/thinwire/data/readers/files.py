@@ -3,10 +3,11 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, takewhile
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -14,10 +15,11 @@ import numpy as np
 from thinwire._utils.errors import InputError
 from thinwire._utils.storage import AnyPath, check_writable
 from thinwire._utils.text import shown
+from thinwire._utils.urls import Url
 from thinwire.data.cells import factorize, match_names, name_key, number, text
 from thinwire.data.cleaning import clean
 from thinwire.data.options import DataOptions
-from thinwire.data.readers.openers import open_data
+from thinwire.data.readers.openers import Location, as_path, open_data
 from thinwire.data.rows import Layout, Rows, no_rows
 
 COMPRESSED = {".gz", ".gzip", ".bz2", ".xz", ".snappy"}
@@ -33,69 +35,102 @@ NOT_DATA = re.compile(
     r"|.*\.(crc|md5|sha\d*|md|rst|pdf|docx?|html|png|svg|jpe?g|log|py|ipynb|r|sh|do|toml|ya?ml|ini|ckpt|pem|sas7bcat)",
     re.IGNORECASE,
 )
+# As Spark, Dask and Arrow name their files; DuckDB; Hive and Polars; Athena; and those that start with a UUID.
+PART = re.compile(
+    r"part[-._](\w-)?\d|data_\d+\.parquet|0\d{5,}(_\d+|\.parquet)|\d{8}_\d{6}_\d{5}_|[\da-f]{32}|[\da-f-]{36}"
+)
 TABLE_FORMATS = {"_delta_log": "Delta", "metadata/*.metadata.json": "Iceberg", ".hoodie": "Hudi"}
 HEADER_LINE = re.compile(rb"[^#:\r\n,;\t|]*[,;\t|] *[^#:\s][^#:\r\n]*[\r\n]")
 WORD_LINE = re.compile(rb'^[ \t,;|]*["A-Za-z][^:\n]*$', re.MULTILINE)
 LIBSVM_LINE = re.compile(rb"^[ \t]*[-+.\deE]+([ \t]+qid:\d+)?[ \t]+\d+:[-+.\deE]+(\s|$)", re.MULTILINE)
 
 
-def _suffix(path: Path) -> str:
+def _suffix(path: Location) -> str:
     return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
 
 
-def list_files(paths: Iterable[AnyPath]) -> list[Path]:
-    """The paths in the order given, with each folder replaced by the data files in and below it, sorted."""
-    files = [file for path in map(Path, paths) for file in (_files_in(path) if path.is_dir() else [path])]
-    # A table format keeps its log up to two folders above the partitions.
-    above = (file.absolute().parents[: len(partitions(file)) + 2] for file in files if _suffix(file) in ARROW)
-    for folder in set(chain(*above)):
+def list_files(paths: Iterable[AnyPath]) -> list[Location]:
+    """The paths or URLs in the order given, with each folder replaced by the data files in and below it, sorted."""
+    files, above = list[Location](), set[Location]()
+    for path in map(as_path, paths):
+        files += (own := _files_in(path) if (is_folder := path.is_dir()) else [path])
+        if any(_suffix(file) in ARROW for file in own):  # a table format keeps its log up to two folders above them
+            keys = _keyed(path.absolute() if is_folder else path.absolute().parent)
+            above.update(path.absolute().parents[: len(keys) + 2 - is_folder])
+    for folder in above:
         _refuse_table_format(folder)
-    for file, count in Counter(map(Path.resolve, files)).items():
+    for file, count in Counter(file.resolve() for file in files).items():
         if count > 1:
             raise InputError(f"{file}: this file is given {count} times, so its rows would count that often")
     return files
 
 
-def _files_in(folder: Path) -> list[Path]:
-    def unreadable(error: OSError) -> None:
-        raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
-
-    files = []
-    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
-        _refuse_table_format(Path(parent))
-        folders[:] = [name for name in folders if not HIDDEN.match(name)]
-        for file in (Path(parent, name) for name in names if not (HIDDEN.match(name) or NOT_DATA.fullmatch(name))):
-            if _suffix(file) in DATA or _suffix(file)[1:].isdigit():
-                files.append(file)
-            elif not _is_an_output(file):
-                raise InputError(f"{file}: this may be data of a kind that is not read; move it, or name the files")
+def _files_in(folder: Location) -> list[Location]:
+    files: list[Any] = []
+    for file in _listing(folder) if isinstance(folder, Url) else _walk(folder):
+        if HIDDEN.match(file.name) or NOT_DATA.fullmatch(file.name):
+            continue
+        if _suffix(file) in DATA or _suffix(file)[1:].isdigit():
+            files.append(file)
+        elif not _is_an_output(file):
+            raise InputError(f"{file}: this may be data of a kind that is not read; move it, or name the files")
     if not files:
         raise InputError(f"{folder}: this folder has no data file")
     return sorted(files)
 
 
-def _is_an_output(file: Path) -> bool:
+def _walk(folder: Path) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
+
+    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+        _refuse_table_format(Path(parent))
+        folders[:] = [name for name in folders if not HIDDEN.match(name)]
+        yield from (Path(parent, name) for name in names)
+
+
+def _listing(folder: Url) -> Iterator[Url]:
+    """As `_walk`, but a store lists all that lies below a folder in one request."""
+    files = {file: file.place.relative_to(folder.place).parts for file in folder.files()}
+    logs = {pattern.partition("/")[0] for pattern in TABLE_FORMATS}
+    for table in {file.parents[at] for file, names in files.items() for at, n in enumerate(names[::-1]) if n in logs}:
+        _refuse_table_format(table)
+    return (file for file, names in files.items() if not any(map(HIDDEN.match, names)))
+
+
+def _is_an_output(file: Location) -> bool:
     """A model or a result that an earlier run left beside its data."""
     if file.suffix != ".json" or not file.is_file():
         return False
-    with open(file, "rb") as opened:
+    with file.open("rb") as opened:
         return opened.read(7) in (b"", b'{"forma', b'{"coef"', b'{"poole')
 
 
-def _refuse_table_format(folder: Path) -> None:
+def _refuse_table_format(folder: Location) -> None:
     for pattern, kind in TABLE_FORMATS.items():
         if any(folder.glob(pattern)):
             advice = "read it with its own library, and give the frame"
             raise InputError(f"{folder}: this is a table of the {kind} format, whose files keep deleted rows; {advice}")
 
 
-def partitions(file: Path) -> dict[str, str]:
+def partitions(file: Location) -> dict[str, str]:
     """The keys and values of Hive's `key=value` folders."""
-    names = list(takewhile(lambda name: "=" in name[1:], reversed(file.absolute().parent.parts)))
+    names = _keyed(file.absolute().parent)
     return {unquote(key): unquote(value) for key, _, value in (name.partition("=") for name in reversed(names))}
 
 
-def partition_keys(files: Iterable[Path], options: DataOptions) -> set[str]:
+def _keyed(folder: Location) -> list[str]:
+    """The `key=value` names at the end of a folder's path, the last first."""
+    return list(takewhile(lambda name: "=" in name[1:], reversed(folder.parts)))
+
+
+def data_set(file: Location) -> Location:
+    """The folder of the data set that a program has written this file as a part of; for any other file, itself."""
+    keys = _keyed(file.absolute().parent)
+    return file.absolute().parents[len(keys)] if keys or PART.match(file.name) else file
+
+
+def partition_keys(files: Iterable[Location], options: DataOptions) -> set[str]:
     """The keys that tell these files apart. Any other would be a constant column."""
     pairs = {pair for file in files for pair in partitions(file).items()}
     spellings: dict[tuple[str, str], str] = {}
@@ -109,20 +144,22 @@ def partition_keys(files: Iterable[Path], options: DataOptions) -> set[str]:
 def check_outputs(inputs: Iterable[AnyPath], *outputs: AnyPath | None) -> None:
     """Fail before a fit, not after it, if an output cannot be written, or would replace an input or another output."""
     taken = list_files(inputs) if any(outputs) else []
-    for output in map(Path, filter(None, outputs)):
-        if output.resolve() in map(Path.resolve, taken):
+    for output in map(as_path, filter(None, outputs)):
+        if output.resolve() in (file.resolve() for file in taken):
             raise InputError(f"cannot write {output}: it is one of the input files, or another output")
-        check_writable(output)
+        if isinstance(output, Path):
+            check_writable(output)
         taken.append(output)
 
 
 def read_file(path: AnyPath, options: DataOptions, keys: Collection[str] = ()) -> Rows:
     """One node's rows, named after the path. The partition `keys`, and any that the options name, become columns."""
-    return clean(read_raw(Path(path), options, keys), options)
+    return clean(read_raw(path, options, keys), options)
 
 
-def read_raw(path: Path, options: DataOptions, keys: Collection[str] = (), keep_blank: bool = False) -> Rows:
+def read_raw(given: AnyPath, options: DataOptions, keys: Collection[str] = (), keep_blank: bool = False) -> Rows:
     """A file's cells, unchecked."""
+    path = as_path(given)
     try:
         rows = _read(path, options, keep_blank)
     except UnicodeError as error:
@@ -158,7 +195,7 @@ def _differ(cell: str, value: str) -> bool:
     return cell.isalpha() and value.isalpha() and name_key(cell) != name_key(value)
 
 
-def _read(path: Path, options: DataOptions, keep_blank: bool) -> Rows:
+def _read(path: Location, options: DataOptions, keep_blank: bool) -> Rows:
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: this is a folder or a pipe, not a file")
     suffix = _suffix(path)

@@ -1,26 +1,50 @@
-"""Open a data file whether or not it is compressed."""
+"""Open a data file, here or at a URL, whether or not it is compressed."""
 
 import bz2
 import gzip
+import io
 import lzma
-from collections.abc import Callable
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, AnyStr
+from typing import IO, Any, AnyStr, TypeAlias
 
 from thinwire._utils.errors import InputError
+from thinwire._utils.storage import AnyPath
+from thinwire._utils.urls import Url
 
 OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\x00": lzma.open}
+SCHEME = re.compile(r"[A-Za-z][\w+.-]+://")
+REQUEST_BYTES = 1 << 22  # of text, fetched from a URL at a time
+
+Location: TypeAlias = Path | Url
 
 
-def open_data(path: Path, encoding: str | None = None) -> IO[Any]:
+def as_path(given: AnyPath) -> Location:
+    """What a user has named. `Path` would make s3:/bucket of s3://bucket."""
+    if isinstance(given, Url):
+        return given
+    return Url.parse(given) if SCHEME.match(given := os.fspath(given)) else Path(given)
+
+
+@contextmanager
+def open_data(path: Location, encoding: str | None = None) -> Iterator[IO[Any]]:
     """As text if there is an `encoding`. Compression is told by the first bytes rather than the name."""
-    with open(path, "rb") as file:
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(path.open("rb"))
         start = file.read(6)
-    opens = next((opens for magic, opens in OPENERS.items() if start.startswith(magic)), open)
-    return opens(path, "rt" if encoding else "rb", encoding=encoding)
+        file.seek(0)
+        opens = next((opens for magic, opens in OPENERS.items() if start.startswith(magic)), None)
+        if isinstance(path, Url) and (opens or encoding or not start.startswith((b"PAR1", b"ARROW1"))):
+            file = stack.enter_context(io.BufferedReader(file, REQUEST_BYTES))
+        if opens:
+            file = stack.enter_context(opens(file))
+        yield stack.enter_context(io.TextIOWrapper(file, encoding)) if encoding else file
 
 
-def rest_of_line(file: IO[AnyStr], path: Path, limit: int) -> AnyStr:
+def rest_of_line(file: IO[AnyStr], path: Location, limit: int) -> AnyStr:
     """`file.readline()`, but a small compressed file cannot fill the memory with one line."""
     line = file.readline(limit + 1)
     if len(line) > limit:

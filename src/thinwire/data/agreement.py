@@ -8,7 +8,7 @@ files otherwise cost about 25 bytes each way. Only a formula's spline whose knot
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -38,13 +38,24 @@ REPORT = (*HEAD, SHARED | OWN)
 REPLY = (*HEAD, SHARED | {"members": [[LABEL]], "sites": [(str, str)]})
 
 
+class Masking(Protocol):
+    """The agreement under masks; see `hidden_counts`."""
+
+    def agree(self, local: Sequence[Rows], reports: list[Any], options: DataOptions, min_rows: int, decide: Any) -> Any:
+        """The reply to these reports. `decide` takes all nodes' reports, and the options to judge them by."""
+
+    def add(self, values: np.ndarray) -> np.ndarray:
+        """One round: from a line for each of this process's nodes to all nodes' sum."""
+
+
 def prepare(
     nodes: Iterable[Rows],
     options: DataOptions,
     agree: pooling.Agree,
     min_level_rows: int = 0,
     names: Sequence[str] = (),
-    add: pooling.Add | None = None,
+    masking: Masking | None = None,
+    numbers: Sequence[int] = (),
 ) -> tuple[list[Shard], Schema]:
     """Turn this process's nodes into shards whose columns and classes are those of every other node.
 
@@ -61,8 +72,10 @@ def prepare(
         smaller counts of rows left out or filled in to itself.
     names : sequence of str
         All nodes' names as the coordinator knows them, for messages and site intercepts.
-    add : callable, optional
-        A sum over all nodes that hides their shares of it. A formula's centres and knots then come from it alone.
+    masking : Masking, optional
+        Takes the place of `agree`, so that no node's own counts or sums are seen.
+    numbers : sequence of int
+        The local nodes' numbers, if they are known. The messages are then the same in every run.
 
     Returns
     -------
@@ -70,9 +83,12 @@ def prepare(
     schema : Schema
     """
     local = [clean(rows, options) for rows in nodes]
-    # A node is not told its own number, so it finds itself among the sites by a random tag.
-    tags = [secrets.token_hex(6) if options.site_intercepts else "" for _ in local]
-    reports = [_report(rows, options, min_level_rows, tag) for rows, tag in zip(local, tags, strict=True)]
+    # A node finds itself among the sites by a tag: its number, or else a random one.
+    tags = [f"{number:x}" for number in numbers] or [secrets.token_hex(6) for _ in local]
+    tags, add = tags if options.site_intercepts else [""] * len(local), masking and masking.add
+    reports = [
+        _report(rows, options, 0 if masking else min_level_rows, tag) for rows, tag in zip(local, tags, strict=True)
+    ]
     bases = options.parsed.bases if options.parsed else {}
     for at in range(len(local) if bases else 0):
         pooling.check_enough(local[at], bases, min_level_rows)
@@ -80,15 +96,16 @@ def prepare(
             reports[at][4:] = [dict(*reports[at][4:], moments=moments)]
     by_node: list[NodeCounts] = []
 
-    def decide(reports: list[Any]) -> list[Any]:
+    def decide(reports: list[Any], options: DataOptions = options) -> list[Any]:
         known = names or ([rows.name for rows in local] if len(local) == len(reports) else [""] * len(reports))
-        apart = all(rows.pooled_labels is None for rows in local)  # not split from pooled rows
+        apart = not masking and all(rows.pooled_labels is None for rows in local)  # not split from pooled rows
         reply, counts = _decide(reports, known, options, apart)
         by_node[:] = counts if apart else ()
         return reply
 
     what = "the coordinator's description of the columns"
-    layout, width, sizes, classes, extra = _unpack(agree(reports, decide), REPLY, what)
+    reply = masking.agree(local, reports, options, min_level_rows, decide) if masking else agree(reports, decide)
+    layout, width, sizes, classes, extra = unpack(reply, REPLY, what)
     sites, members = dict(extra.get("sites", [])), extra.get("members", [])
     counts = Counts(
         used=sum(sizes),
@@ -130,7 +147,7 @@ def _pack(*items: Any, **extra: Any) -> list[Any]:
     return [*items, extra] if extra else list(items)
 
 
-def _unpack(message: Any, pattern: tuple[Any, ...], what: str) -> list[Any]:
+def unpack(message: Any, pattern: tuple[Any, ...], what: str) -> list[Any]:
     if isinstance(message, list) and len(message) == len(pattern) - 1:
         message = [*message, {}]
     expect(matches(message, pattern), what)
@@ -178,7 +195,7 @@ def _tallies(rows: Rows, used: int, options: DataOptions, min_rows: int) -> dict
 def _decide(reports: list[Any], given: Sequence[str], options: DataOptions, apart: bool) -> tuple[list[Any], list[Any]]:
     """The reply, and each node's counts. Nodes are compared if they hold their rows `apart`."""
     names = [name or f"node {number}" for number, name in enumerate(given)]
-    nodes = [_unpack(report, REPORT, f"the report of {name}") for name, report in zip(names, reports, strict=True)]
+    nodes = [unpack(report, REPORT, f"the report of {name}") for name, report in zip(names, reports, strict=True)]
     layouts, widths, counts, labels, extras = zip(*nodes, strict=True)
     for name, own, sizes in zip(names, labels, counts, strict=True):
         expect(len(sizes) == (len(set(own)) or 1) == (len(own) or 1), f"the report of {name}")

@@ -10,6 +10,7 @@ from thinwire.data.cells import by_value, factorize, is_text, locate
 from thinwire.data.cleaning import clean
 from thinwire.data.encoding import Encoder, Encoding
 from thinwire.data.formula.design import Design, DesignEncoder, make_design
+from thinwire.data.hidden_counts import Outline, column_keys
 from thinwire.data.labels import class_positions, report_labels
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Rows
@@ -25,17 +26,22 @@ class OwnRows(NamedTuple):
     first_index: int  # the number by which users know the first feature, where columns have no names
 
 
-def encode_alone(rows: Rows, options: DataOptions) -> OwnRows:
-    """Encode rows by their own levels and labels. A single class or an empty column is no error."""
+def encode_alone(rows: Rows, options: DataOptions, outline: Outline | None = None) -> OwnRows:
+    """Encode rows by their own levels and labels, or by those of an `outline`, in which case a level that it lacks has
+    no feature, and a label the position -1. A single class or an empty column is no error."""
     rows, encodings = clean(rows, options), []
-    for name in rows.columns:
-        levels = sorted(factorize(cells)[0], key=by_value) if is_text(cells := rows.column(name)) else []
-        encodings.append(Encoding(name, levels, [0.0] * len(levels) or [np.nan], 0))
+    for name, key in zip(rows.columns, column_keys(list(rows.columns)), strict=True):
+        if outline is None:
+            levels = sorted(factorize(cells)[0], key=by_value) if is_text(cells := rows.column(name)) else []
+        else:
+            levels = list(outline.columns.get(key, ()))
+        has_indicator = outline is not None and options.missing in ("level", "indicator")
+        encodings.append(Encoding(name, levels, [0.0] * len(levels) or [np.nan], 0, has_indicator))
     assert rows.target is not None
     y, labels = rows.target, None
     if options.target_kind == "class":
         own, (values, codes) = report_labels(rows, options, 0)[0], factorize(y)
-        y, labels = class_positions(y, own, options), locate(values, own)[codes]
+        y, labels = class_positions(y, own, options), locate(values, outline.labels if outline else own)[codes]
     if options.formula:
         design = _own_design(encodings, options)
         X, terms = DesignEncoder(rows, design).matrix(), list(zip(design.term_names, design.widths, strict=True))

@@ -223,7 +223,8 @@ def _decide(reports: list[Any], given: Sequence[str], options: DataOptions, apar
         raise InputError(f"there are more than {limits.COLUMNS:,} features, the limit")
     refuse_other_codes(names, [dict(extra.get("coding", [])) for extra in extras], options)
     orders = [extra.get("order", []) for extra in extras]
-    classes, members, spelled = agree_classes(names, labels, orders, used, options)
+    pooled = options if apart else replace(options, many_classes=True)  # slices of one data set share its coding
+    classes, members, spelled = agree_classes(names, labels, orders, used, pooled)
     sites = [(*extras[at]["site"], given[at], names[at]) for at in range(len(nodes)) if "site" in extras[at]]
     by_node = [_node_counts(names[at], counts[at], spelled[at], members, extras[at]) for at in holders]
     reply = _pack(

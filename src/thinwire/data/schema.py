@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from os import PathLike
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -138,7 +138,7 @@ class Schema:
 
     def read(self, path: str | PathLike[str], labelled: bool = False, reading: Mapping[str, Any] | None = None) -> Rows:
         """A new file's rows. Unless they are `labelled`, a row of empty cells counts, so that predictions line up."""
-        return read_raw(Path(path), self.options_for_new_rows(labelled, reading), keep_blank=not labelled)
+        return read_raw(path, self.options_for_new_rows(labelled, reading), keep_blank=not labelled)
 
     def transform(self, rows: Rows, site: str | None = None, labelled: bool = False, where: str | None = None) -> Shard:
         """New rows in the model's columns. `y` is NaN where the target is absent or unknown.

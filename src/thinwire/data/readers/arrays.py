@@ -20,6 +20,8 @@ def from_arrays(
 
     `options` say which columns of a DataFrame are used, and which are text.
     """
+    if isinstance(X, Rows):
+        return X
     try:
         if has_named_columns(X):
             from thinwire.data.readers.typed import read_frame

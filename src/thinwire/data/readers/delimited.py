@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, filterfalse, islice
-from pathlib import Path
 
 import pyarrow as pa
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
@@ -21,7 +20,7 @@ from thinwire.data import limits
 from thinwire.data.cells import MISSING_WORDS
 from thinwire.data.options import DataOptions
 from thinwire.data.readers.header import FIGURE, HEAD_LINES, find_delimiter, find_header, is_word
-from thinwire.data.readers.openers import open_data, rest_of_line
+from thinwire.data.readers.openers import Location, open_data, rest_of_line
 from thinwire.data.readers.tables import FLOAT, TEXT, Table
 from thinwire.data.rows import SHOWN_PROBLEMS, Rows
 
@@ -34,7 +33,7 @@ PADDED = re.compile(r" 0\d+")  # a cell such as 038, after a space
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
-def read_delimited(path: Path, options: DataOptions, keep_blank: bool) -> Rows:
+def read_delimited(path: Location, options: DataOptions, keep_blank: bool) -> Rows:
     """With `keep_blank`, a row of empty cells is a row, so that predictions line up with the file.
 
     If the model cannot fill them, such rows are an error, except at the end.

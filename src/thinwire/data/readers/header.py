@@ -11,14 +11,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import dropwhile, filterfalse, islice, pairwise, zip_longest
 from operator import not_
-from pathlib import Path
 from typing import IO
 
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import listed
 from thinwire.data import limits
 from thinwire.data.cells import MISSING_WORDS, NUMBER, tidy
-from thinwire.data.readers.openers import rest_of_line
+from thinwire.data.readers.openers import Location, rest_of_line
 
 DELIMITERS = ",\t;|"
 HEAD_LINES, HEAD_CHARACTERS = 200, 1 << 16  # what is looked at, but at least a few lines
@@ -30,7 +29,7 @@ SAMPLE_ROWS = 20  # enough to tell what a column holds
 Record = tuple[int, list[str]]  # the number of its last line, and its cells
 
 
-def find_delimiter(file: IO[str], path: Path, given: str | None) -> tuple[str, list[Record]]:
+def find_delimiter(file: IO[str], path: Location, given: str | None) -> tuple[str, list[Record]]:
     """The delimiter that best cuts the first lines into a header and even rows, and those that are not blank."""
     text = file.read(HEAD_CHARACTERS) + "".join(rest_of_line(file, path, limits.ROW_LENGTH) for _ in range(4))
     if "\0" in text:
@@ -50,7 +49,7 @@ def find_delimiter(file: IO[str], path: Path, given: str | None) -> tuple[str, l
     return delimiter, readings[delimiter]
 
 
-def find_header(path: Path, records: Sequence[Record]) -> Record:
+def find_header(path: Location, records: Sequence[Record]) -> Record:
     """The header among a table's first rows, with a blank name for any row names."""
     if not records or (at := _locate(records)[0]) is None:
         raise InputError(f"{path}: a header of column names is needed, but no row near the top looks like one")

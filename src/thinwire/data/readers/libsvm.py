@@ -4,7 +4,6 @@ scikit-learn's reader is slower, takes a second to import, and does not say on w
 """
 
 import codecs
-from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from thinwire._utils.text import shown
 from thinwire.data import limits
 from thinwire.data.cells import number
 from thinwire.data.in_place import extend
-from thinwire.data.readers.openers import open_data, rest_of_line
+from thinwire.data.readers.openers import Location, open_data, rest_of_line
 from thinwire.data.rows import Layout, Rows, sparse_rows
 
 BLOCK_BYTES = 1 << 20
@@ -113,7 +112,7 @@ def _convert(numerals: np.ndarray, ends: np.ndarray) -> np.ndarray:
         return np.array([number(word.decode("latin-1")) for word in words.view(pa.binary()).to_pylist()], np.float64)
 
 
-def _parse_block(path: Path, block: bytes, line: int) -> tuple[int, tuple[np.ndarray, ...]]:
+def _parse_block(path: Location, block: bytes, line: int) -> tuple[int, tuple[np.ndarray, ...]]:
     """The next line's number, and the block's lines, labels, row lengths, indices and values."""
     most = len(block) // 2 + 1  # a token and its separator; pages that are never written cost nothing
     rows, indices, values = np.empty((most, 2), np.int64), np.empty(most, np.int32), np.empty(most)
@@ -137,7 +136,7 @@ def _parse_block(path: Path, block: bytes, line: int) -> tuple[int, tuple[np.nda
     return line, (lines, values[starts], np.diff(starts, append=entries) - 1, indices[features], values[features])
 
 
-def read_libsvm(path: Path) -> Rows:
+def read_libsvm(path: Location) -> Rows:
     """The file's rows, taken as one-based unless it uses index 0."""
     lines, labels, lengths, indices, values = arrays = [np.empty(0, kind) for kind in ("i8", "f8", "i8", "i4", "f8")]
     line = 1

@@ -15,6 +15,7 @@ from thinwire._utils.text import listed, shown
 from thinwire.data.cells import as_label, by_value, is_yes_or_no, match_names, number
 from thinwire.data.options import DataOptions
 from thinwire.data.readers.header import HEAD_LINES, find_header
+from thinwire.data.readers.openers import Location, open_data
 from thinwire.data.readers.tables import Table
 from thinwire.data.rows import Rows
 
@@ -28,9 +29,12 @@ def read_frame(frame: Any, name: str, options: DataOptions) -> Rows:
     if isinstance(frame, pa.Table | pa.RecordBatch):
         table = _declared(name, frame.schema, options)
         _add_arrow(table, frame.select(list(table.used)))
-    elif hasattr(frame, "iloc") and not hasattr(frame, "compute"):
+    elif hasattr(frame, "iloc"):
         table = Table(name, list(map(str, frame.columns)), options)
-        _add_columns(table, [_from_pandas(frame.iloc[:, at]) for at in table.used], len(frame))
+        places: Iterable[int] = table.used
+        if hasattr(frame, "compute"):  # Dask's, when no cluster is to fit it
+            frame, places = frame.iloc[:, list(places)].compute(), range(len(table.used))
+        _add_columns(table, [_from_pandas(frame.iloc[:, at]) for at in places], len(frame))
     else:
         import narwhals
 
@@ -41,11 +45,13 @@ def read_frame(frame: Any, name: str, options: DataOptions) -> Rows:
     return table.rows("row {}".format)
 
 
-def read_arrow(path: Path, file: IO[bytes], options: DataOptions, is_parquet: bool) -> Rows:
+def read_arrow(path: Location, file: IO[bytes], options: DataOptions, is_parquet: bool) -> Rows:
     from pyarrow.parquet import ParquetFile
 
-    source = pa.OSFile(str(path)) if isinstance(file, io.BufferedReader) else file  # quicker, if not compressed
-    reader = ParquetFile(source, buffer_size=1 << 16, pre_buffer=False) if is_parquet else pa.ipc.open_file(source)
+    is_local = isinstance(path, Path)
+    source = pa.OSFile(str(path)) if isinstance(file, io.BufferedReader) and is_local else file  # quicker
+    buffer = 1 << 16 if is_local else 0  # from a URL, one request for each column of a row group
+    reader = ParquetFile(source, buffer_size=buffer, pre_buffer=False) if is_parquet else pa.ipc.open_file(source)
     table = _declared(str(path), reader.schema_arrow if is_parquet else reader.schema, options)
     names = [table.header[at] for at in table.used]
     if is_parquet:
@@ -58,15 +64,16 @@ def read_arrow(path: Path, file: IO[bytes], options: DataOptions, is_parquet: bo
     return table.rows(lambda row: f"row {row + 1}")
 
 
-def read_statistical(path: Path, file: IO[bytes], options: DataOptions, kind: str) -> Rows:
+def read_statistical(path: Location, file: IO[bytes], options: DataOptions, kind: str) -> Rows:
     """ReadStat turns missing codes into missing cells. SAS keeps value labels in a catalogue beside the file."""
     read = getattr(require("pyreadstat", "formats"), f"read_{kind}")
     given: dict[str, Any] = {"output_format": "dict"} | ({"encoding": options.encoding} if options.encoding else {})
     about = read(file, metadataonly=True, **given)[1]
     labels = about.variable_value_labels
-    catalogues = filter(Path.exists, [path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")])
+    catalogues = (own for own in (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")) if own.exists())
     if kind == "sas7bdat" and (catalogue := next(catalogues, None)):
-        formats = require("pyreadstat", "formats").read_sas7bcat(catalogue, **given)[1].value_labels
+        with open_data(catalogue) as opened:
+            formats = require("pyreadstat", "formats").read_sas7bcat(opened, **given)[1].value_labels
         labels = {name: formats[own] for name, own in about.variable_to_label.items() if own in formats}
     if kind == "xport" and file.seek(0, io.SEEK_END) % XPORT_RECORD:
         raise InputError(f"{path}: the file has been cut short")
@@ -79,7 +86,7 @@ def read_statistical(path: Path, file: IO[bytes], options: DataOptions, kind: st
     return table.rows(lambda row: f"row {row + 1}")
 
 
-def read_spreadsheet(path: Path, file: IO[bytes], options: DataOptions, keep_blank: bool) -> Rows:
+def read_spreadsheet(path: Location, file: IO[bytes], options: DataOptions, keep_blank: bool) -> Rows:
     """A sheet's columns have no types, so its text is read as a CSV file's is; but codes such as 038 stay text."""
     book = require("python_calamine", "formats").CalamineWorkbook.from_filelike(file)
     names = [name for name in book.sheet_names if options.sheet in (None, name)]

@@ -58,6 +58,7 @@ class LinearProblem(Problem):
     is_nonnegative = has_prox = True
     basis: Basis | None = None  # if `rows` are not in the user's columns
     winsorised: Winsorised | None = None
+    warm_start: np.ndarray | None = None  # an earlier model's point, unless the `expansion` was taken there
     expansion: Expansion | None = None  # on the coordinator: the sum of the nodes' quadratic models, from the set-up
     least: np.ndarray | None = None  # each row's lowest loss, unless all are zero; losses here are measured from it
 

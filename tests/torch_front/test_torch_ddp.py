@@ -12,6 +12,7 @@ import sys
 import traceback
 from datetime import timedelta
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from unittest import mock
 
@@ -21,12 +22,14 @@ torch = pytest.importorskip("torch")
 
 import numpy as np  # noqa: E402
 import torch.distributed as dist  # noqa: E402
+import torch.distributed.checkpoint as dcp  # noqa: E402
+from thread_ranks import ThreadRanks  # noqa: E402
 from torch import nn  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
 import thinwire  # noqa: E402
 from thinwire.compression import TopK  # noqa: E402
-from thinwire.torch import DualAveraging, EControlState, econtrol_hook  # noqa: E402
+from thinwire.torch import CompressedUpdates, DualAveraging, EControlState, econtrol_hook  # noqa: E402
 
 JOBS = {2: {}, 3: {}}  # by number of ranks: name -> scenario
 WIDTH, SMALL_BUCKETS = 12, 0.0005
@@ -84,12 +87,25 @@ def weights(model):
     return nn.utils.parameters_to_vector(model.parameters()).detach()
 
 
-def compress(spec, vector):
-    """TOPK and BLOCKS, written out in NumPy."""
+def memory_of(state, name="memory"):
+    return state.state_dict()[f"rank {dist.get_rank()}"][0][name]
+
+
+def assert_same_on_all_ranks(tensor):
+    other = tensor.clone()
+    dist.broadcast(other, 0)
+    assert_same(tensor, other)
+
+
+def compress(spec, vector, owners=1):
+    """TOPK and BLOCKS, written out in NumPy. Each owner's piece gets its share of TOPK's entries."""
     sent = np.zeros_like(vector)
     if spec == TOPK:
-        kept = np.argsort(-abs(vector), kind="stable")[: round(0.1 * len(vector))]
-        sent[kept] = vector[kept]
+        count = round(0.1 * len(vector))
+        for first, last in pairwise(count * np.arange(owners + 1) // owners):
+            start, stop = len(vector) * first // count, len(vector) * last // count
+            kept = start + np.argsort(-abs(vector[start:stop]), kind="stable")[: last - first]
+            sent[kept] = vector[kept]
         return sent
     for start in range(0, len(vector), 8):
         index = start + abs(vector[start : start + 8]).argmax()
@@ -101,20 +117,28 @@ def compress(spec, vector):
 class Reference:
     """The three methods as published, for one parameter on all ranks."""
 
-    def __init__(self, spec, method, size):
-        self.compress = partial(np.apply_along_axis, partial(compress, spec), 1)
-        self.method = method
-        self.estimates, self.errors = np.zeros((2, dist.get_world_size(), size), np.float32)
+    def __init__(self, spec, method, size, rows, owners):
+        self.compress = partial(np.apply_along_axis, partial(compress, spec, owners=owners), 1)
+        self.method, self.shared = method, np.zeros(size, np.float32)
+        self.estimates, self.errors = np.zeros((2, rows, size), np.float32)
 
     def step(self, gradients):
         if self.method == "ef":
             sent = self.compress(self.errors + gradients)
             self.errors += gradients - sent
-            return sent.mean(0)
+            return self.add_mean(sent, 0 * self.shared)
         eta = ETA if self.method == "econtrol" else 0
-        self.estimates += self.compress(gradients - self.estimates - eta * self.errors)
+        sent = self.compress(gradients - self.estimates - eta * self.errors)
+        self.estimates += sent
         self.errors += self.estimates - gradients
-        return self.estimates.mean(0)
+        return self.add_mean(sent, self.shared).copy()
+
+    @staticmethod
+    def add_mean(rows, total):
+        """In the hook's order: means of coarse values often tie, and the last bit then decides what an owner sends."""
+        for row in rows:
+            total += row * np.float32(1 / len(rows))
+        return total
 
 
 @first_job(
@@ -126,9 +150,24 @@ class Reference:
     {"find_unused_parameters": True, "gradient_as_bucket_view": True, "spec": TOPK},
     {"micro_batches": 3},
 )
-@second_job({"spec": BLOCKS}, {"spec": TOPK})
-def matches_a_reference(folder, spec=BLOCKS, method="econtrol", dtype=torch.float32, micro_batches=1, **options):
-    """From step 0, across the rebuilding of buckets. A layer is unused on no rank, on one, or on both."""
+@second_job(
+    *({"spec": spec, "method": method} for spec in (BLOCKS, TOPK) for method in ("econtrol", "ef", "ef21")),
+    {"spec": BLOCKS, "slices": False},
+    {"spec": TOPK, "slices": False},
+    {"dtype": torch.bfloat16},
+    {"static_graph": True},
+    {"find_unused_parameters": True},
+    {"find_unused_parameters": True, "gradient_as_bucket_view": True, "spec": TOPK},
+)
+def matches_a_reference(
+    folder, spec=BLOCKS, method="econtrol", dtype=torch.float32, micro_batches=1, slices=None, **options
+):
+    """From step 0, across the rebuilding of buckets. A layer is unused on no rank, on one, or on all.
+
+    With three ranks, the mean passes through the method a second time, at its owners.
+    """
+    count = dist.get_world_size()
+    owners = count if count > 2 and slices is None else 1
     layouts, network = set(), Net(dtype)
 
     def watching(state, bucket):
@@ -136,7 +175,7 @@ def matches_a_reference(folder, spec=BLOCKS, method="econtrol", dtype=torch.floa
         return econtrol_hook(state, bucket)
 
     def skipped(step, rank):
-        return 3 if options.get("find_unused_parameters") and rank < [2, 0, 1, 2, 0, 0][step] else None
+        return 3 if options.get("find_unused_parameters") and rank < [3, 0, 1, 3, 0, 0][step] else None
 
     def local_gradients(step, rank):
         twin.zero_grad()
@@ -144,17 +183,24 @@ def matches_a_reference(folder, spec=BLOCKS, method="econtrol", dtype=torch.floa
             twin(seed_of(step + 100 * part, rank), skipped(step, rank)).backward()
         return [parameter.grad for parameter in twin.parameters()]
 
-    twin, state = copy.deepcopy(network), EControlState(spec, method=method, eta=ETA if method == "econtrol" else None)
+    twin, state = (
+        copy.deepcopy(network),
+        EControlState(spec, method=method, eta=ETA if method == "econtrol" else None, slices=slices),
+    )
     model, optimizer = wrap(network, state, watching, **options), torch.optim.SGD(network.parameters(), 0.05)
-    references = [Reference(spec, method, parameter.numel()) for parameter in network.parameters()]
+    references = [
+        [Reference(spec, method, parameter.numel(), rows, owners) for rows in (count, 1)]
+        for parameter in network.parameters()
+    ]
     got, expected = [], []
     for step in range(6):
         twin.load_state_dict(network.state_dict())
         ranks = [local_gradients(step, rank) for rank in range(dist.get_world_size())]
-        for reference, parameter, *gradients in zip(references, network.parameters(), *ranks, strict=True):
+        for (reference, at_owners), parameter, *gradients in zip(references, network.parameters(), *ranks, strict=True):
             rows = torch.stack([torch.zeros_like(parameter) if row is None else row for row in gradients])
             used = any(row is not None for row in gradients)
             mean = reference.step(rows.flatten(1).float().numpy()) if used else None
+            mean = at_owners.step(mean[None]) if used and owners > 1 else mean
             expected.append(torch.tensor(mean).view_as(parameter).to(dtype) if used else None)
         optimizer.zero_grad()
         for part in range(micro_batches - 1):
@@ -214,6 +260,7 @@ def returns_before_the_other_rank_has_sent(folder):
 
 
 @first_job({"spec": BLOCKS}, {"spec": TOPK}, {"spec": BLOCKS, "method": "ef"}, {"spec": TOPK, "dense_start": True})
+@second_job({"spec": BLOCKS}, {"spec": TOPK, "dense_start": True})
 def an_overflow_on_one_rank_is_forgotten_everywhere(folder, spec, **settings):
     """With scales that are powers of two, the run equals an unscaled one that never saw the bad step."""
     scaler, scales = torch.amp.GradScaler("cpu", 2.0**10, growth_interval=2), []
@@ -232,7 +279,8 @@ def an_overflow_on_one_rank_is_forgotten_everywhere(folder, spec, **settings):
     train(plain, torch.optim.SGD(plain.parameters(), 0.05, momentum=0.9), [0, 1, 2, 4, 5, 6])
     assert scales == [1, 2, 2, 1, 1, 2, 2, 1]
     assert_same(weights(scaled), weights(plain))
-    assert_same(*(state.state_dict()["memory"] for state in states))
+    for name in "memory", "owned":
+        assert_same(*(memory_of(state, name) for state in states))
 
 
 @first_job()
@@ -257,7 +305,7 @@ def a_nan_without_a_scaler_reaches_every_rank_and_no_memory(folder, spec, **sett
     (model(seed_of(0)) * (torch.nan if dist.get_rank() else 1)).backward()
     seen = all(parameter.grad.isnan().any() for parameter in model.parameters())
     train(model, torch.optim.SGD(model.parameters(), 0.05), range(3))
-    memory = state.state_dict()["memory"]
+    memory = memory_of(state)
     estimates = torch.cat([parts["estimate"] for parts in memory])
     dist.all_reduce(estimates)
     assert seen and all(part.isfinite().all() for parts in memory for part in parts.values())
@@ -265,15 +313,113 @@ def a_nan_without_a_scaler_reaches_every_rank_and_no_memory(folder, spec, **sett
 
 
 @first_job()
+@second_job()
 def ranks_may_run_out_of_batches_at_different_steps(folder):
     state = EControlState(BLOCKS)
     model = wrap(Net(), state)
     with model.join():
-        train(model, torch.optim.SGD(model.parameters(), 0.05), range(3 + 2 * dist.get_rank()))
-    shared = torch.cat([parts["shared"] for parts in state.state_dict()["memory"]])
+        train(model, torch.optim.SGD(model.parameters(), 0.05), range(5 if dist.get_rank() == 1 else 3))
+    shared = torch.cat([parts["shared"] for parts in memory_of(state)])
     other = shared.clone()
     dist.broadcast(other, 0)
     assert state.steps == 5 and torch.equal(shared, other)
+
+
+@first_job({"batches": (3, 5)}, {"batches": (5, 3)})
+def dual_averaging_keeps_replicas_equal_after_uneven_epochs(folder, batches):
+    model = wrap(Net(), EControlState(BLOCKS))
+    optimizer = DualAveraging(model.parameters(), 0.05, l1=0.05)
+    for _ in range(4):
+        with model.join():
+            train(model, optimizer, range(batches[dist.get_rank()]))
+    resumed = DualAveraging(model.parameters(), 0.05, l1=0.05)
+    resumed.load_state_dict(optimizer.state_dict())
+    train(model, resumed, range(2))
+    assert_same_on_all_ranks(weights(model))
+    assert (weights(model) == 0).any()
+
+
+@second_job()
+def an_unused_last_bucket_may_be_skipped(folder):
+    options = {"find_unused_parameters": True, "skip_all_reduce_unused_params": True}
+    model = wrap(Net(), EControlState(BLOCKS), **options)
+    for step in range(2):
+        model(seed_of(step), skip=0).backward()
+    assert_same_on_all_ranks(model.module.layers[1].weight.grad)
+
+
+@second_job()
+def slices_keep_a_ranks_traffic_below_two_messages(folder):
+    model = wrap(Net(width=256), state := EControlState(), bucket_cap_mb=0.3)
+    with mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as swap:
+        train(model, torch.optim.SGD(model.parameters(), 0.01), range(3))
+    sent = sum(sum(call.args[3]) - call.args[3][dist.get_rank()] for call in swap.call_args_list)
+    assert state.bytes_sent == 3 * 4 * (2 * (256 * 256 // 64 + 256) + 2)
+    assert sent == pytest.approx(2 * 2 / 3 * state.bytes_sent, rel=0.01)
+
+
+@first_job()
+def the_python_reducer_is_refused(folder):
+    with torch._dynamo.config.patch(optimize_ddp="python_reducer"):
+        model = wrap(Net(), EControlState())
+        with pytest.raises(thinwire.InputError, match="python_reducer"):
+            model(0).backward()
+
+
+@first_job({"hook": True})
+@second_job({"hook": True}, {"hook": False})
+def resumes_from_a_distributed_checkpoint(folder, hook):
+    """Into new objects, and for CompressedUpdates in the middle of a round, when the ranks' weights differ."""
+
+    def parts():
+        if hook:
+            model = wrap(Net(), state := EControlState(BLOCKS))
+            return {"model": model, "optimizer": torch.optim.SGD(model.parameters(), 0.05), "hook": state}
+        return {"model": (model := Net()), "optimizer": CompressedUpdates(torch.optim.AdamW(model.parameters()))}
+
+    first, second, path = parts(), parts(), folder / f"distributed-{hook}-{dist.get_world_size()}"
+    train(first["model"], first["optimizer"], range(6))
+    dcp.save(first, checkpoint_id=path)
+    dcp.load(second, checkpoint_id=path)
+    for each in first, second:
+        train(each["model"], each["optimizer"], range(6, 12))
+    assert_same(weights(first["model"]), weights(second["model"]))
+
+
+@second_job()
+def a_state_in_the_first_format_continues_without_slices(folder):
+    model = wrap(Net(), state := EControlState(BLOCKS, slices=False))
+    train(model, torch.optim.SGD(model.parameters(), 0.05), range(3))
+    old = {"format": 1, "world_size": 3, "rank": dist.get_rank(), "method": "econtrol", "memory": memory_of(state)}
+    twin = wrap(copy.deepcopy(model.module), resumed := EControlState(BLOCKS))
+    resumed.load_state_dict(old | {"steps": 3, "bytes_sent": 1, "bytes_uncompressed": 2})
+    for each in model, twin:
+        train(each, torch.optim.SGD(each.parameters(), 0.05), range(3, 6))
+    assert_same(weights(twin), weights(model))
+
+
+@second_job()
+def compressed_updates_give_the_same_bits_in_processes_and_in_threads(folder):
+    def work(model, group, rank):
+        optimizer = CompressedUpdates(torch.optim.AdamW(model.parameters(), 0.01), process_group=group)
+        for step in range(10 + 3 * rank):
+            optimizer.zero_grad()
+            model(seed_of(step, rank)).backward()
+            optimizer.step()
+        optimizer.synchronize()
+        return weights(model)
+
+    threads = ThreadRanks(3)
+    assert_same(
+        work(Net(), None, dist.get_rank()), threads.each(work, [Net(), Net(), Net()], threads.groups, range(3))[0]
+    )
+
+
+@first_job()
+def compressed_updates_refuse_a_model_under_ddp(folder):
+    model = nn.parallel.DistributedDataParallel(Net())
+    with pytest.raises(thinwire.InputError, match="replaces DistributedDataParallel"):
+        CompressedUpdates(torch.optim.AdamW(model.parameters()))
 
 
 @first_job()
@@ -350,7 +496,7 @@ def resume(parts, path):
     for part, state in zip(parts, saved, strict=True):
         part.load_state_dict(state)
     train(*parts[:2], range(4, 8))
-    assert_same((weights(parts[0]), parts[2].state_dict()["memory"]), final)
+    assert_same((weights(parts[0]), memory_of(parts[2])), final)
     assert parts[2].steps == 8
 
 
@@ -360,7 +506,7 @@ def saves_and_goes_back_in_the_same_process(folder, spec):
     train(model, optimizer, range(4))
     saved = [copy.deepcopy(model.state_dict()), copy.deepcopy(optimizer.state_dict()), state.state_dict()]
     train(model, optimizer, range(4, 8))
-    torch.save((saved, (weights(model), state.state_dict()["memory"])), checkpoint(folder, spec, dist.get_rank()))
+    torch.save((saved, (weights(model), memory_of(state))), checkpoint(folder, spec, dist.get_rank()))
     resume(parts, checkpoint(folder, spec, dist.get_rank()))
 
 
@@ -417,6 +563,7 @@ def run_rank(folder, ranks, rank):
 
 def run_job(folder, ranks):
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [sys.executable, __file__, str(folder), str(ranks)]
     processes = [subprocess.Popen([*command, str(rank)], env=environment) for rank in range(ranks)]
     try:

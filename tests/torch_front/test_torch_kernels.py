@@ -4,13 +4,15 @@ The Triton kernels need a GPU, or Triton's interpreter (TRITON_INTERPRET=1).
 """
 
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 
 torch = pytest.importorskip("torch")
 
 from thinwire.compression import TopK  # noqa: E402
-from thinwire.torch import BlockTopK  # noqa: E402
+from thinwire.torch import BlockTopK, compressors  # noqa: E402
 from thinwire.torch.blocks import BlockCodec  # noqa: E402
 from thinwire.torch.compressors import make_codec  # noqa: E402
 from thinwire.torch.memory import METHODS, Memory  # noqa: E402
@@ -83,6 +85,19 @@ def test_triton_kernels(case):
     if INTERPRETED and torch.bfloat16 in case:
         pytest.skip("the interpreter truncates to bfloat16, where compiled code rounds")
     assert_matches_plain_path(CudaBlockCodec, "cpu" if INTERPRETED else "cuda", *case)
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_triton_is_chosen_only_if_its_kernels_run(monkeypatch, recwarn, works):
+    class Kernels(BlockCodec):
+        def encode(self, *arguments):
+            if not works:
+                raise RuntimeError("Failed to find C compiler")
+            super().encode(*arguments)
+
+    monkeypatch.setitem(sys.modules, "thinwire.torch.blocks_cuda", SimpleNamespace(CudaBlockCodec=Kernels))
+    assert compressors._tried_triton.__wrapped__(torch.device("cpu")) is (Kernels if works else BlockCodec)
+    assert any("C compiler" in str(warning.message) for warning in recwarn) != works
 
 
 def one_step(compressor, device):

@@ -52,12 +52,17 @@ class BlockTopK:
 
 
 class BlockCodec(Codec):
-    """The plain torch path, which the fused kernels match. A message holds all first bytes, then all second ones."""
+    """The plain torch path, which the fused kernels match. A message holds all first bytes, then all second ones.
 
-    def __init__(self, compressor: BlockTopK, sizes: Sequence[int], eta: EtaRule, device: torch.device) -> None:
-        super().__init__(sizes, [eta(compressor.delta(size)) for size in sizes])
+    Where the tensors are pieces of parameters, `whole` has those parameters' sizes, which set the blocks' lengths.
+    """
+
+    def __init__(
+        self, compressor: BlockTopK, sizes: Sequence[int], eta: EtaRule, device: torch.device, whole: Sequence[int] = ()
+    ) -> None:
+        super().__init__(sizes, [eta(compressor.delta(size)) for size in whole or sizes])
         self.offset_bits, self.word_bytes = compressor.offset_bits, compressor.word_bytes
-        self.lengths = [compressor.length(size) for size in sizes]
+        self.lengths = [compressor.length(size) for size in whole or sizes]
         tensors = zip(accumulate(sizes[:-1], initial=0), sizes, self.lengths, strict=True)
         starts = [start + length * torch.arange(-(-size // length)) for start, size, length in tensors]
         self.edges = torch.cat([*starts, torch.tensor([sum(sizes)])]).to(device)

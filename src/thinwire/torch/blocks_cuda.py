@@ -26,8 +26,15 @@ ALIGNMENT = tl.constexpr(4)
 class CudaBlockCodec(blocks.BlockCodec):
     """For float32 memories."""
 
-    def __init__(self, compressor: blocks.BlockTopK, sizes: Sequence[int], eta: EtaRule, device: torch.device) -> None:
-        super().__init__(compressor, sizes, eta, device)
+    def __init__(
+        self,
+        compressor: blocks.BlockTopK,
+        sizes: Sequence[int],
+        eta: EtaRule,
+        device: torch.device,
+        whole: Sequence[int] = (),
+    ) -> None:
+        super().__init__(compressor, sizes, eta, device, whole)
         self._rows = max(1, TILE_ENTRIES >> self.offset_bits)
         tiles, start, block = [], 0, 0
         for size, length in zip(sizes, self.lengths, strict=True):

@@ -60,6 +60,30 @@ class Codec(ABC):
         output.copy_(mean if scale is None else mean * scale)
         output.index_add_(0, indices.flatten(), faults.flatten())
 
+    def compress(self, values: Tensor, message: Tensor) -> None:
+        """Fill the message, and leave in `values` what it does not carry."""
+        self.encode(values, Memory(), None, message)
+        self.add(message, -1.0, values)
+
+    def add(self, message: Tensor, weight: float, total: Tensor) -> None:
+        """Add a multiple of what the message carries."""
+        (indices,), (values,) = self.unpack(message[None])
+        total.index_add_(0, indices, values.to(total.dtype) * weight)
+
+
+class DenseCodec:
+    """`compress` and `add` for float32 values that are sent as they are."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self.sizes, self.message_bytes = list(sizes), 4 * sum(sizes)
+
+    def compress(self, values: Tensor, message: Tensor) -> None:
+        message.copy_(values.view(torch.uint8))
+        values.zero_()
+
+    def add(self, message: Tensor, weight: float, total: Tensor) -> None:
+        total.add_(message.clone().view(torch.float32), alpha=weight)
+
 
 def unscaled(gradient: Tensor, scale: Tensor | None) -> Tensor:
     """The gradient in the memory's precision and units; the same tensor if it is so already."""

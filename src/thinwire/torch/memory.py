@@ -60,9 +60,8 @@ class MemoryStore:
     def __getitem__(self, parameter: Tensor) -> Memory:
         return self._memories[self._numbers[parameter]]
 
-    def join(self, parameters: Sequence[Tensor]) -> Memory:
-        """Move these parameters' memories into flat tensors laid out like their bucket, and return those."""
-        sizes = [parameter.numel() for parameter in parameters]
+    def join(self, parameters: Sequence[Tensor], sizes: list[int]) -> Memory:
+        """Move these parameters' memories into flat tensors with pieces of these sizes, and return those."""
         first = parameters[0]
         flat = Memory(**{name: first.new_zeros(sum(sizes), dtype=working_dtype(first.dtype)) for name in self._parts})
         pieces = {name: part.split(sizes) for name, part in flat.parts().items()}

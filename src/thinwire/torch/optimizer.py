@@ -20,6 +20,8 @@ class DualAveraging(torch.optim.Optimizer):
     In the paper's terms gamma = 1 / lr_0 and a_t = lr_t / lr_0, so a scheduler sets the weights a_t. Without psi this
     is plain SGD. Every argument can differ between parameter groups.
 
+    If anything else writes to a parameter, as DDP's `join` does on all ranks, its sums start again from the new value.
+
     Parameters
     ----------
     params : iterable
@@ -45,6 +47,7 @@ class DualAveraging(torch.optim.Optimizer):
         group_dim: int = 0,
         bounds: tuple[float | None, float | None] | None = None,
     ) -> None:
+        self._versions: dict[Tensor, int] = {}  # each parameter's count of writes, after this optimizer's last
         super().__init__(params, dict(lr=lr, l1=l1, l2=l2, group_lasso=group_lasso, group_dim=group_dim, bounds=bounds))
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -59,6 +62,7 @@ class DualAveraging(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
+        self._forget_overwritten()
         for group in self.param_groups:
             lr = float(group["lr"])
             for parameter in group["params"]:
@@ -72,7 +76,23 @@ class DualAveraging(torch.optim.Optimizer):
                     state["dual"].sub_(parameter, alpha=lr * group["l2"])
                 state["lr_sum"] += lr
                 parameter.copy_(_prox(state["dual"], state["lr_sum"], group))
+                self._versions[parameter] = parameter._version
         return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        self._forget_overwritten()
+        return super().state_dict()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._versions = {}  # loaded sums belong to the loaded weights, whichever come first
+
+    def _forget_overwritten(self) -> None:
+        for parameter, version in self._versions.items():
+            if parameter._version != version:
+                self.state[parameter].update(
+                    dual=parameter.detach().to(working_dtype(parameter.dtype), copy=True), lr_sum=0.0
+                )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """As in any optimizer, except that the sums are not rounded to a half-precision parameter's type."""

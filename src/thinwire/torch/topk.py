@@ -17,13 +17,22 @@ class TopKCodec(Codec):
     """A message holds the values, the low bits of each sorted index, and the high bits in unary.
 
     That takes about 2 + log2(size / count) bits an index, and the length does not depend on the indices.
+    Where the tensors are pieces of parameters, `whole` has the parameters' sizes and `counts` the shares of K.
     """
 
-    def __init__(self, compressor: TopK, sizes: Sequence[int], eta: EtaRule, device: torch.device) -> None:
-        self._counts = [min(compressor.count(size), size) for size in sizes]
-        super().__init__(sizes, [eta(compressor.delta(size)) if size else 0.0 for size in sizes])
+    def __init__(
+        self,
+        compressor: TopK,
+        sizes: Sequence[int],
+        eta: EtaRule,
+        device: torch.device,
+        whole: Sequence[int] = (),
+        counts: Sequence[int] = (),
+    ) -> None:
+        self.counts = list(counts) or [min(compressor.count(size), size) for size in sizes]
+        super().__init__(sizes, [eta(compressor.delta(size)) if size else 0.0 for size in whole or sizes])
         self._value_type = VALUE_TYPES[compressor.value_bits]
-        self._count = count = sum(self._counts)
+        self._count = count = sum(self.counts)
         self._value_bytes = count * self._value_type.itemsize
         self._low_bits = (sum(sizes) // count).bit_length() - 1
         self._index_bytes = (count * (self._low_bits + 1) + (sum(sizes) >> self._low_bits) + 7) // 8
@@ -35,7 +44,7 @@ class TopKCodec(Codec):
     def pack(self, difference: Tensor, message: Tensor) -> tuple[Tensor, Tensor]:
         pieces = difference.abs().nan_to_num_(torch.inf, torch.inf).split(self.sizes)
         starts = accumulate(self.sizes[:-1], initial=0)
-        chosen = zip(pieces, self._counts, starts, strict=True)
+        chosen = zip(pieces, self.counts, starts, strict=True)
         indices = torch.cat([_largest(piece, count) + start for piece, count, start in chosen if count])
         values = difference[indices].to(self._value_type)
         bits = message.new_zeros(8 * self._index_bytes)

@@ -16,12 +16,12 @@ from thinwire._utils.jit import exact_kernel
 from thinwire.data.shard import Shard
 from thinwire.problem.base import Problem
 from thinwire.problem.evaluation import Evaluation
-from thinwire.problem.hessians import triangle
+from thinwire.problem.hessians import dense_blocks, gram, triangle
 from thinwire.problem.linear import LinearProblem
-from thinwire.problem.risk_sets import RiskSets
+from thinwire.problem.risk_sets import RiskSets, follow_changes
 from thinwire.problem.rows import NO_KEYS, Keep, RowBlock
 
-COLUMN_BLOCK = 32  # a Hessian is built so many columns at a time, each of which takes a few numbers for every row
+COLUMN_BLOCK = 32  # score residuals are found so many columns at a time, as each takes a few numbers for every row
 SMALLEST_RISK = 1e-140  # of a block's largest; the square of less would underflow, so the loss counts as infinite
 
 
@@ -56,7 +56,7 @@ class PartialLikelihood:
         self.risks = weights * np.exp(z)
         survivors, dying = (sums[sets.times, 0] for sums in sets.sums(self.risks, np.ones((len(z), 1))))
         self.at_risk = survivors + sets.kept * dying
-        self.tied_weight = sets.by_time(weights[sets.events])
+        self.tied_weight = sets.moments_by_time(weights[sets.events], 1)[0]
         self.shares = (self.tied_weight / sets.ties)[sets.times]
         self.least = sets.kept * self.tied_weight[sets.times]
         self.loss = np.inf
@@ -71,17 +71,28 @@ class PartialLikelihood:
         """The weight of the pairs of rows that the predictions put in order, and of all that can be compared."""
         return self.sets.pairs(self.z, self.weights)
 
-    def slopes(self, by_time: Any = 1.0) -> np.ndarray:
+    def expected(self, by_time: Any = None) -> np.ndarray:
+        """Each row's expected number of events, times its weight."""
+        return self._expected if by_time is None else self._borne(self._hazards * by_time)
+
+    def mean_factors(self, by_time: Any = None) -> np.ndarray:
+        """For `follow_changes`: two lines for each time, whose squares sum to those of its events' risk set means."""
+        whole, once, twice = self._squared_hazards
+        kept, factor = once / whole, 1.0 if by_time is None else by_time
+        rest = np.where(self.sets.ties > 1, twice - once * kept, 0.0).clip(0)
+        return np.array([np.sqrt(factor * whole), kept - 1, np.sqrt(factor * rest)])
+
+    def slopes(self, by_time: Any = None) -> np.ndarray:
         """The derivative in each row's z: its expected events less its observed ones, weighted."""
-        slopes, events = self._expected(by_time), self.sets.events
-        slopes[events] -= self.weights[events] * (by_time if np.isscalar(by_time) else by_time[self.sets.times])
+        slopes, events = self.expected(by_time).copy(), self.sets.events
+        slopes[events] -= self.weights[events] * (1.0 if by_time is None else by_time[self.sets.times])
         return slopes
 
-    def curve(self, changes: np.ndarray, by_time: Any = 1.0) -> np.ndarray:
+    def curve(self, changes: np.ndarray) -> np.ndarray:
         """The Hessian in z, times some columns of changes in z."""
         survivors, dying = self.sets.sums(self.risks, changes)
-        _mix(survivors, dying, self._squared_hazards * by_time)
-        return self.sets.spread(survivors, dying, -self.risks, self._expected(by_time)[:, None] * changes)
+        _mix(survivors, dying, self._squared_hazards)
+        return self.sets.spread(survivors, dying, -self.risks, self.expected()[:, None] * changes)
 
     def scores(self, columns: np.ndarray) -> np.ndarray:
         """Each row's weighted score residuals: how its weight pulls on the coefficients of these columns."""
@@ -94,14 +105,18 @@ class PartialLikelihood:
     @cached_property
     def _hazards(self) -> np.ndarray:
         """The baseline hazard of each time, as its survivors and as its events bear it."""
-        return np.array([self.sets.by_time(self.shares / self.at_risk * self.sets.kept**power) for power in range(2)])
+        return self.sets.moments_by_time(self.shares / self.at_risk, 2)
 
     @cached_property
     def _squared_hazards(self) -> np.ndarray:
-        return np.array([self.sets.by_time(self.shares / self.at_risk**2 * self.sets.kept**n) for n in range(3)])
+        return self.sets.moments_by_time(self.shares / self.at_risk**2, 3)
 
-    def _expected(self, by_time: Any) -> np.ndarray:
-        survived, died = (self._hazards * by_time)[:, :, None]
+    @cached_property
+    def _expected(self) -> np.ndarray:
+        return self._borne(self._hazards.copy())
+
+    def _borne(self, hazards: np.ndarray) -> np.ndarray:
+        survived, died = hazards[:, :, None]
         return self.sets.spread(survived, died, self.risks, np.zeros((len(self.risks), 1)))[:, 0]
 
 
@@ -160,20 +175,28 @@ class CoxProblem(LinearProblem):
         return self.triangles(self.evaluate(x), np.arange(self.size)), np.zeros(len(self.rows.shards))
 
     def hessian(
-        self, found: Evaluation, node: int, coordinates: np.ndarray, stride: int = 1, by_time: Any = 1.0
+        self, found: Evaluation, node: int, coordinates: np.ndarray, stride: int = 1, by_time: Any = None
     ) -> np.ndarray:
-        """Always from all rows. `by_time` weighs each event time."""
-        at = found.curvatures[node]
-        X, scale = self.rows.shards[node].X, self.rows.scaling[0]
-        if len(coordinates) < self.size:
-            X, scale = X[:, coordinates], scale[coordinates]
+        """The rows' second moments by their expected events, less those of the risk sets' means.
+
+        `by_time` weighs each event time. Risk sets cannot be sampled, so all rows count at any `stride`.
+        """
+        rows, at = self.rows, found.curvatures[node]
         with np.errstate(all="ignore"):
-            matrix = np.hstack([np.empty((len(scale), 0)), *(X.T @ at.curve(part, by_time) for part in dense_parts(X))])
-            return (matrix + matrix.T) / 2 * scale * scale[:, None]
+            matrix = gram(rows, node, _per_weight(at.expected(by_time), at.weights), coordinates)
+            if not len(at.sets.events):
+                return matrix
+            (changed, kinds, times), size, scale = at.sets.changes, len(coordinates), rows.scaling[0, coordinates]
+            factors, sums, means, lines = at.mean_factors(by_time), np.zeros((3, size)), np.zeros((size, size)), None
+            for part, block in dense_blocks(rows, node, changed, coordinates, at.risks[changed]):
+                lines = np.empty((len(block) + 1, size)) if lines is None else lines
+                count = follow_changes(block, kinds[part], times[part.start :], at.sets.opens, factors, sums, lines)
+                means += lines[:count].T @ lines[:count]
+            return matrix - means * scale * scale[:, None]
 
     def triangles(self, found: Evaluation, coordinates: np.ndarray, by_time: Any = None) -> np.ndarray:
         """Each node's `hessian`, as it is sent, with its own entry of `by_time`."""
-        factors = [1.0] * len(found.losses) if by_time is None else by_time
+        factors = [None] * len(found.losses) if by_time is None else by_time
         return np.array([triangle(self.hessian(found, node, coordinates, 1, own)) for node, own in enumerate(factors)])
 
     def tilted(self, x: np.ndarray, shift: np.ndarray) -> tuple[Evaluation, np.ndarray]:
@@ -196,7 +219,7 @@ class CoxProblem(LinearProblem):
 
     def gradients(self, slopes: np.ndarray) -> np.ndarray:
         """Each node's, from the derivatives in its rows' predictions."""
-        return self.rows.backward(np.divide(slopes, self.rows.weights, out=np.zeros(len(slopes)), where=slopes != 0))
+        return self.rows.backward(_per_weight(slopes, self.rows.weights))
 
     def _evaluation(self, found: list[PartialLikelihood], less: Any = 0.0) -> Evaluation:
         with np.errstate(all="ignore"):
@@ -206,6 +229,11 @@ class CoxProblem(LinearProblem):
 
     def _negligible(self) -> float:
         return 1e-13 * self.curvature if self.given_penalty.is_nonnegative else -np.inf
+
+
+def _per_weight(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A row without weight has the value 0."""
+    return values / np.maximum(weights, 1e-300)
 
 
 def dense_parts(X: Any) -> Iterator[np.ndarray]:

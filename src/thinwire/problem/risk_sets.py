@@ -4,15 +4,26 @@ The times at which events occur are numbered, stratum after stratum. A row is at
 every risk set is one cumulative sum. Only the order of the times is kept, and so no message can depend on their values.
 """
 
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from thinwire._utils.jit import exact_kernel
 from thinwire.data.rows import sparse_rows
 from thinwire.data.shard import Shard
 
 TIED = 1e-11  # of the median time: times that differ by less are equal but for rounding, as 0.1 + 0.2 and 0.3 are
+JOINS, DIES, LEAVES = range(3)
+
+
+class Changes(NamedTuple):
+    """Rows that join or leave the risk set, from the last time to the first."""
+
+    rows: np.ndarray
+    kinds: np.ndarray  # JOINS as a survivor, DIES or LEAVES
+    times: np.ndarray  # with a -1 after the last
 
 
 class RiskSets:
@@ -38,12 +49,14 @@ class RiskSets:
 
     def __init__(self, shard: Shard, counted: np.ndarray) -> None:
         self.counted, is_event = counted, counted & (shard.y > 0)
-        stops, entries, span = _ranks(shard)
-        event_keys, self.ties = np.unique(stops[is_event], return_counts=True)
-        count, self.strata = len(event_keys), event_keys // span
-        self.end = event_keys.searchsorted(stops, "right") - is_event
-        self.first = np.where(counted, np.minimum(event_keys.searchsorted(entries, "right"), self.end), self.end)
-        self.events = np.flatnonzero(is_event)[self.end[is_event].argsort(kind="stable")]
+        numbers, strata = _numbered(shard)
+        stops, entries = numbers[: len(counted)], numbers[len(counted) :]
+        tied = np.bincount(stops[is_event], minlength=len(strata))
+        self.ties, self.strata, passed = tied[tied > 0], strata[tied > 0], (tied > 0).cumsum()
+        first = passed[entries] if len(entries) else self.strata.searchsorted(strata)[stops]
+        count, self.end = len(self.ties), passed[stops] - is_event
+        self.first = np.where(counted, np.minimum(first, self.end), self.end)
+        self.events = np.flatnonzero(is_event)[_by_number(self.end[is_event])]
         self.times = self.end[self.events]
         self.kept = (self.ties.cumsum()[self.times] - np.arange(len(self.events))) / self.ties[self.times]
 
@@ -53,7 +66,8 @@ class RiskSets:
         self.opens = (starting - ending).cumsum()[:count] == 0
         self.blocks = np.full(len(last), -1)
         self.blocks[present] = (self.opens.cumsum() - 1)[self.first[present]]
-        self._enters_late = not self.opens[self.first[present]].all()
+        self._late = np.flatnonzero(present)[~self.opens[self.first[present]]]
+        self._enters_late, self._is_event = bool(len(self._late)), is_event
 
     def sums(self, factors: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each time, the sums of factor times line of `values`: over its survivors, and over its events."""
@@ -64,9 +78,19 @@ class RiskSets:
         _sums_over_times(self.first, self.end, self.events, self.opens, self._enters_late, survived, died, factors, out)
         return out
 
-    def by_time(self, values: np.ndarray) -> np.ndarray:
-        """For each time, the sum of one value for each of its `events`."""
-        return np.bincount(self.times, values, len(self.ties)).astype(np.float64, copy=False)
+    @cached_property
+    def changes(self) -> Changes:
+        """How the risk set changes as the times run backwards."""
+        present, late = np.flatnonzero(self.blocks >= 0), self._late
+        times = np.append((self.end + self._is_event)[present], self.first[late]) - 1
+        order, rows = _by_number(times)[::-1], np.append(present, late)
+        is_leaving = order >= len(present)
+        kinds = np.where(is_leaving, LEAVES, np.where(self._is_event[rows[order]], DIES, JOINS)).astype(np.int8)
+        return Changes(rows[order], kinds, np.append(times[order], -1))
+
+    def moments_by_time(self, values: np.ndarray, powers: int) -> np.ndarray:
+        """For each power from 0 and each time: the sum of its `events`' values times `kept` to that power."""
+        return _moments_by_time(self.times, self.kept, values, np.zeros((powers, len(self.ties))))
 
     def largest(self, values: np.ndarray) -> np.ndarray:
         """The largest of one value per row in each block; and last, that among the rows in none."""
@@ -99,37 +123,57 @@ class RiskSets:
         A tie in the scores counts half.
         """
         survivors = np.flatnonzero(self.end > self.first)
-        joining, leaving = (survivors[at[survivors].argsort(kind="stable")] for at in (self.first, self.end))
+        joining, leaving = (survivors[_by_number(at[survivors])] for at in (self.first, self.end))
         ranks = np.unique(scores, return_inverse=True)[1]
         return _pairs(self.first, self.end, self.events, joining, leaving, ranks, weights)
 
 
-def _ranks(shard: Shard) -> tuple[np.ndarray, np.ndarray, int]:
-    """Integers in the order of strata and then times, for the rows' ends and entries; and how many a stratum spans."""
-    count = len(shard.y)
-    times = np.concatenate([np.zeros(0), *(part for part in (shard.time, shard.entry) if part is not None)])
-    distinct, places = np.unique(times, return_inverse=True)
-    least = TIED * np.median(np.abs(distinct)) if count else 0.0
-    ranks, span = (np.diff(distinct, prepend=-np.inf) > least).cumsum()[places], len(distinct) + 1
-    origins = np.zeros(count, np.int64) if shard.strata is None else shard.strata.astype(np.int64) * span
-    return origins + ranks[:count], origins if shard.entry is None else origins + ranks[count:], span
+def _numbered(shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct pairs of a stratum and a time in order.
+
+    Returns the numbers of the rows' ends, followed by those of any entries; and the stratum of each number.
+    """
+    parts = [part for part in (shard.time, shard.entry) if part is not None]
+    times = np.concatenate([np.zeros(0), *parts])
+    order, strata = times.argsort(), np.zeros(len(times), np.intp)
+    least = TIED * np.abs(times[order[len(times) // 2 :][:1]]).sum()
+    if shard.strata is not None:
+        strata = np.tile(shard.strata.astype(np.intp), len(parts))
+        order = order[_by_number(strata[order])]
+        strata = strata[order]
+    is_new = (np.diff(times[order], prepend=-np.inf) > least) | (np.diff(strata, prepend=-1) != 0)
+    numbers = np.empty(len(times), np.intp)
+    numbers[order] = is_new.cumsum() - 1
+    return numbers, strata[is_new]
 
 
 @exact_kernel
-def _add(high: np.ndarray, low: np.ndarray, to: int, j: int, value: float) -> None:
-    """Keep the sum's rounding error in `low`. Rows that enter late are subtracted again, which would expose it."""
-    total = high[to, j] + value
-    part = total - high[to, j]
-    low[to, j] += (high[to, j] - (total - part)) + (value - part)
-    high[to, j] = total
+def _by_number(numbers: np.ndarray) -> np.ndarray:
+    """The order that sorts small numbers from 0 stably, found by counting them."""
+    ends, order = np.zeros(numbers.max() + 2 if numbers.size else 1, np.intp), np.empty(numbers.size, np.intp)
+    for number in numbers:
+        ends[number + 1] += 1
+    ends = ends.cumsum()
+    for place, number in enumerate(numbers):
+        order[ends[number]] = place
+        ends[number] += 1
+    return order
 
 
-@exact_kernel
+@register_jitable(forceinline=True)
+def _two_sum(a: float, b: float) -> tuple[float, float]:
+    """A sum and its rounding error. Rows that enter late are subtracted again, which would expose that error."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+@register_jitable(forceinline=True, _nrt=False)
 def _accumulate(high: np.ndarray, low: np.ndarray, to: int, source: int) -> None:
     if low.size:
         for j in range(high.shape[1]):
-            _add(high, low, to, j, high[source, j])
-            low[to, j] += low[source, j]
+            high[to, j], error = _two_sum(high[to, j], high[source, j])
+            low[to, j] += low[source, j] + error
     else:
         for j in range(high.shape[1]):
             high[to, j] += high[source, j]
@@ -153,12 +197,14 @@ def _sums_at_risk(
     for row in range(first.size):
         if end[row] == first[row]:
             continue
-        last, factor = end[row] - 1, factors[row]
+        last, before, factor = end[row] - 1, first[row] - 1, factors[row]
         if enters_late:
             for j in range(width):
-                _add(high, low, last, j, factor * values[row, j])
+                high[last, j], error = _two_sum(high[last, j], factor * values[row, j])
+                low[last, j] += error
             for j in range(0 if opens[first[row]] else width):
-                _add(high, low, first[row] - 1, j, -factor * values[row, j])
+                high[before, j], error = _two_sum(high[before, j], -factor * values[row, j])
+                low[before, j] += error
         else:
             for j in range(width):
                 high[last, j] += factor * values[row, j]
@@ -203,6 +249,45 @@ def _sums_over_times(
 
 
 @exact_kernel
+def follow_changes(
+    block: np.ndarray,
+    kinds: np.ndarray,
+    times: np.ndarray,
+    opens: np.ndarray,
+    factors: np.ndarray,
+    sums: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Write the lines a (T + b D) and c D for each time that a run of `Changes` completes, and return their number.
+
+    T and D sum the `block`'s lines over those at risk and over those who die, and a, b and c are the time's `factors`.
+    `sums` carries T, its rounding error and D from one run to the next.
+    """
+    width, count = out.shape[1], 0
+    high, low, dying = sums[0], sums[1], sums[2]
+    for at in range(kinds.size):
+        sign, time = -1.0 if kinds[at] == LEAVES else 1.0, times[at]
+        for j in range(width):
+            high[j], error = _two_sum(high[j], sign * block[at, j])
+            low[j] += error
+        for j in range(width if kinds[at] == DIES else 0):
+            dying[j] += block[at, j]
+        if times[at + 1] == time:
+            continue
+        a, b, c = factors[0, time], factors[1, time], factors[2, time]
+        for j in range(width):
+            out[count, j] = a * (high[j] + low[j] + b * dying[j])
+        for j in range(width if c > 0 else 0):
+            out[count + 1, j] = c * dying[j]
+        count += 1 + (c > 0)
+        for j in range(width):
+            dying[j] = 0.0
+        for j in range(width if opens[time] else 0):
+            high[j] = low[j] = 0.0
+    return count
+
+
+@exact_kernel
 def _centred(blocks: np.ndarray, count: int, X: np.ndarray) -> np.ndarray:
     width = X.shape[1]
     out, means, sizes, origins = np.zeros(X.shape), np.zeros((count, width)), np.zeros(count), np.zeros(count, np.intp)
@@ -216,6 +301,15 @@ def _centred(blocks: np.ndarray, count: int, X: np.ndarray) -> np.ndarray:
     for row, block in enumerate(blocks):
         for j in range(width if block >= 0 else 0):
             out[row, j] -= means[block, j] / sizes[block]
+    return out
+
+
+@exact_kernel
+def _moments_by_time(times: np.ndarray, kept: np.ndarray, values: np.ndarray, out: np.ndarray) -> np.ndarray:
+    for event, value in enumerate(values):
+        for power in range(out.shape[0]):
+            out[power, times[event]] += value
+            value *= kept[event]
     return out
 
 

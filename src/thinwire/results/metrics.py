@@ -45,7 +45,16 @@ def check_metric(name: str, loss: Loss, min_rows: int = 1) -> None:
 class Scorer:
     """Scores models on the local rows. Rows count by their own weights, not by class weights."""
 
-    def __init__(self, network: Network, shards: Sequence[Shard], model: Model, names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        network: Network,
+        shards: Sequence[Shard],
+        model: Model,
+        names: Sequence[str],
+        trained: Sequence[Shard] = (),
+    ) -> None:
+        """`trained` are the same rows with the weights that the model was fitted to, if these were held out."""
+        self._trained = trained
         self.network, self.names, self.classes = network, names, len(model.schema.classes or ())
         self.rows = rows = RowBlock(shards, True, 1 if model.coef.ndim == 1 else self.classes)
         self.labels = rows.targets.astype(np.intp) if self.classes else np.zeros(0, np.intp)
@@ -124,16 +133,24 @@ class Scorer:
             return {name: kinds[name]() for name in ("weight", *self.names)}
 
     @cached_property
-    def _risk_sets(self) -> list[RiskSets]:
-        return cox.risk_sets(self.rows)
+    def _survival_rows(self) -> list[tuple[RowBlock, list[RiskSets]]]:
+        """The rows to score; and if they were held out, those together with the training rows, and the latter alone."""
+        blocks = [self.rows]
+        if self._trained and "loss" in self.names:
+            blocks += [RowBlock(self._trained, True), RowBlock(self._trained, True)]
+            blocks[1].weights += self.rows.weights
+        return [(rows, cox.risk_sets(rows)) for rows in blocks]
 
     def _survival_sums(self, point: np.ndarray) -> dict[str, np.ndarray]:
-        rows, found = self.rows, cox.likelihoods(self.rows, self._risk_sets, point)
-        sums = {"weight": rows.node_sums(np.ones(rows.starts[-1]))[:, None]}
+        """Held-out rows make small risk sets by themselves. So their loss is what they add to the training rows' loss,
+        as Verweij and van Houwelingen proposed."""
+        own, *others = (cox.likelihoods(rows, sets, point) for rows, sets in self._survival_rows)
+        sums = {"weight": self.rows.node_sums(np.ones(self.rows.starts[-1]))[:, None]}
         if "loss" in self.names:
-            sums["loss"] = np.array([[own.loss] for own in found])
+            added = [both.loss - trained.loss for both, trained in zip(*others, strict=True)] if others else None
+            sums["loss"] = np.array(added or [each.loss for each in own])[:, None]
         if "concordance" in self.names:
-            sums["concordance"] = np.array([own.pairs() for own in found])
+            sums["concordance"] = np.array([each.pairs() for each in own])
         return sums
 
     def _metrics(self, line: np.ndarray, layout: dict[str, np.ndarray]) -> dict[str, float]:

@@ -16,7 +16,7 @@ from thinwire.problem.hessians import from_triangle, triangle
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.rows import Keep, RowBlock
 
-RIDGE = 1.0  # on a node's summed loss, in standard units: enough for a node with one class to have a fit
+RIDGE = 1.0  # on a node's summed loss, for each unit of a column's non-zeros: even one class then has a fit
 ENOUGH = 2e-3  # of a node's loss: a step that promises less is left to the pooled model, which takes it too
 MOST_PASSES = 20  # after which any point will do, since only the start depends on it
 SAMPLE_ROWS = 40  # for each coefficient, and at least 2,000: their Hessian steers a node's own steps well enough
@@ -95,6 +95,7 @@ class _Fit:
         self.stride = max(1, len(shares) // max(SAMPLE_ROWS * problem.size, 2000))
         means, variances = (means - centre) * scale, variances * scale**2
         variances = np.where(variances > NARROWEST * means**2, variances, np.where(means != 0, means**2, 1.0))
+        variances = variances / _filled_shares(rows, node, self.stride)  # a rare level's unit is 1, not its deviation
         level = np.append(means, 1.0) * rows.intercept
         ridge = (np.diag(np.append(variances, 0.0)) + np.outer(level, level))[: rows.width + rows.intercept]
         ridge = ridge[:, : len(ridge)] * (RIDGE * weight / count)
@@ -118,6 +119,13 @@ class _Fit:
         _, move, failed = lapack.dposv(hessian + self._ridge, slope)
         self.is_done = bool(failed) or not slope @ move / 2 > ENOUGH * self._value
         self.point = self.best if self.is_done else self.best - move
+
+
+def _filled_shares(rows: RowBlock, node: int, stride: int) -> np.ndarray:
+    """For each column, the share of a node's rows in which it is not zero; 1 if there are none."""
+    X = rows.shards[node].X
+    shares = (X[::stride] != 0).mean(axis=0) if rows.is_dense(node) else rows.entry_counts(node) / X.shape[0]
+    return np.where(shares > 0, shares, 1.0)
 
 
 def _constant_prediction(problem: LinearProblem, node: int, shares: np.ndarray, count: float) -> np.ndarray:

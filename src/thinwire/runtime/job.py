@@ -16,7 +16,9 @@ from thinwire.certificate.verdict import EXACT_FIT
 from thinwire.data import Rows, Schema, Shard, prepare
 from thinwire.methods import check_pairing, driver
 from thinwire.network import Engine, Network, Revealed, make_topology
+from thinwire.network.counting import Guard
 from thinwire.problem.losses import estimates_theta
+from thinwire.protocols.masked_agreement import MaskedAgreement
 from thinwire.protocols.run import Run
 from thinwire.results.extras import extras
 from thinwire.results.inference import Uploaded, infer, summands_for
@@ -44,11 +46,21 @@ class Job:
     min_batch: int = 1  # the fewest rows that a message may describe, the same in every process
 
     @classmethod
-    def agree(cls, engine: Engine, rows: Iterable[Rows], settings: Settings, min_level_rows: int = 0) -> Self:
-        """Costs one round trip, or two for some tables."""
-        started, network = time.perf_counter(), connect(engine, settings)
+    def agree(
+        cls,
+        engine: Engine | Network,
+        rows: Iterable[Rows],
+        settings: Settings,
+        min_level_rows: int = 0,
+        guard: Guard | None = None,
+    ) -> Self:
+        """Costs one round trip, or two for some tables. A site gives its threshold and, under masks, its `guard`."""
+        started, network = time.perf_counter(), engine if isinstance(engine, Network) else connect(engine, settings)
+        agree, masking = partial(network.agree, Revealed.COLUMNS), None
+        if network.is_masked:
+            masking = MaskedAgreement(network, guard)
         shards, schema = prepare(
-            rows, settings.data_options, partial(network.agree, Revealed.COLUMNS), min_level_rows, engine.names
+            rows, settings.data_options, agree, min_level_rows, network.engine.names, masking, network.local
         )
         return cls(settings, network, shards, schema, started)
 

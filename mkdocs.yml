@@ -20,6 +20,9 @@ nav:
   - Run on several machines:
       - docs/sites.md
       - docs/cluster.md
+      - docs/dask-and-spark.md
+      - docs/large-data.md
+      - docs/click-log.md
       - docs/checkpoints.md
       - docs/pytorch.md
   - Methods:

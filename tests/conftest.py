@@ -9,6 +9,9 @@ settings.load_profile("quick")
 # What `make test` leaves to `make test-slow`: tests whose names start so, and those that use one of these fixtures.
 SLOW_TESTS = (
     "tests/cli/test_short_of_room.py",
+    "tests/clusters/test_dask.py",
+    "tests/clusters/test_spark.py",
+    "tests/data/test_larger_than_memory.py::test_a_cap",
     "tests/experiments/test_extension_examples.py",
     "tests/experiments/test_reproducing_papers.py",
     "tests/methods/test_practical_defaults.py",
@@ -19,7 +22,7 @@ SLOW_TESTS = (
     "tests/sites/test_sites_failures.py",
     "tests/torch_front/",
 )
-SLOW_FIXTURES = {"shared_data", "open_mpi"}
+SLOW_FIXTURES = {"shared_data", "open_mpi", "s3"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects

@@ -61,6 +61,7 @@ def fit(
     encoding: str | None = None,
     sheet: str | None = None,
     nodes: int | None = None,
+    node_per_file: bool = False,
     split: str = 'shuffled',
     metrics: bool = False,
     inference: bool | str = False,
@@ -76,6 +77,7 @@ def fit(
     tol: float = 1e-06,
     max_rounds: int | None = None,
     seed: int = 0,
+    start: Any = None,
 ) -> Result:
     """Fit a linear model to rows that stay on their nodes, and prove that it is the optimum of the pooled rows.
 
@@ -86,7 +88,8 @@ def fit(
     ----------
     data : Any
         One entry for each node: a file, a DataFrame, or ``(X, y[, weights[, offset]])`` with X dense or sparse.
-        A single entry needs no list, and a folder stands for its files.
+        A single entry needs no list, and a folder stands for its files. Or one frame or array of Dask or Spark, whose
+        workers are then the nodes.
     engine : str | Backend, default='auto'
         local, mpi, or auto: mpi under a launcher. In Python also a Backend.
     callback : Callback | None, default=None
@@ -161,6 +164,8 @@ def fit(
         A workbook's sheet, if it has several.
     nodes : int | None, default=None
         Split the pooled rows over this many nodes.
+    node_per_file : bool, default=False
+        Make a node of each part file of a data set, not of each process's parts.
     split : str, default='shuffled'
         How to split: shuffled, contiguous or sorted by target.
     metrics : bool, default=False
@@ -191,6 +196,8 @@ def fit(
         Stop after this many rounds; each method has a default.
     seed : int, default=0
         Seeds the split, the folds, the graph and the method.
+    start : Any, default=None
+        An earlier model to start from; features are matched by name.
 
     Returns
     -------
@@ -385,6 +392,7 @@ def path(
     encoding: str | None = None,
     sheet: str | None = None,
     nodes: int | None = None,
+    node_per_file: bool = False,
     split: str = 'shuffled',
     metrics: bool = False,
     cluster: str | None = None,
@@ -480,6 +488,8 @@ def path(
         A workbook's sheet, if it has several.
     nodes : int | None, default=None
         Split the pooled rows over this many nodes.
+    node_per_file : bool, default=False
+        Make a node of each part file of a data set, not of each process's parts.
     split : str, default='shuffled'
         How to split: shuffled, contiguous or sorted by target.
     metrics : bool, default=False
@@ -876,6 +886,7 @@ def compare(
     encoding: str | None = None,
     sheet: str | None = None,
     nodes: int | None = None,
+    node_per_file: bool = False,
     split: str = 'shuffled',
     compressor: str | Compressor | None = None,
     method_options: Mapping[str, Any] = {},
@@ -885,6 +896,7 @@ def compare(
     tol: float = 1e-06,
     max_rounds: int | None = None,
     seed: int = 0,
+    start: Any = None,
 ) -> Comparison:
     """Fit the same rows with several methods, and measure the error against rounds, bytes and time.
 
@@ -980,6 +992,8 @@ def compare(
         A workbook's sheet, if it has several.
     nodes : int | None, default=None
         Split the pooled rows over this many nodes.
+    node_per_file : bool, default=False
+        Make a node of each part file of a data set, not of each process's parts.
     split : str, default='shuffled'
         How to split: shuffled, contiguous or sorted by target.
     compressor : str | Compressor | None, default=None
@@ -998,6 +1012,8 @@ def compare(
         Stop after this many rounds; each method has a default.
     seed : int, default=0
         Seeds the split, the folds, the graph and the method.
+    start : Any, default=None
+        An earlier model to start from; features are matched by name.
 
     Returns
     -------
@@ -1144,8 +1160,12 @@ class Settings(settings.Settings):
         The encoding of text that is not UTF-8, such as cp1252.
     sheet : str | None, default=None
         A workbook's sheet, if it has several.
+    start : Any, default=None
+        An earlier model to start from; features are matched by name.
     nodes : int | None, default=None
         Split the pooled rows over this many nodes.
+    node_per_file : bool, default=False
+        Make a node of each part file of a data set, not of each process's parts.
     split : str, default='shuffled'
         How to split: shuffled, contiguous or sorted by target.
     metrics : bool, default=False
@@ -1209,7 +1229,9 @@ class Settings(settings.Settings):
         na_values: Sequence[str] | None = None,
         encoding: str | None = None,
         sheet: str | None = None,
+        start: Any = None,
         nodes: int | None = None,
+        node_per_file: bool = False,
         split: str = 'shuffled',
         metrics: bool = False,
         inference: bool | str = False,

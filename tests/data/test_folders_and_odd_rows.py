@@ -44,11 +44,11 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path, name):
         own_rows(tmp_path, Settings(target="y"))
 
 
-def test_empty_parts_are_empty_nodes(tmp_path):
+def test_empty_parts_add_no_rows(tmp_path):
     write(tmp_path / "part-0.csv", ""), write(tmp_path / "part-1.csv", "x,arm,year,y\n")
     TABLE.to_csv(tmp_path / "part-2.csv", index=False)
     result = thinwire.fit(tmp_path, target="y")
-    assert result.nodes == 3 and len(result.predict(tmp_path)) == 12
+    assert result.nodes == 1 and len(result.predict(tmp_path)) == 12
 
 
 @pytest.mark.parametrize("text, count", [("x,id\n1,a\n,\n\n3,b\n,\n", 4), ("x\n1\n\n3\n\n", 4), ('x\n1\n""\n', 2)])
@@ -102,7 +102,7 @@ def test_keys_that_would_be_lost_or_merged_are_refused(tmp_path):
             TABLE.assign(**{"k": cell} if cell else {}).to_csv(tmp_path / name / f"k={value}" / "a.csv")
         return tmp_path / name
 
-    assert len(own_rows(folder("repeated", [1.0, 2.0]), Settings(target="y"))) == 2
+    assert len(own_rows(folder("repeated", [1.0, 2.0]), Settings(target="y", node_per_file=True))) == 2
     with pytest.raises(InputError, match="column 'k' differs from the folder's '1'"):
         own_rows(folder("clash", [5, 7]), Settings(target="y"))
     with pytest.raises(InputError, match="both k=038 and k=38"):

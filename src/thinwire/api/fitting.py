@@ -11,6 +11,7 @@ import numpy as np
 
 from thinwire._utils.errors import InputError
 from thinwire._utils.storage import AnyPath
+from thinwire.clusters import is_on_cluster, on_cluster
 from thinwire.methods import check_pairing, driver
 from thinwire.methods.driver import Callback
 from thinwire.problem.functions import FunctionProblem, LocalFunction
@@ -44,7 +45,8 @@ def fit(
     ----------
     data
         One entry for each node: a file, a DataFrame, or ``(X, y[, weights[, offset]])`` with X dense or sparse.
-        A single entry needs no list, and a folder stands for its files.
+        A single entry needs no list, and a folder stands for its files. Or one frame or array of Dask or Spark, whose
+        workers are then the nodes.
 
     Returns
     -------
@@ -74,7 +76,10 @@ def fit(
     >>> result.converged, result.coef.round(3)
     (True, array([1.8]))
     """
-    with job.open_job(data, Settings.from_keywords(settings), engine, checkpoint) as work:
+    options = Settings.from_keywords(settings)
+    if is_on_cluster(data, engine):
+        return on_cluster(fit, data, options, callback=callback, checkpoint=checkpoint, **settings)
+    with job.open_job(data, options, engine, checkpoint) as work:
         result = work.fit(callback)
     return warn_unless_converged(result)
 

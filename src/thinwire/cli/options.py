@@ -13,8 +13,8 @@ from typer import Argument
 from thinwire.settings.catalogue import OPTIONS
 from thinwire.settings.options import CHECKS, PROCESS, TOPICS, Option
 
-_FILES = "One node each: CSV, Parquet, LIBSVM, Excel, Stata, SPSS or SAS files, or folders."
-Files = Annotated[list[Path], Argument(metavar="FILE...", help=_FILES)]
+_FILES = "One node each: CSV, Parquet, LIBSVM, Excel, Stata, SPSS or SAS files. Also folders, and URLs such as s3://."
+Files = Annotated[list[str], Argument(metavar="FILE...", help=_FILES)]
 SavedModel = Annotated[Path, Argument(metavar="MODEL.json", help="A model saved by --out.")]
 Site = Annotated[str | None, typer.Option(help="With site intercepts: the rows' site, unless the file has its name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, not a summary.", rich_help_panel=PROCESS)]

@@ -18,9 +18,7 @@ NOT_CONVERGED = 3
 
 
 @contextmanager
-def working(
-    engine: str, files: Sequence[Path] = (), *outputs: Path | None
-) -> Iterator[tuple[Backend, Callback | None]]:
+def working(engine: str, files: Sequence[str] = (), *outputs: Path | None) -> Iterator[tuple[Backend, Callback | None]]:
     """All processes do the work inside. The first alone checks the `outputs`, shows progress, and goes on after it."""
     with process(engine) as backend, live_progress(backend.rank == 0) as callback:
         if backend.rank == 0:

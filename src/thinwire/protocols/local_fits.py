@@ -30,11 +30,14 @@ class LocalFits:
         self._network, self._unpenalised = network, unpenalised
         self._totals: np.ndarray | None = None
 
-    def send(self, rows: RowBlock, target_shift: float = 0.0) -> None:
-        """A sum without its broadcast, so it shares the round of whatever is gathered next."""
+    def send(self, rows: RowBlock, target_shift: float = 0.0, point: np.ndarray | None = None) -> None:
+        """A sum without its broadcast, so it shares the round of whatever is gathered next.
+
+        A `point`, such as an earlier model's, takes the place of each node's own fit.
+        """
         self._scaling, self._target_shift = rows.scaling.copy(), target_shift
         with np.errstate(all="ignore"):
-            models = _quadratic_models(self._unpenalised(rows))
+            models = _quadratic_models(self._unpenalised(rows), point)
         failed = ~np.isfinite(models).all(axis=1)
         models[failed] = 0.0
         self._totals = self._network.sum(np.column_stack([failed, np.diff(rows.starts), models]), "setup")
@@ -57,11 +60,13 @@ class LocalFits:
         return Expansion(origin, *moments, np.arange(size), value_error, errors * math.sqrt(2 * value_error), errors)
 
 
-def _quadratic_models(problem: LinearProblem) -> np.ndarray:
+def _quadratic_models(problem: LinearProblem, start: np.ndarray | None) -> np.ndarray:
     """For each local node: its weight, then its model's value and gradient at zero, and its Hessian's triangle."""
     rows, everything = problem.rows, np.arange(problem.size)
     if problem.loss.self_concordance == 0:
         points = np.zeros((len(rows.shards), problem.size))
+    elif start is not None:
+        points = np.tile(start, (len(rows.shards), 1))
     else:
         fits = [_Fit(problem, node, moments) for node, moments in enumerate(rows.moments())]
         for _ in range(MOST_PASSES):

@@ -23,6 +23,7 @@ from thinwire.protocols.orthogonalise import orthogonalise
 from thinwire.protocols.outliers import winsorise
 from thinwire.protocols.setup import CONSTANT, pool
 from thinwire.results.inference import check_weights
+from thinwire.runtime.start import starting_lines
 from thinwire.settings import Settings
 
 MAX_COEFFICIENTS = 100_000_000  # columns times classes
@@ -66,7 +67,8 @@ def formulate(
     floor, preconditioned = settings.l2 / loss.typical_curvature * (not any_strength), settings.solver.preconditioned
     held = winsorise(network, rows, loss) if loss.has_straight_tails and loss.is_of_residual else None
     compare = partial(warn_of_other_units, schema, network.engine.names) if schema.counts.by_node else None
-    fits = None if any_strength else _local_fits(network, rows, loss, settings)
+    start = None if any_strength or settings.start is None else starting_lines(settings.start, loss, schema)
+    fits = None if any_strength else _local_fits(network, rows, loss, settings, start)
     compare, rough_weight = compare if schema.columns else None, None if fits else schema.counts.used
     pooled = pool(network, rows, floor, settings.standardize, preconditioned, compare, rough_weight)
     _check_constant(rows, schema, pooled)
@@ -90,6 +92,8 @@ def formulate(
         _measure_from_minimum(network, problem)
     if type(loss).__module__ != Loss.__module__ and problem.has_gradient:
         _check_conjugate(problem)
+    if start is not None and fits is None:
+        problem.warm_start = problem.point(start[:-1], start[-1])
     return problem
 
 
@@ -97,7 +101,7 @@ def _linear(rows: RowBlock, loss: Loss, penalty: Penalty, pooled: Pooled, penali
     return (cox.CoxProblem if loss.target_kind == "survival" else LinearProblem)(rows, loss, penalty, pooled, penalised)
 
 
-def _local_fits(network: Network, rows: RowBlock, loss: Loss, settings: Settings) -> LocalFits | None:
+def _local_fits(network: Network, rows: RowBlock, loss: Loss, settings: Settings, start: Any) -> LocalFits | None:
     """Send the nodes' own fits, if the method will start from them."""
     method = settings.solver
     if not (isinstance(method, Auto) and method.wants_local_fits(network, loss, rows.size, bool(settings.inference))):
@@ -109,7 +113,7 @@ def _local_fits(network: Network, rows: RowBlock, loss: Loss, settings: Settings
         return _linear(rows, loss, ElasticNetPenalty(), stand_in, none)
 
     fits = LocalFits(network, unpenalised)
-    fits.send(rows)
+    fits.send(rows, point=None if start is None else start.ravel()[: rows.size])
     return fits
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,26 @@ from thinwire.data import (
     read_file,
     split_rows,
 )
+from thinwire.data.readers.files import data_set
+from thinwire.data.readers.openers import as_path
+from thinwire.data.split import read_parts
+from thinwire.frames import Share
 from thinwire.runtime.backends import ALONE, Backend
 from thinwire.settings import Settings
 
+NAMED_NODES = 32  # so many files, if named one by one, are meant as nodes; more come from a wildcard
+
 
 def own_rows(data: Any, settings: Settings, backend: Backend = ALONE) -> list[Rows]:
-    """Files are the whole job's, and each rank reads its share. Arrays are this rank's own already."""
+    """Files are the whole job's, and each rank reads its share. Arrays are this rank's own already.
+
+    A rank's part files of one data set make one node, unless the model has to tell them apart.
+    """
+    if isinstance(data, Share):
+        return [data.rows(settings.data_options, for_fit=True)]
     parts = node_list(data)
     files = all(isinstance(part, str | os.PathLike) for part in parts)
+    named = set(map(as_path, parts)) if files and len(parts) <= NAMED_NODES else set()
     if files:
         parts = list_files(parts)
     options, keys = settings.data_options, partition_keys(parts if files else (), settings.data_options)
@@ -36,7 +49,11 @@ def own_rows(data: Any, settings: Settings, backend: Backend = ALONE) -> list[Ro
         raise InputError(f"{ranks} ranks need at least {ranks} nodes, not {count}; give more files, or set the nodes")
     share = backend.share(count)
     if settings.nodes is None and files:
-        return [read_file(parts[node], options, keys) for node in share]
+        own = parts[share.start : share.stop]
+        if settings.node_per_file or why_nodes_matter(settings):
+            return [read_file(file, options, keys) for file in own]
+        groups = groupby(own, lambda file: file if file in named else data_set(file))
+        return [read_parts(list(group), options, keys) for _, group in groups]
     prefix = f"rank {rank}, " if ranks > 1 else ""
     rows = [
         read_file(part, options, keys) if files else node_rows(part, f"{prefix}node {node}", options)
@@ -50,9 +67,20 @@ def own_rows(data: Any, settings: Settings, backend: Backend = ALONE) -> list[Ro
     return split_rows(rows, nodes, settings.split, settings.seed, keep, consume=read)
 
 
+def why_nodes_matter(settings: Settings, cv: Any = None) -> str | None:
+    """What, if anything, makes the answer depend on which node holds a row."""
+    reasons = {
+        "an intercept for each site": settings.site_intercepts,
+        "Cox regression, with a baseline hazard for each node,": settings.loss_function.target_kind == "survival",
+        "a clustered standard error": settings.cluster,
+        "cross-validation by sites": isinstance(cv, str) and cv == "sites",
+    }
+    return next(filter(reasons.get, reasons), None)
+
+
 def node_list(data: Any) -> list[Any]:
     """One entry for each node. A single file, frame or `(X, y)` stands for a list of one."""
-    if isinstance(data, str | os.PathLike) or _is_matrix(data):
+    if isinstance(data, str | os.PathLike | Share) or _is_matrix(data):
         return [data]
     if (
         isinstance(data, tuple)
@@ -76,6 +104,8 @@ def node_rows(part: Any, name: str, options: DataOptions) -> Rows:
     """The rows of one entry of the data."""
     if isinstance(part, Rows):
         return part
+    if isinstance(part, Share):
+        return part.rows(options)
     if isinstance(part, str | os.PathLike):
         return read_file(part, options)
     if is_frame(part):

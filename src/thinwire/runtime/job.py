@@ -31,6 +31,7 @@ from thinwire.runtime.checkpoint import Folder, supervise
 from thinwire.runtime.dispersion import fit_with_theta, pilot_settings
 from thinwire.runtime.formulation import bounds, formulate
 from thinwire.runtime.inputs import own_rows
+from thinwire.runtime.start import preferring_newton, solve_from_start
 from thinwire.settings import MAX_NODES, RunSettings, Settings
 
 
@@ -75,12 +76,13 @@ class Job:
 
     def fit(self, callback: driver.Callback | None = None) -> Result:
         self.settings.check_for_one_fit()
+        self.settings = preferring_newton(self.settings, self.schema)
         counts = sum_counts(self.network, self.shards, self.settings)  # in the round of the set-up
         run, method = self.formulate(), self.settings.solver
         if estimates_theta(self.settings.loss_function):
             run, progress = fit_with_theta(run, method, self.settings.max_rounds, callback)
         else:
-            progress = driver.solve(run, method, driver.begin(run, method), self.settings.max_rounds, callback)
+            progress = solve_from_start(run, method, self.settings.max_rounds, callback)
         model = self.model(run, progress)
         checks = extras(run, self.shards, model, self.settings)
         undetermined = checks["undetermined"] = find_undetermined(run, progress, self.schema)

@@ -171,7 +171,14 @@ class Settings(RunSettings):
     encoding: str | None = option(None, READING, "The encoding of text that is not UTF-8, such as cp1252.", "NAME")
     sheet: str | None = option(None, READING, "A workbook's sheet, if it has several.", "NAME")
 
+    start: Any = option(
+        None, SOLVER, "An earlier model to start from; features are matched by name.", "MODEL.json", in_path=False
+    )
+
     nodes: int | None = option(None, NODES, "Split the pooled rows over this many nodes.", refusal=ONE_NODE)
+    node_per_file: bool = option(
+        False, NODES, "Make a node of each part file of a data set, not of each process's parts.", refusal=ONE_NODE
+    )
     split: str = option("shuffled", NODES, "How to split: shuffled, contiguous or sorted by target.", refusal=ONE_NODE)
 
     metrics: bool = sent(False, CHECKS, "Measure the model on each node's rows and on all.")

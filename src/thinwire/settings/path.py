@@ -79,7 +79,7 @@ class PathSettings:
             raise InputError("l1_weights act on |w|_1, which a ridge or group lasso path does not have")
         if settings.groups is not None and not self.group:
             raise InputError("groups are for a group lasso path; ask for one with group")
-        return self.at(settings, 1.0)
+        return self.at(replace(settings, node_per_file=True) if self.cv == "sites" else settings, 1.0)
 
     def at(self, settings: Settings, alpha: float) -> Settings:
         """The settings of a single fit at this strength."""

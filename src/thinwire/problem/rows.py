@@ -42,7 +42,7 @@ class RowBlock:
         self, shards: Sequence[Shard], intercept: bool, outputs: int = 1, given: Any = None, all_ones: Any = None
     ) -> None:
         """`given` and `all_ones` may be those of a block whose rows start with these."""
-        self.shards = shards
+        self.shards = shards = [s if s.X.dtype == np.float64 else replace(s, X=s.X.astype(np.float64)) for s in shards]
         self.width: int = shards[0].X.shape[1]
         self.intercept = intercept
         self.outputs = outputs

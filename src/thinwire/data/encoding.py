@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from thinwire._utils import memory
 from thinwire._utils.errors import DataWarning
 from thinwire._utils.text import shown
 from thinwire.data import limits
@@ -100,10 +101,17 @@ class Encoder:
         inside = {at: cells for at, cells in enumerate(self.cells) if isinstance(cells, int)}
         if not self.gaps and self.width == self.held[0].shape[1] and list(inside.values()) == list(range(self.width)):
             return self.held[0]
+        apart = (
+            not (isinstance(cells, int) or own.levels) for cells, own in zip(self.cells, self.encodings, strict=True)
+        )
+        self._kind = np.float64 if self.gaps or any(apart) else self.held[0].dtype  # float32 would round their numbers
         if is_mostly_levels(self.starts[-1], len(self.encodings)):
             return self._sparse()
         whole = {at: place for at, place in inside.items() if at not in self.gaps}
-        matrix, others = np.zeros((self.count, self.width)), [at for at in range(len(self.cells)) if at not in whole]
+        matrix, others = (
+            memory.zeros((self.count, self.width), self._kind),
+            [at for at in range(len(self.cells)) if at not in whole],
+        )
         neighbours = groupby(enumerate(whole), lambda pair: (self.starts[pair[1]] - pair[0], whole[pair[1]] - pair[0]))
         runs = [(self.starts[run[0]], whole[run[0]], len(run)) for run in ([at for _, at in g] for _, g in neighbours)]
         for rows, block in drain(self.held):
@@ -119,7 +127,7 @@ class Encoder:
         for row, _, _ in self._entries(columns, slice(0, self.count), None):
             ends[1:][row] += 1
         indptr = ends.cumsum(out=ends)
-        data, indices = np.empty(indptr[-1]), np.empty(indptr[-1], np.int32)
+        data, indices = (memory.zeros((int(indptr[-1]),), kind) for kind in (self._kind, np.int32))
         for rows, block in drain(self.held):
             ends = indptr[rows].copy()
             for row, feature, value in self._entries(columns, rows, block):
@@ -139,7 +147,9 @@ class Encoder:
                 yield from ((missing, feature, share) for feature, share in enumerate(shares, start))
             else:
                 values = 0.0 if block is None else block[:, cells] if isinstance(cells, int) else cells[rows]
-                filled = values if missing is None else np.where(np.isnan(values), encoding.means[0], values)
+                filled = (
+                    values if missing is None else np.where(np.isnan(values), np.float64(encoding.means[0]), values)
+                )
                 yield slice(None), start, filled
             if missing is not None and encoding.indicator:
                 yield missing, start + encoding.width - 1, 1.0

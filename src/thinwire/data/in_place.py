@@ -1,4 +1,4 @@
-"""Grow, join and reorder arrays without holding a second copy of them."""
+"""Join and reorder arrays without holding a second copy of them."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -6,15 +6,11 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
+from thinwire._utils import memory
+
 BANDS = 8  # a dense matrix is reordered in this many bands of columns
 BLOCK_CELLS, BLOCK_ROWS = 1 << 17, 256  # dense cells moved at a time, which stay in cache, and the fewest rows
 CHUNK = 1 << 16  # sparse entries moved at a time
-
-
-def extend(array: np.ndarray, more: np.ndarray) -> None:
-    """Append rows to an array of which no view exists."""
-    array.resize((len(array) + len(more), *array.shape[1:]), refcheck=False)
-    array[len(array) - len(more) :] = more
 
 
 def drain(held: list[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
@@ -38,7 +34,8 @@ def drain(held: list[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
 
 def refill(held: list[np.ndarray], sizes: Sequence[int], keep: np.ndarray | None = None) -> list[np.ndarray]:
     """Drain the rows to `keep` into matrices of these sizes, whose pages take no memory until they are written."""
-    matrices = [np.empty((size, held[0].shape[1])) for size in sizes]
+    kind = np.result_type(np.float32, *{matrix.dtype for matrix in held if len(matrix)})
+    matrices = [memory.zeros((size, held[0].shape[1]), kind) for size in sizes]
     unfilled = list(matrices)
     for rows, drained in drain(held):
         block = drained if keep is None else drained[keep[rows]]
@@ -60,8 +57,8 @@ def reorder(matrix: np.ndarray | csr_array, order: np.ndarray) -> None:
     indptr = np.concatenate([[0], np.cumsum(lengths)])
     shifts = matrix.indptr[order] - indptr[:-1]
     cuts = [*np.unique(indptr.searchsorted(np.arange(0, indptr[-1], CHUNK))), len(order)]
-    moved, halves = np.empty(indptr[-1], np.int32), matrix.data.view(np.int32)
-    for lane in matrix.indices, halves[::2], halves[1::2]:
+    moved, halves = np.empty(indptr[-1], np.int32), matrix.data.view(np.int32).reshape(-1, matrix.data.itemsize // 4)
+    for lane in matrix.indices, *halves.T:
         for first, last in pairwise(cuts):
             places = np.arange(indptr[first], indptr[last]) + np.repeat(shifts[first:last], lengths[first:last])
             moved[indptr[first] : indptr[last]] = lane[places]

@@ -91,7 +91,9 @@ class Rows:
         }
 
     def column(self, name: str) -> Cells:
-        return self.matrix[:, cells] if isinstance(cells := self.columns[name], int) else cells
+        """Numbers are float64, whatever the matrix holds."""
+        cells = self.columns[name]
+        return self.matrix[:, cells].astype(np.float64, copy=False) if isinstance(cells, int) else cells
 
     def is_finite(self, name: str) -> bool:
         """True spares the passes that look for other cells."""
@@ -134,7 +136,7 @@ class Rows:
 
 def finite_columns(matrix: np.ndarray) -> list[bool]:
     with np.errstate(all="ignore"):
-        return np.isfinite(np.ones(len(matrix)) @ matrix).tolist()
+        return np.isfinite(np.ones(len(matrix), matrix.dtype) @ matrix).tolist()
 
 
 def _take_rows(matrix: Matrix | Cells, rows: np.ndarray | slice) -> Matrix | Cells:
@@ -157,7 +159,7 @@ def sparse_rows(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, width
     if indptr[-1] > limits.ENTRIES:
         raise InputError(f"one node has {indptr[-1]:,} entries; the limit is {limits.ENTRIES:,}, so use more nodes")
     matrix = csr_array((len(indptr) - 1, width))
-    matrix.data = np.ascontiguousarray(data, np.float64)
+    matrix.data = np.ascontiguousarray(data, np.float32 if data.dtype == np.float32 else np.float64)
     matrix.indices = np.ascontiguousarray(indices, np.int32)
     matrix.indptr = np.ascontiguousarray(indptr, np.int32)
     return matrix

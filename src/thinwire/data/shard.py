@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Shard:
-    """Finite float64 rows, in the columns that all nodes agreed on. The arrays may be the user's: never write to them.
+    """Finite float64 or float32 rows, in the agreed columns. The arrays may be the user's: never write to them.
 
     `X` is C-contiguous, or CSR with int32 indices that are in range and not repeated within a row.
     `y` holds numbers, or float32 positions in the agreed list of classes. With survival times it is 1 for an

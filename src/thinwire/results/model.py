@@ -11,7 +11,9 @@ import numpy as np
 from thinwire._utils.errors import InputError
 from thinwire._utils.storage import write_atomically
 from thinwire.data import Schema, Shard, check_reading, from_arrays, list_files
+from thinwire.data.matrices import product
 from thinwire.data.readers.arrays import numbers_by_row
+from thinwire.frames import lazy_for_frames
 from thinwire.problem.losses import Loss, Multinomial, make_loss
 from thinwire.results.model_file import from_record, to_record
 
@@ -25,6 +27,7 @@ class Model:
     The methods take an array, a DataFrame, or the path of a file or a folder, and give one row for each row. A model
     with an offset needs the `offset`, unless that is a column, and one with site intercepts needs the `site`. Further
     keywords say how to read a file, as in `fit`: `delimiter`, `decimal`, `na_values`, `encoding` and `sheet`.
+    A frame or an array of Dask or Spark gives a lazy column of that library.
     """
 
     coef: np.ndarray
@@ -32,15 +35,18 @@ class Model:
     loss: Loss
     schema: Schema
 
+    @lazy_for_frames
     def decision_function(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> np.ndarray:
         """x.w + b, plus any offset."""
         parts = list_files([X]) if isinstance(X, str | os.PathLike) else [X]
         return np.concatenate([self.scores(self.shard(part, offset, site, **reading)) for part in parts])
 
+    @lazy_for_frames
     def predict(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> np.ndarray:
         """The user's labels for a classifier; else the expected target."""
         return self.outcomes(self.decision_function(X, offset, site, **reading))
 
+    @lazy_for_frames
     def predict_proba(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> np.ndarray:
         """One column for each of `schema.classes`."""
         if not self.has_probabilities:
@@ -62,7 +68,7 @@ class Model:
         return self.schema.transform(rows, site)
 
     def scores(self, shard: Shard) -> np.ndarray:
-        scores = shard.X @ self.coef.T + self.intercept
+        scores = product(shard.X, self.coef.T) + self.intercept
         return scores if shard.offset is None else (scores.T + shard.offset).T
 
     def outcomes(self, scores: np.ndarray) -> np.ndarray:

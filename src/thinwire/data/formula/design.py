@@ -9,12 +9,13 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
 
+from thinwire._utils import memory
 from thinwire._utils.errors import InputError
 from thinwire.data import limits
 from thinwire.data.encoding import Encoder, Encoding, is_mostly_levels
 from thinwire.data.formula.terms import Formula, Variable
+from thinwire.data.matrices import stacked
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Matrix, Rows, sparse_rows
 
@@ -167,7 +168,7 @@ class DesignEncoder(Encoder):
             raise self.error(
                 f"the formula makes {self.count * self.width:,} cells; the limit is {limits.DESIGN_CELLS:,}"
             )
-        matrix = np.empty((self.count, self.width))
+        matrix = memory.zeros((self.count, self.width))
         for rows in self._blocks(self.width):
             block, every = np.zeros((self.width, rows.stop - rows.start)), np.arange(rows.stop - rows.start)
             for places, values, _ in self._terms(rows):
@@ -179,16 +180,16 @@ class DesignEncoder(Encoder):
     def _sparse_matrix(self, lines: int) -> Matrix:
         if self.count * lines > limits.ENTRIES:
             raise self.error(f"the formula makes {self.count * lines:,} entries; the limit is {limits.ENTRIES:,}")
-        pieces = [csr_array((0, self.width))]
+        return stacked(self._sparse_blocks(lines), self.width)
+
+    def _sparse_blocks(self, lines: int) -> Iterator[Matrix]:
         for rows in self._blocks(lines):
             ones = Entries(np.array(self.ones, int)[:, None], np.ones((len(self.ones), rows.stop - rows.start)), 0)
             terms = [*self._terms(rows), ones]
             values = self._finite(np.vstack([entries.values for entries in terms]), rows).T
             places = np.vstack([np.broadcast_to(entries.places, entries.values.shape) for entries in terms]).T
             ends = np.append(0, (kept := values != 0).sum(axis=1).cumsum())
-            pieces.append(sparse_rows(values[kept], places[kept], ends, self.width))
-        whole = vstack(pieces, format="csr")
-        return sparse_rows(whole.data, whole.indices, whole.indptr, self.width)
+            yield sparse_rows(values[kept], places[kept], ends, self.width)
 
     def _blocks(self, lines: int) -> Iterator[slice]:
         step = max(BLOCK_ROWS, BLOCK_CELLS // (lines + 1))
@@ -212,7 +213,7 @@ class DesignEncoder(Encoder):
 
     def _part(self, part: Part, rows: slice) -> Entries:
         at, column, cells = part.column, self.encodings[part.column], self.cells[part.column]
-        cells = self.held[0][rows, cells] if isinstance(cells, int) else cells[rows]
+        cells = self.held[0][rows, cells].astype(np.float64, copy=False) if isinstance(cells, int) else cells[rows]
         missing = self.gaps[at][rows] if at in self.gaps else np.zeros(len(cells), bool)
         if part.coding == MISSING:
             values = missing[None].astype(np.float64)

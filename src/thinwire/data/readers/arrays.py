@@ -67,6 +67,11 @@ def _floats(values: np.ndarray, what: str) -> np.ndarray:
         raise InputError(f"{what} must hold numbers ({error})") from error
 
 
+def _entries(values: np.ndarray) -> np.ndarray:
+    """float32 stays as it is."""
+    return np.ascontiguousarray(values) if values.dtype == np.float32 else _floats(values, "X")
+
+
 def _dense(values: Any) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, values.data)
@@ -79,7 +84,7 @@ def _matrix(X: Any) -> Rows:
         raise ValueError(f"X must have two dimensions, rows and columns, but its shape is {X.shape}")
     if X.shape[1] > limits.COLUMNS:
         raise ValueError(f"X has {X.shape[1]:,} columns; the limit is {limits.COLUMNS:,}")
-    layout, matrix = (Layout.SPARSE, _csr(X)) if issparse(X) else (Layout.DENSE, _floats(X, "X"))
+    layout, matrix = (Layout.SPARSE, _csr(X)) if issparse(X) else (Layout.DENSE, _entries(X))
     return Rows("", layout, X.shape[0], matrix)
 
 
@@ -93,6 +98,8 @@ def _csr(X: Any) -> csr_array:
     matrix = _compressed(X, *X.shape)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
+        matrix.sort_indices()
+        matrix = matrix if matrix.has_canonical_format else matrix.astype(np.float64)  # or sums would be rounded
         matrix.sum_duplicates()
     return matrix
 
@@ -105,7 +112,7 @@ def _compressed(X: Any, outer: int, inner: int) -> csr_array:
     indices = X.indices[: indptr[-1]]
     if len(indices) and not 0 <= indices.min() <= indices.max() < inner:
         raise ValueError(f"the sparse matrix X has indices outside its shape {X.shape}")
-    return sparse_rows(_floats(X.data[: indptr[-1]], "X"), indices, indptr, inner)
+    return sparse_rows(_entries(X.data[: indptr[-1]]), indices, indptr, inner)
 
 
 def _vector(values: Any, rows: int, what: str) -> np.ndarray:

@@ -7,12 +7,12 @@ import codecs
 
 import numpy as np
 
+from thinwire._utils import memory
 from thinwire._utils.errors import InputError
 from thinwire._utils.jit import exact_kernel
 from thinwire._utils.text import shown
 from thinwire.data import limits
 from thinwire.data.cells import number
-from thinwire.data.in_place import extend
 from thinwire.data.readers.openers import Location, open_data, rest_of_line
 from thinwire.data.rows import Layout, Rows, sparse_rows
 
@@ -138,7 +138,7 @@ def _parse_block(path: Location, block: bytes, line: int) -> tuple[int, tuple[np
 
 def read_libsvm(path: Location) -> Rows:
     """The file's rows, taken as one-based unless it uses index 0."""
-    lines, labels, lengths, indices, values = arrays = [np.empty(0, kind) for kind in ("i8", "f8", "i8", "i4", "f8")]
+    arrays = [np.empty(0, kind) for kind in ("i8", "f8", "i8", "i4", "f8")]
     line = 1
     with open_data(path) as file:
         while block := file.read(BLOCK_BYTES):
@@ -146,8 +146,8 @@ def read_libsvm(path: Location) -> Rows:
             if not block.isascii():  # far quicker than the search
                 block = block.replace(codecs.BOM_UTF8, b"")
             line, parsed = _parse_block(path, block if block.endswith(b"\n") else block + b"\n", line)
-            for array, more in zip(arrays, parsed, strict=True):
-                extend(array, more)
+            arrays = list(map(memory.extended, arrays, parsed))
+    lines, labels, lengths, indices, values = arrays
     layout = Layout.LIBSVM_FROM_1 if indices.min(initial=1) else Layout.LIBSVM_FROM_0
     if layout is Layout.LIBSVM_FROM_1:
         indices -= 1

@@ -9,14 +9,16 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from thinwire._utils import memory
 from thinwire._utils.errors import DataWarning, InputError
 from thinwire._utils.text import listed, shown
 from thinwire.data import limits
 from thinwire.data.cells import MISSING_WORDS, as_text, by_value, codes_of, is_missing, match_names, number, text, tidy
+from thinwire.data.matrices import fits_float32, widened
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Problems, Rows, finite_columns
 
-FLOAT, TEXT = pa.float64(), pa.dictionary(pa.int32(), pa.string())
+FLOAT, SINGLE, TEXT = pa.float64(), pa.float32(), pa.dictionary(pa.int32(), pa.string())
 # Unnamed: 0 is what pandas calls the row numbers of a file that it has read.
 SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?")
 SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
@@ -59,23 +61,27 @@ class Table:
         words = {name for name, array in columns.items() if isinstance(array, pa.DictionaryArray)}
         if self._inside is None:
             self._inside = [name for name in columns if not (name in words or name in self.roles or name[0] == "\0")]
-            self._matrix = np.empty((self.expected, len(self._inside)))
+            is_single = any(array.type == SINGLE for array in arrays)  # for as long as all numbers fit that exactly
+            self._matrix = memory.zeros((self.expected, len(self._inside)), np.float32 if is_single else np.float64)
         for name in words.intersection(self._inside) - self._apart.keys():
             earlier = self._matrix[: self._count, self._inside.index(name)]
-            self._apart[name] = [pa.array(earlier.copy(), from_pandas=True)]
+            self._apart[name] = [pa.array(earlier.astype(np.float64), from_pandas=True)]
         for name in (columns.keys() - self._inside) | self._apart.keys():
             self._apart[name].append(pa.concat_arrays([columns[name]]))  # a copy: Parquet's has room for a row group
         numbers = [pa.nulls(count, FLOAT) if name in words else columns[name] for name in self._inside]
         start, self._count = self._count, self._count + count
         if self._count > len(self._matrix):
-            self._matrix.resize((self._count, len(numbers)), refcheck=False)
-        self._matrix[start : self._count] = self._floats(numbers, count)
+            self._matrix = memory.resized(self._matrix, self._count)
+        block = self._floats(numbers, count)
+        if self._matrix.dtype == np.float32 and not fits_float32(block):
+            self._matrix = widened(self._matrix[:start], rows=len(self._matrix))
+        self._matrix[start : self._count] = block
 
     def rows(self, where: Callable[[int], str], closing: str = "") -> Rows:
         """`closing` is the first cell of the last row, where people write totals."""
         if self._inside is None:
             self.add([pa.nulls(0)] * len(self.used), 0)
-        self._matrix.resize((self._count, self._matrix.shape[1]), refcheck=False)
+        self._matrix = memory.resized(self._matrix, self._count)
         places = {name: at for at, name in enumerate(self._inside or ())}
         columns = {name: self._joined(name) if name in self._apart else places[name] for name in self.used.values()}
         pa.default_memory_pool().release_unused()  # NumPy, which holds all that follows, cannot use it

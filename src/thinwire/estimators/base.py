@@ -16,12 +16,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from thinwire._utils.errors import InputError
+from thinwire.clusters import is_on_cluster
 from thinwire.compression import Compressor
 from thinwire.data import has_named_columns, is_frame
+from thinwire.estimators.distributed import fit_on_cluster
 from thinwire.estimators.sample import Sample, node_labels
 from thinwire.methods import Method
 from thinwire.results.result import Result
 from thinwire.runtime.backends import Backend, process
+from thinwire.runtime.formulation import loss_for
 from thinwire.runtime.job import Job
 from thinwire.settings import Settings
 
@@ -49,7 +52,9 @@ class Estimator(BaseEstimator):
         Split the rows into this many runs, unless `fit` is told the node of each row.
     settings
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
-    warm_start, verbose, precompute, copy_X, selection, solver, dual, intercept_scaling, gcv_mode, n_jobs
+    warm_start
+        Start from the last fit's model. Features are matched by name, and classes by label.
+    verbose, precompute, copy_X, selection, solver, dual, intercept_scaling, gcv_mode, n_jobs
         No effect. It is accepted so that code for scikit-learn runs.
 
     Attributes
@@ -96,7 +101,8 @@ class Estimator(BaseEstimator):
         Parameters
         ----------
         X : array, sparse matrix or DataFrame
-            A row for each sample. A DataFrame may have text columns.
+            A row for each sample. A DataFrame may have text columns. Rows of Dask or Spark stay on their workers,
+            and the other arguments may then be names of columns.
         y : array
             The targets.
         sample_weight : array, optional
@@ -110,6 +116,8 @@ class Estimator(BaseEstimator):
         -------
         self
         """
+        if is_on_cluster(X, self.engine):
+            return fit_on_cluster(self, X, target=y, weights=sample_weight, offset=offset, node=node)
         with process(self.engine) as backend:
             X, y = self._checked(X, y, backend)
             if isinstance(sample_weight, Real):
@@ -119,8 +127,10 @@ class Estimator(BaseEstimator):
             job = Job.agree(engine, iter(sample.rows(X, sample_weight, offset, settings.data_options)), settings)
             self._stopped_by: str | None = None
             agreed, tasks = job.network.ledger.rounds, self._tasks(job, sample)
-            penalised = zip(tasks, self._penalties(tasks, sample), strict=True)
-            results = [self._penalised(_own_limit(task, agreed), *penalty).fit() for task, penalty in penalised]
+            results = [
+                self._penalised(_own_limit(task, agreed), *penalty).fit()
+                for task, penalty in zip(self._warmed(tasks), self._penalties(tasks, sample), strict=True)
+            ]
         self._keep(results)
         if not self.converged_:
             short = [result.shortfall for result in results if not result.converged]
@@ -147,6 +157,13 @@ class Estimator(BaseEstimator):
                 "with several targets, drop the rows with missing cells, or outside where=, before fitting"
             )
         return [with_targets(job, sample.by_node(column)) for column in sample.y.T]
+
+    def _warmed(self, tasks: list[Job]) -> list[Job]:
+        """With `warm_start`, each starts from its last result, unless the loss or the number of tasks has changed."""
+        earlier = getattr(self, "results_", []) if self.warm_start else []
+        if len(earlier) != len(tasks):
+            return tasks
+        return [_warmed(task, result) for task, result in zip(tasks, earlier, strict=True)]
 
     def _penalised(self, job: Job, strength: float, l1_ratio: float) -> Job:
         if self._summed and strength:
@@ -264,6 +281,11 @@ def _own_limit(job: Job, agreed: int) -> Job:
     """Folds and other tasks share the job's ledger. Their rounds, all but the first `agreed`, are not this fit's."""
     limit, spent = job.settings.max_rounds, job.network.ledger.rounds - agreed
     return replace(job, settings=replace(job.settings, max_rounds=limit and limit + spent))
+
+
+def _warmed(job: Job, earlier: Result) -> Job:
+    is_alike = earlier.model.loss.name == loss_for(job.settings.loss_function, job.schema).name
+    return replace(job, settings=replace(job.settings, start=earlier.model)) if is_alike else job
 
 
 def with_targets(job: Job, targets: list[np.ndarray]) -> Job:

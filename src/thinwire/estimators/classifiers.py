@@ -15,6 +15,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from thinwire._utils.errors import InputError
 from thinwire.estimators.base import ROW_METADATA, Estimator, check_numbers, with_targets
+from thinwire.estimators.distributed import lazy_for_frames, scores_frames
 from thinwire.estimators.sample import Sample
 from thinwire.estimators.search import Search, best_of
 from thinwire.runtime.job import Job
@@ -45,15 +46,18 @@ class _Classifier(ClassifierMixin, Estimator):
     _one_against_rest: ClassVar[bool] = False
     __metadata_request__decision_function = ROW_METADATA
 
+    @lazy_for_frames
     def decision_function(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
         """x.w + b, for each class if there are more than two. A model with site intercepts needs each row's `node`."""
         return self._scores(X, node, offset)
 
+    @lazy_for_frames
     def predict(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
         """The likeliest of `classes_` for each row."""
         scores = self._scores(X, node, offset)
         return self.classes_[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(np.intp)]
 
+    @scores_frames
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, node: Any = None, offset: Any = None) -> float:
         """The share of rows whose class is predicted correctly."""
         return accuracy_score(y, self.predict(X, node=node, offset=offset), sample_weight=sample_weight)
@@ -116,10 +120,12 @@ class _Logistic(_Classifier):
     _loss = "logistic"
     __metadata_request__predict_proba = __metadata_request__predict_log_proba = ROW_METADATA
 
+    @lazy_for_frames
     def predict_proba(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
         """One column for each of `classes_`."""
         return np.exp(self.predict_log_proba(X, node=node, offset=offset))
 
+    @lazy_for_frames
     def predict_log_proba(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         scores = self._scores(X, node, offset)
@@ -278,6 +284,7 @@ class LogisticRegressionCV(_Logistic, _SearchOfC):
             raise InputError("refit must be True, and use_legacy_attributes False")
         return _l1_ratio(self.penalty, ("elasticnet", "deprecated"), self.l1_ratios)
 
+    @scores_frames
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, node: Any = None, offset: Any = None) -> float:
         """By `scoring`, as in scikit-learn."""
         given = copy.copy(self)  # a scorer hands the estimator nothing but X

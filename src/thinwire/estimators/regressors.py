@@ -12,6 +12,7 @@ from sklearn.metrics import d2_tweedie_score, r2_score
 
 from thinwire._utils.errors import InputError
 from thinwire.estimators.base import Estimator, check_numbers
+from thinwire.estimators.distributed import lazy_for_frames, scores_frames
 from thinwire.estimators.sample import Sample
 from thinwire.estimators.search import Search, best_of
 from thinwire.runtime.job import Job
@@ -33,11 +34,13 @@ class _Regressor(RegressorMixin, Estimator):
         Keep coefficients at 0 or above.
     """
 
+    @lazy_for_frames
     def predict(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
         """The expected target. A model with site intercepts needs the `node` of each row."""
         scores = self._scores(X, node, offset)
         return self.results_[0].model.loss.mean(scores)
 
+    @scores_frames
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, node: Any = None, offset: Any = None) -> float:
         """R squared, the share of the target's variance that the model explains."""
         return r2_score(y, self.predict(X, node=node, offset=offset), sample_weight=sample_weight)
@@ -135,6 +138,7 @@ class _Deviance(_Regressor):
     def _power(self) -> float:
         raise NotImplementedError
 
+    @scores_frames
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, node: Any = None, offset: Any = None) -> float:
         """The share of the deviance that the model explains."""
         expected = self.predict(X, node=node, offset=offset)

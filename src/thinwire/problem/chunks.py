@@ -1,7 +1,10 @@
 """How one kernel call reaches the rows of many shards, dense or CSR, without copying them.
 
 Kernels find the data through a table of addresses with one line per chunk, a run of one node's rows. Whoever builds
-the table keeps the arrays alive. A `scaling` holds each column's inverse scale and its centre: kernels show the columns
+the table keeps the arrays alive. The table of float32 rows is read-only, which to Numba is a type of its own: each
+kernel is then compiled for such rows when it first meets them. So slice a table, but never copy it.
+
+A `scaling` holds each column's inverse scale and its centre: kernels show the columns
 centred and scaled, followed by a column of ones if points are one longer than the scaling.
 """
 
@@ -26,10 +29,20 @@ def _pointer(typing_context: Any, address: Any) -> Any:
     return numba.types.voidptr(numba.int64), build
 
 
+@intrinsic
+def _values(typing_context: Any, line: Any, address: Any) -> Any:
+    pointer = numba.types.CPointer(numba.float64 if line.mutable else numba.float32)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[1], context.get_value_type(pointer))
+
+    return pointer(line, numba.int64), build
+
+
 @kernel
 def open_chunk(line: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (
-        numba.carray(_pointer(line[VALUES]), _UNBOUNDED, np.float64),
+        numba.carray(_values(line, line[VALUES]), _UNBOUNDED),
         numba.carray(_pointer(line[INDICES]), _UNBOUNDED, np.uint32),
         numba.carray(_pointer(line[STARTS]), _UNBOUNDED, np.uint32),
     )
@@ -44,4 +57,4 @@ def row_entries(starts: np.ndarray, row: int) -> range:
 @numba.njit(cache=True, fastmath=False, forceinline=True)
 def minus(a: float, b: float) -> float:
     """A difference that the compiler may not distribute: centring must happen before anything is summed."""
-    return a - b
+    return np.float64(a) - np.float64(b)

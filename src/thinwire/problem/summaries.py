@@ -19,7 +19,7 @@ def column_moments(line: np.ndarray, weights: np.ndarray, width: int) -> tuple[f
     for row in range(first, line[LAST]):
         heaviest = row if weights[line[BASE] + row] > weights[line[BASE] + heaviest] else heaviest
     if line[INDICES] == 0:
-        origin = values[heaviest * width : (heaviest + 1) * width]
+        origin = values[heaviest * width : (heaviest + 1) * width].astype(np.float64)
         for row in range(first, line[LAST]):
             weight, x = weights[line[BASE] + row], values[row * width : (row + 1) * width]
             total += weight

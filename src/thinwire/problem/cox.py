@@ -22,7 +22,13 @@ from thinwire.problem.risk_sets import RiskSets, follow_changes
 from thinwire.problem.rows import NO_KEYS, Keep, RowBlock
 
 COLUMN_BLOCK = 32  # score residuals are found so many columns at a time, as each takes a few numbers for every row
-SMALLEST_RISK = 1e-140  # of a block's largest; the square of less would underflow, so the loss counts as infinite
+IN_ORDER = (
+    "the columns put the events in order, or almost, so hazard ratios grow without bound; "
+    "use fewer columns or a stronger penalty, and look for a column that holds the time itself"
+)
+# Beyond either of these the loss counts as infinite, so that no method goes there.
+SMALLEST_RISK = 1e-140  # of a risk set, over its block's largest: the square of less would underflow
+SMALLEST_REMAINDER = 1e-24  # with late entries, over a later risk set: less is lost when their rows are subtracted
 
 
 @dataclass(frozen=True)
@@ -60,8 +66,18 @@ class PartialLikelihood:
         self.shares = (self.tied_weight / sets.ties)[sets.times]
         self.least = sets.kept * self.tied_weight[sets.times]
         self.loss = np.inf
-        if (self.at_risk > SMALLEST_RISK * self.least).all():
+        if self.has_room():
             self.loss = self.shares @ np.log(self.at_risk / self.least) - weights[sets.events] @ z[sets.events]
+
+    def has_room(self, factor: float = 1.0) -> bool:
+        """Whether every risk set is more than `factor` times the smallest that float64 can follow."""
+        sets, shares = self.sets, self.at_risk / self.least
+        if (smallest := shares.min(initial=1.0)) > factor * SMALLEST_REMAINDER or not sets.enters_late:
+            return bool(smallest > factor * SMALLEST_RISK)
+        with np.errstate(all="ignore"):  # a step between blocks that is greater than any logarithm keeps them apart
+            logs = np.log(shares) - 1e4 * sets.opens.cumsum()[sets.times]
+        fall = (logs - np.maximum.accumulate(logs[::-1])[::-1]).min()
+        return bool(smallest > factor * SMALLEST_RISK and fall > np.log(factor * SMALLEST_REMAINDER))
 
     def saturated(self, unit: float) -> float:
         """The log partial likelihood at a loss of zero, for weights that are `unit` times these, over that unit."""

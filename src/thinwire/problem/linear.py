@@ -186,7 +186,7 @@ class LinearProblem(Problem):
 
     def objective_of_error(self, error: float) -> float:
         """Roughly the loss of predictions that are all off by so much."""
-        if self.has_gradient and self.is_smooth:
+        if self.has_gradient and self.is_smooth and not self.loss.is_exponential:
             return error**2
         return 1e-2 * error * (self.gradient_scale / self.pooled.target_spread if self.loss.is_exponential else 1)
 

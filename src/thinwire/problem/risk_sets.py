@@ -43,6 +43,8 @@ class RiskSets:
         The times that start a block: no row is at risk both then and earlier. Every stratum starts one.
     blocks : ndarray
         Each row's block, or -1 if it is in no risk set.
+    enters_late : bool
+        Whether any row enters after its block has started.
     strata : ndarray
         Each time's stratum.
     """
@@ -67,15 +69,15 @@ class RiskSets:
         self.blocks = np.full(len(last), -1)
         self.blocks[present] = (self.opens.cumsum() - 1)[self.first[present]]
         self._late = np.flatnonzero(present)[~self.opens[self.first[present]]]
-        self._enters_late, self._is_event = bool(len(self._late)), is_event
+        self.enters_late, self._is_event = bool(len(self._late)), is_event
 
     def sums(self, factors: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each time, the sums of factor times line of `values`: over its survivors, and over its events."""
-        return _sums_at_risk(self.first, self.end, self.events, self.opens, self._enters_late, factors, values)
+        return _sums_at_risk(self.first, self.end, self.events, self.opens, self.enters_late, factors, values)
 
     def spread(self, survived: np.ndarray, died: np.ndarray, factors: np.ndarray, out: np.ndarray) -> np.ndarray:
         """The transpose of `sums`, added to `out`. It overwrites `survived`."""
-        _sums_over_times(self.first, self.end, self.events, self.opens, self._enters_late, survived, died, factors, out)
+        _sums_over_times(self.first, self.end, self.events, self.opens, self.enters_late, survived, died, factors, out)
         return out
 
     @cached_property

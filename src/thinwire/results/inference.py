@@ -1,15 +1,17 @@
 """The coordinator's half of inference: standard errors and the statistics of a fit, from the nodes' `Summands`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from thinwire._utils.errors import InputError
-from thinwire.data import Schema
+from thinwire.data import Schema, Shard
 from thinwire.problem import hessians
 from thinwire.problem.cox import CoxProblem
 from thinwire.problem.linear import LinearProblem
+from thinwire.problem.losses import Binomial
 from thinwire.protocols.run import Run
 from thinwire.results.model import Model
 from thinwire.results.records import ChiSquared, Inference
@@ -38,10 +40,17 @@ class Uploaded(NamedTuple):
     hessian: np.ndarray | None  # of the mean loss, in all coordinates
 
 
-def check_weights(settings: Settings, schema: Schema) -> None:
-    """Classical errors need to know what weights mean."""
-    is_settled = settings.weight_kind or settings.loss_function.weight_kind or settings.cluster
-    if settings.inference not in (False, "robust") and schema.has_weights and not is_settled:
+def check_weights(settings: Settings, schema: Schema, shards: Sequence[Shard] = ()) -> None:
+    """Classical errors need to know what weights mean, and how many trials a share is of."""
+    is_classical = settings.inference not in (False, "robust") and settings.cluster is None
+    if is_classical and isinstance(settings.loss_function, Binomial) and not schema.has_weights:
+        for shard in (shard for shard in shards if (shard.y % 1).any()):
+            raise InputError(
+                f"{shard.name or 'the data'}: the standard errors of shares depend on their trials; give those as "
+                "--weights, or use --robust"
+            )
+    is_settled = settings.weight_kind or settings.loss_function.weight_kind
+    if is_classical and schema.has_weights and not is_settled:
         raise InputError(
             "standard errors depend on what the weights mean; give --weight-kind: frequency (a row stands for so many "
             "equal ones), precision (inverse variances) or sampling (survey weights, which get robust errors)"

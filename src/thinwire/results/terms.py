@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwire._utils.errors import DataWarning
+from thinwire._utils.errors import DataWarning, InputError
 from thinwire._utils.text import listed
 from thinwire.certificate import free_gap
 from thinwire.certificate.verdict import GAP, PURPOSE
 from thinwire.compression.integers import Reader, pack_integers
 from thinwire.data import Schema
 from thinwire.methods.driver import Progress
+from thinwire.problem.cox import IN_ORDER, CoxProblem
 from thinwire.problem.linear import LinearProblem
+from thinwire.problem.losses import Binomial
 from thinwire.protocols.run import Run
 
 INTERCEPT = "(intercept)"
@@ -78,6 +80,20 @@ def find_undetermined(run: Run, progress: Progress, schema: Schema) -> Undetermi
     terms, by_class = (np.array(term_names(schema, each), object) for each in (False, outputs > 1))
     found = Undetermined(terms[aliased[0]].tolist(), by_class[separated.ravel()].tolist(), aliased | separated)
     return found if found.marks.any() else None
+
+
+def check_exact_fit(run: Run) -> None:
+    """Refuse a loss of zero that only infinite coefficients give."""
+    problem = run.problem.linear
+    if isinstance(problem, CoxProblem):
+        is_informed = (
+            run.network.all_sum(problem.evaluate(problem.start).losses[:, None], PURPOSE)[0] > problem.negligible
+        )
+        raise InputError(IN_ORDER if is_informed else "no event has another row at risk that outlives it")
+    if isinstance(problem.loss, Binomial):
+        extremes = problem.rows.node_sums(1.0 * np.isin(problem.rows.targets, (0, 1)))
+        if run.network.all_sum(np.sign(extremes)[:, None], PURPOSE)[0]:
+            raise InputError("the model fits shares of 0 or 1 exactly, so no finite coefficients are the best ones")
 
 
 def term_names(schema: Schema, by_class: bool) -> list[str]:

@@ -21,7 +21,7 @@ class Bounds(NamedTuple):
 
     objective: float  # as the quadratic model has it
     lower_bound: float  # on the optimum, less the most by which the true objective can pass the model's
-    reach: float  # t: no row's curvature changes on the way by more than a factor of exp(t)
+    reach: float  # t
     resolution: float  # the Hessian's rounding error over its least curvature in the free coordinates
     round_off: float  # the most that the sums' rounding has changed the objective
 
@@ -45,17 +45,27 @@ def bounds(problem: LinearProblem, at: Expansion, target: np.ndarray, longest_ro
     error = error + further * np.sqrt(np.abs(at.hessian.diagonal()) + at.hessian_error**2)
     v[free], error[free] = -penalty.gradient(target, free), 0.0
 
-    span = 1 if problem.rowwise and problem.rows.outputs == 1 else 2  # classes and risk sets compare two predictions
-    t = problem.loss.self_concordance * span * longest_row * (float(np.linalg.norm(move)) + missed / least)
+    factor = math.exp(at.staleness)
+    t = factor * reach(problem, longest_row, float(np.linalg.norm(move)) + missed / least)
     if not t < 1:
         return None
     squared = abs(float(move @ at.hessian @ move)) + float(at.hessian_error @ np.abs(move)) ** 2
-    conjugate = v @ x + error @ np.abs(x) - at.value + at.value_error + _c(t) * (math.sqrt(squared) + further) ** 2
+    conjugate = (
+        v @ x + error @ np.abs(x) - at.value + at.value_error + factor * _c(t) * (math.sqrt(squared) + further) ** 2
+    )
     dual = duality.DualPoint(v, error, free, None, 0.0, [1.0], np.array([conjugate]))
     lower_bound = duality.lower_bound(penalty, target, dual) - problem.rounding_cost(target)
-    excess = model.value_error + squared * t / 4  # (exp(t) - 1 - t) / t^2 - 1/2 is below t / 4
+    excess = (
+        model.value_error + squared * (factor * (1 + t / 2) - 1) / 2
+    )  # (exp(t) - 1 - t) / t^2 is below (1 + t / 2) / 2
     objective = model.value + penalty.value(target)
     return Bounds(objective, min(lower_bound - excess, objective), t, blur / least, model.value_error + further**2)
+
+
+def reach(problem: LinearProblem, longest_row: float, length: float) -> float:
+    """The t of a step of this length: on the way, no row's curvature changes by more than a factor of exp(t)."""
+    span = 1 if problem.rowwise and problem.rows.outputs == 1 else 2  # classes and risk sets compare two predictions
+    return problem.loss.self_concordance * span * longest_row * length
 
 
 def identified(problem: LinearProblem) -> np.ndarray:

@@ -20,6 +20,8 @@ class Expansion:
         The most by which those are off.
     hessian_error : ndarray
         Entry i, j of the Hessian is off by at most the product of entries i and j here.
+    staleness : float
+        If the Hessian is from another point, each row's curvature here is within a factor of exp(staleness) of that.
     """
 
     point: np.ndarray
@@ -30,6 +32,7 @@ class Expansion:
     value_error: float
     gradient_error: np.ndarray
     hessian_error: np.ndarray
+    staleness: float = 0.0
 
     @property
     def is_whole(self) -> bool:

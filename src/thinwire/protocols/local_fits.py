@@ -4,13 +4,16 @@ The sum leaves with the columns' moments, so it costs no round of its own. No co
 taken in the user's units, and its errors say how many digits that has cost.
 """
 
+import itertools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from thinwire.network import Network
+from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.expansion import Expansion, round_off
 from thinwire.problem.hessians import from_triangle, triangle
 from thinwire.problem.linear import LinearProblem
@@ -63,27 +66,35 @@ class LocalFits:
 def _quadratic_models(problem: LinearProblem, start: np.ndarray | None) -> np.ndarray:
     """For each local node: its weight, then its model's value and gradient at zero, and its Hessian's triangle."""
     rows, everything = problem.rows, np.arange(problem.size)
-    if problem.loss.self_concordance == 0:
-        points = np.zeros((len(rows.shards), problem.size))
-    elif start is not None:
-        points = np.tile(start, (len(rows.shards), 1))
+    if problem.loss.self_concordance == 0 or start is not None:
+        points = np.tile(start if problem.loss.self_concordance else np.zeros(problem.size), (len(rows.shards), 1))
+        found, known = problem.evaluate(points, keep=Keep.CURVATURES), [None] * len(points)
     else:
-        fits = [_Fit(problem, node, moments) for node, moments in enumerate(rows.moments())]
-        for _ in range(MOST_PASSES):
-            if all(fit.is_done for fit in fits):
-                break
-            found = problem.evaluate(np.array([fit.point for fit in fits]), keep=Keep.CURVATURES)
-            for node, fit in enumerate(fits):
-                if not fit.is_done and fit.accepts(found.losses[node]):
-                    fit.step(found.gradients[node], problem.hessian(found, node, everything, fit.stride))
-        points = np.array([fit.best for fit in fits])
-    found, models = problem.evaluate(points, keep=Keep.CURVATURES), []
+        points, found, known = _fit_each(problem)
+    models = []
     for node, (own, point, gradient) in enumerate(zip(rows.node_rows, points, found.gradients, strict=True)):
-        hessian = problem.hessian(found, node, everything)
+        hessian = problem.hessian(found, node, everything) if known[node] is None else known[node]
         product = hessian @ point
         value = found.losses[node] - (gradient - product / 2) @ point
         models.append(np.concatenate([[rows.weights[own].sum(), value], gradient - product, triangle(hessian)]))
     return np.array(models)
+
+
+def _fit_each(problem: LinearProblem) -> tuple[np.ndarray, Evaluation, list[Any]]:
+    """The local nodes' fits, which share their passes; the evaluation there; and those Hessians that are known."""
+    fits = [_Fit(problem, node, moments) for node, moments in enumerate(problem.rows.moments())]
+    everything = np.arange(problem.size)
+    known: list[Any] = [None] * len(fits)
+    for passes in itertools.count(1):
+        points = np.array([fit.point if passes < MOST_PASSES else fit.best for fit in fits])
+        found = problem.evaluate(points, keep=Keep.CURVATURES)
+        for node, fit in enumerate(fits if passes < MOST_PASSES else ()):
+            if not fit.is_done and fit.accepts(found.losses[node]):
+                fit.step(found.gradients[node], hessian := problem.hessian(found, node, everything, fit.stride))
+                known[node] = hessian if fit.is_done and fit.stride == 1 else None
+        if passes == MOST_PASSES or all(fit.is_done for fit in fits):
+            break
+    return points, found, known
 
 
 class _Fit:

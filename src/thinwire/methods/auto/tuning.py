@@ -128,6 +128,7 @@ class Tuning:
     slow_steps: float = 0.1  # a step this share of the last shows no quadratic convergence, as under separation
     last_step: tuple[float, float] = (20, 2e-5)  # times tol, and at most: the predicted objective then has 7 digits
     error_change: float = 0.006  # the most that a standard error may change in the last step, which has no upload
+    reuse: tuple[float, float] = (0.1, 0.5)  # a decrease, times sqrt(tol), and a reach after which no Hessian is due
     maybe_last: float = 30  # times sqrt(tol): a step's error is about the square of its decrease, often much less
     refinements: int = 40  # of a last step's subproblem, each of which gains a digit or more
     residual_share: float = 1e-3  # of the tolerance, for that residual, which enters the gap and not its square

@@ -15,6 +15,7 @@ class Next(IntEnum):
     CHECK = 2  # the point just evaluated needs the general certificate; if that fails, evaluate
     PROVEN = 3
     HAND_OVER = 4  # to the quasi-Newton method, at the best point
+    EVALUATE_GRADIENT = 5  # the step was so short that the last Hessian will do
 
 
 @dataclass

@@ -101,12 +101,15 @@ def _upload(run: Run, state: NewtonState, x: np.ndarray, found: Evaluation) -> E
     problem, network, message, planner = run.problem.linear, run.network, state.message, state.planner
     assert message is not None
     rows, coordinates, nodes = problem.rows, message.coordinates, range(len(network.local))
+    coordinates = coordinates[:0] if message.next == Next.EVALUATE_GRADIENT else coordinates
     columns = [found.losses, np.diff(rows.starts), [not rows.is_dense(node) for node in nodes]]
     if not state.steps:
         at_base = found.losses if np.array_equal(x, state.base) else problem.evaluate(state.base).losses
         columns += [at_base, _longest_rows(problem) ** POWER, [scaling_checksum(problem)] * len(nodes)]
     scalars = np.column_stack([*columns, found.gradients])
-    triangles = np.array([triangle(problem.hessian(found, node, coordinates)) for node in nodes])
+    triangles = np.array(
+        [triangle(problem.hessian(found, node, coordinates)) if len(coordinates) else [] for node in nodes]
+    )
     sums, rounding = None, 0.0
     if message.precision:
         precision = Precision.even(triangles.shape[1], message.precision)

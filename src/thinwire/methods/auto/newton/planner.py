@@ -1,7 +1,7 @@
 """The coordinator's part of Newton's method: accept or shorten the last step, prove it, or take the next."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -52,6 +52,7 @@ class NewtonPlanner:
     def plan(self, run: Run, last: NewtonMessage, at: Expansion, objective: float) -> NewtonMessage:
         """The answer to the expansion that the `last` message asked for, where the objective is this."""
         problem, message = run.problem.linear, NewtonMessage(last.point, last.coordinates, last.precision)
+        at = self._with_last_hessian(run, at) if last.next == Next.EVALUATE_GRADIENT else at
         if objective <= self.objective + TUNING.objective_noise * abs(objective) and objective < math.inf:
             message.accepted, gained = True, self.objective - objective
             self.base, self.objective = at.point, objective
@@ -68,6 +69,20 @@ class NewtonPlanner:
         if is_lost or self.setbacks > TUNING.newton_setbacks or not can_pool(run.network, len(message.coordinates)):
             return NewtonMessage(np.zeros(problem.size), message.coordinates[:0], 0.0, Next.HAND_OVER, message.accepted)
         return message
+
+    def _with_last_hessian(self, run: Run, at: Expansion) -> Expansion:
+        assert self.last is not None
+        staleness = self._reach(run, self.last, at.point) + self.last.staleness
+        return replace(
+            at,
+            hessian=self.last.hessian,
+            coordinates=self.last.coordinates,
+            hessian_error=self.last.hessian_error,
+            staleness=staleness,
+        )
+
+    def _reach(self, run: Run, at: Expansion, point: np.ndarray) -> float:
+        return newton_gap.reach(run.problem.linear, self.longest_row, _length(point - at.point))
 
     def _prove(self, run: Run, at: Expansion, target: np.ndarray, message: NewtonMessage) -> bool:
         """The target is not evaluated, so the expansion must be near enough to describe it."""
@@ -115,6 +130,13 @@ class NewtonPlanner:
         message.precision = _precision(run, message.coordinates, decrease / (objective or 1))
         if decrease <= TUNING.maybe_last * math.sqrt(run.tol) * objective:
             message.next = Next.EVALUATE_LAST
+        is_exact = at.is_whole and not (blur or at.staleness or run.summands)
+        if (
+            is_exact
+            and decrease <= TUNING.reuse[0] * math.sqrt(run.tol) * objective
+            and self._reach(run, at, target) <= TUNING.reuse[1]
+        ):
+            message.next = Next.EVALUATE_GRADIENT
         is_idle = not gained > TUNING.objective_noise * objective
         is_fast = self.last is None or _length(move) < TUNING.slow_steps * _length(at.point - self.last.point)
         will_be_proven = at.is_whole and is_fast and not is_idle

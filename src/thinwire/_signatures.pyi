@@ -1271,7 +1271,7 @@ class ElasticNet(estimators.ElasticNet):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     positive : bool, default=False
@@ -1360,7 +1360,7 @@ class ElasticNetCV(estimators.ElasticNetCV):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     cv : Any, default=None
@@ -1468,7 +1468,7 @@ class Lasso(estimators.Lasso):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     positive : bool, default=False
@@ -1554,7 +1554,7 @@ class LassoCV(estimators.LassoCV):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     cv : Any, default=None
@@ -1661,7 +1661,7 @@ class LinearSVC(estimators.LinearSVC):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     class_weight : Any, default=None
@@ -1757,7 +1757,7 @@ class LinearSVCCV(estimators.LinearSVCCV):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     cv : Any, default=None
@@ -1866,7 +1866,7 @@ class LogisticRegression(estimators.LogisticRegression):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     class_weight : Any, default=None
@@ -1963,7 +1963,7 @@ class LogisticRegressionCV(estimators.LogisticRegressionCV):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     cv : Any, default=None
@@ -2080,7 +2080,7 @@ class PoissonRegressor(estimators.PoissonRegressor):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     alpha : float, default=1.0
@@ -2159,7 +2159,7 @@ class PoissonRegressorCV(estimators.PoissonRegressorCV):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     cv : Any, default=None
@@ -2253,7 +2253,7 @@ class Ridge(estimators.Ridge):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     positive : bool, default=False
@@ -2338,7 +2338,7 @@ class RidgeCV(estimators.RidgeCV):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     cv : Any, default=None
@@ -2428,7 +2428,7 @@ class GammaRegressor(estimators.GammaRegressor):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     alpha : float, default=1.0
@@ -2509,7 +2509,7 @@ class TweedieRegressor(estimators.TweedieRegressor):
     settings : Mapping[str, Any] | None, default=None
         Further keywords of `thinwire.fit`, such as ``{"standardize": True}`` or ``{"inference": True}``.
     warm_start : bool, default=False
-        No effect. It is accepted so that code for scikit-learn runs.
+        Start from the last fit's model. Features are matched by name, and classes by label.
     verbose : int, default=0
         No effect. It is accepted so that code for scikit-learn runs.
     alpha : float, default=1.0

@@ -40,7 +40,7 @@ def is_always_finite(problem: Problem, x: np.ndarray) -> bool:
 def free_coordinates(problem: Problem, x: np.ndarray) -> np.ndarray:
     """Where a dual point must cancel the penalty's gradient exactly: where there is none, or a very faint one."""
     is_free = problem.penalty.unconstrained_duals(x)
-    if problem.rowwise is not None and (faint := problem.rowwise.faint) is not None:
+    if problem.linear is not None and (faint := problem.linear.faint) is not None:
         is_free = is_free | (faint & (x != 0) & (problem.penalty.project(x * (1 + 1e-9)) != x))
     return is_free.nonzero()[0]
 

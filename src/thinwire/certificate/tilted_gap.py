@@ -18,16 +18,18 @@ from thinwire.protocols.run import Run
 from thinwire.protocols.setup import can_pool
 
 INTERIOR = 0.5  # a step of this reach proves a finite optimum. Along a separating direction the reach stays above 1
+FAR = 100.0 ** np.arange(1, 9)  # multiples of that step, up to where float64 loses the other cells beside a huge one
 
 
 class TiltedGap(StoppingTest):
     """Takes two rounds.
 
     Where the likelihood rises for ever along some direction, the step stays long however little it promises. The point
-    then passes with no bound, and the step is given as the direction that separates.
+    then passes with no bound, and the step is given as the direction that separates. One huge cell makes such a
+    step too, so a third round makes sure that nothing is gained far along it.
     """
 
-    round_trips = 2
+    round_trips = 3
 
     def apply(self, known: Verdict) -> Verdict:
         run, x, objective = self.run, self.candidate.point, known.objective
@@ -46,9 +48,13 @@ class TiltedGap(StoppingTest):
         verdict = judge(run, objective, min(bound, objective))
         if not is_long:
             return verdict if verdict.passed else known
-        if verdict.passed and decrement <= MARGIN * run.tol * objective:
-            return known._replace(passed=RESIDUAL, separation=_long_part(shift))
-        return known
+        if not (verdict.passed and decrement <= MARGIN * run.tol * objective):
+            return known
+        direction = _long_part(shift)
+        losses = np.column_stack([problem.evaluate(x - length * direction).losses for length in FAR])
+        gains = objective - problem.penalty.value(x) - network.all_sum(np.minimum(losses, 2 * objective), PURPOSE)
+        is_level = gains.max() <= run.tol * objective
+        return known._replace(passed=RESIDUAL, separation=direction[:, None]) if is_level else known
 
     def _newton_step(self, problem: CoxProblem, free: np.ndarray) -> np.ndarray:
         network, x, found, step = self.run.network, self.candidate.point, self.evaluation, None
@@ -72,5 +78,5 @@ def tiltable_coordinates(run: Run, x: np.ndarray) -> np.ndarray | None:
 
 
 def _long_part(step: np.ndarray) -> np.ndarray:
-    """As a column. What is left of the other coefficients' errors is far shorter than a step that separates."""
-    return (step * (np.abs(step) > 1e-2 * np.abs(step).max()))[:, None]
+    """What is left of the other coefficients' errors is far shorter than a step that separates."""
+    return step * (np.abs(step) > 1e-2 * np.abs(step).max())

@@ -104,7 +104,7 @@ def solve(
     supervisor: Supervisor | None = network.supervisor
     if supervisor is not None:
         max_rounds = supervisor.enter(run, progress, max_rounds, method)
-        progress.safeguards.restore(run.problem.rowwise)
+        progress.safeguards.restore(run.problem.linear)
         if progress.stopped_by is not None:  # it had ended before the checkpoint
             return progress
     check_rounds, closing = (trips * network.round_trip for trips in safeguards.round_trips(run))
@@ -136,6 +136,8 @@ def solve(
             is_due = is_stuck or (method.schedules_checks and progress.steps >= guards.next_look)
             if is_due and ledger.rounds < last_look and progress.stopped_by is None and guards.restart is None:
                 guards.rescale(run, Candidate(progress.point, progress.multipliers), progress.steps)
+            if progress.stopped_by is None and (is_stuck or progress.steps % safeguards.FIRST_LOOK == 0):
+                safeguards.check_hazards(run, progress.point)
             if guards.restart is not None:
                 _start_afresh(run, method, progress)
             elif is_stuck:

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
 from thinwire.certificate import check as certificate
 from thinwire.certificate.two_rounds import TwoRoundGap
 from thinwire.certificate.verdict import EXACT_FIT, GAP, PURPOSE, Verdict
 from thinwire.problem.base import Problem
+from thinwire.problem.cox import IN_ORDER, CoxProblem
 from thinwire.problem.linear import LinearProblem, Pooled
 from thinwire.problem.winsorised import Winsorised
 from thinwire.protocols import hidden_columns
@@ -19,6 +21,7 @@ from thinwire.protocols.tracked import TrackedSum
 FIRST_LOOK = 32  # steps; most fits end sooner, and never pay for a look at their columns' scales
 MOST_RESCALINGS = 12  # so that columns cannot change back and forth for ever
 WIDENING = 1000  # of the limit on targets, when a prediction has come near it
+ROOM = 1e6  # a Cox fit whose risk sets are within this factor of the smallest possible has come to that end
 EXACT = 1e-8  # of the targets' robust deviation: the most error that an exact fit may have
 
 
@@ -107,6 +110,14 @@ class Safeguards:
         self.constant = true.objective - verdict.objective
         share = true.lower_bound / true.objective if true.passed == GAP else -np.inf
         return verdict._replace(passed=true.passed, lower_bound=share * max(verdict.objective, 1e-300))
+
+
+def check_hazards(run: Run, x: np.ndarray) -> None:
+    """A Cox fit that has come to the end of float64's range would creep along it. This costs it a round."""
+    if isinstance(problem := run.problem, CoxProblem):
+        cramped = [[float(not own.has_room(ROOM))] for own in problem.likelihoods(x)]
+        if run.network.all_sum(np.array(cramped), "adaptation")[0]:
+            raise InputError(IN_ORDER)
 
 
 def can_rescale(run: Run) -> bool:

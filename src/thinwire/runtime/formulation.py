@@ -51,7 +51,7 @@ def formulate(
             f"standard errors for {size:,} coefficients on {len(shards):,} nodes of one process pass the limits: "
             f"{MAX_INFERRED:,} coefficients, and {MAX_NODE_ENTRIES:,} pairs of them over a process's nodes"
         )
-    check_weights(settings, schema)
+    check_weights(settings, schema, shards)
     for shard in shards:
         if (inside := loss.accepts(shard.y)) is not None and not inside.all():
             raise InputError(

@@ -25,7 +25,7 @@ from thinwire.results.inference import Uploaded, infer, summands_for
 from thinwire.results.model import Model
 from thinwire.results.result import Result
 from thinwire.results.summands import sum_counts, totals_from_setup
-from thinwire.results.terms import find_undetermined
+from thinwire.results.terms import check_exact_fit, find_undetermined
 from thinwire.runtime.backends import Backend, process
 from thinwire.runtime.checkpoint import Folder, supervise
 from thinwire.runtime.dispersion import fit_with_theta, pilot_settings
@@ -108,8 +108,8 @@ class Job:
         problem = run.problem.linear
         if progress.stopped_by == EXACT_FIT and self.schema.classes and not self.settings.is_confined:
             raise InputError("the classes are separable, so no unpenalised fit is the best one; add an l2 penalty")
-        if progress.stopped_by == EXACT_FIT and problem.rowwise is None and not self.settings.is_confined:
-            raise InputError("the columns put all events in order, so no unpenalised fit is the best; add a penalty")
+        if progress.stopped_by == EXACT_FIT and not self.settings.is_confined:
+            check_exact_fit(run)
         if problem.loss.target_kind == "count" and problem.rows.intercept and not problem.pooled.target_mean.any():
             raise InputError("every count is zero, so no finite intercept is the best one")
         coef, intercept = problem.model(progress.point)

@@ -216,6 +216,8 @@ class Settings(RunSettings):
             object.__setattr__(self, "cluster", options.cluster)
             object.__setattr__(self, "intercept", options.intercept)
         if options.target_kind == "survival":  # the baseline hazards take its place
+            if self.site_intercepts:
+                raise InputError("Cox regression gives each site its own baseline already; leave out site_intercepts")
             object.__setattr__(self, "intercept", False)
         if self.inference:
             self._check_inference()

@@ -11,6 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from thinwire._utils import memory
+from thinwire.data.matrices import widened
 from thinwire.data.rows import sparse_rows
 from thinwire.data.shard import Shard
 
@@ -73,7 +75,7 @@ class Basis:
         X, live = shard.X, self.replaced & ~self.aliased
         columns, factors = self.lines[:-1], self.matrix[:, live]
         is_fine = (self.magnitudes > EXTENDED * expected)[live]
-        values, telling = np.empty((X.shape[0], factors.shape[1])), np.zeros(len(live))
+        values, telling = memory.zeros((X.shape[0], factors.shape[1])), np.zeros(len(live))
         for first in range(0, X.shape[0] * bool(live.any()), BLOCK_ROWS):
             rows = slice(first, first + BLOCK_ROWS)
             block = X[rows][:, columns]
@@ -112,7 +114,7 @@ def split_dependent(
 
 def _with_columns(X: Any, cleared: np.ndarray, columns: np.ndarray, values: np.ndarray) -> Any:
     if isinstance(X, np.ndarray):
-        X = X.copy()
+        X = widened(X, copy=True)
         X[:, cleared] = 0.0
         X[:, columns] = values
         return X

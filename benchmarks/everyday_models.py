@@ -73,7 +73,7 @@ def problems(tuning, wanted):
 
 
 def irls(X, y, loss):
-    """statsmodels' fit, and whether the problem is well posed: full rank, and no row fitted with certainty."""
+    """statsmodels' iterations and its fit; and whether the columns have full rank, and the optimum is finite."""
     X = sm.add_constant((X - X.mean(axis=0)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1), has_constant="add")
     model = sm.GLM(y, X, FAMILIES[loss]())
     start = np.append(np.log(y.mean()) if loss == "poisson" else 0.0, np.zeros(X.shape[1] - 1))
@@ -81,9 +81,9 @@ def irls(X, y, loss):
         fit = model.fit(start_params=start, atol=0, rtol=1e-8, maxiter=100)
     except ValueError:  # it overflowed; let it start from the targets, as R does
         fit = model.fit(atol=0, rtol=1e-8, maxiter=100)
-    variance = model.family.variance(fit.mu) / (y.mean() if loss == "poisson" else 1)
-    is_exact = fit.deviance < 1e-12 * fit.null_deviance
-    return fit, np.linalg.matrix_rank(X) == X.shape[1] and variance.min() > 1e-7 and not is_exact
+    further = model.fit(start_params=fit.params, atol=0, rtol=0, maxiter=4)
+    is_finite = np.abs(X @ (further.params - fit.params)).max() < 0.1 and fit.deviance > 1e-12 * fit.null_deviance
+    return fit.fit_history["iteration"], further, np.linalg.matrix_rank(X) == X.shape[1] and is_finite
 
 
 def penalties(X, y, groups):
@@ -102,11 +102,11 @@ def main():
     parser.add_argument("--each", type=int, default=45, help="data sets for each loss")
     parser.add_argument("--prefer")
     arguments, rounds, errors, sets = parser.parse_args(), defaultdict(list), [], set()
-    warnings.simplefilter("ignore")
+    warnings.showwarning = lambda *_: None  # of separation and aliasing, which the lines below mark
     for name, loss, X, y, sites, groups in problems(arguments.tuning, arguments.each):
         nodes = [(X[:0], y[:0]), *((X[sites == site], y[sites == site]) for site in range(sites.max() + 1))]
-        peer, is_well_posed = irls(X, y, loss)
-        line = f"{name:32} {loss:9} {X.shape!s:12} {'' if is_well_posed else 'ill':4} IRLS {peer.fit_history['iteration']:3}"
+        iterations, peer, is_well_posed = irls(X, y, loss)
+        line = f"{name:32} {loss:9} {X.shape!s:12} {'' if is_well_posed else 'ill':4} IRLS {iterations:3}"
         for kind, settings in [("none", {"inference": True}), *penalties(X, y, groups)]:
             try:
                 result = thinwire.fit(nodes, loss=loss, prefer=arguments.prefer, **settings)
@@ -117,7 +117,7 @@ def main():
             label = "least squares" if loss == "squared" else "logistic or Poisson"
             for posed in ("all", "well posed")[: 1 + is_well_posed] if kind == "none" else ():
                 rounds[f"{label}, {posed}"].append(result.rounds)
-                rounds[f"{label}, {posed}: IRLS"].append(peer.fit_history["iteration"])
+                rounds[f"{label}, {posed}: IRLS"].append(iterations)
             if kind != "none":
                 rounds[f"{label}, {kind}"].append(result.rounds)
             elif is_well_posed:
@@ -128,9 +128,8 @@ def main():
         print(line, flush=True)
     print(f"\n{len(sets)} data sets\n\n| model | fits | median | 90th percentile | worst |\n|---|---|---|---|---|")
     for label, counts in sorted(rounds.items()):
-        print(
-            f"| {label} | {len(counts)} | {np.median(counts):g} | {np.quantile(counts, 0.9, method='higher')} | {max(counts)} |"
-        )
+        high = np.quantile(counts, 0.9, method="higher")
+        print(f"| {label} | {len(counts)} | {np.median(counts):g} | {high} | {max(counts)} |")
     off, wrong = np.max(errors, axis=0)
     print(f"\nWell-posed fits: coefficients within {off:.1g} standard errors of IRLS's, and errors within {wrong:.2%}")
 

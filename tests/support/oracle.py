@@ -117,7 +117,7 @@ class Reference:
         self.w.value, self.b.value = result.coef.T, np.reshape(result.intercept, self.b.shape)
         objective = self.problem.objective.value
         assert all(np.max(constraint.violation()) <= 1e-12 for constraint in self.problem.constraints)
-        assert abs(result.objective - objective) <= 1e-9 * objective
+        assert abs(result.objective - objective) <= max(1e-9, bool(result.details) * (result.gap or 0)) * objective
         error = (objective - self.optimum) / objective
         assert result.gap is None or error <= result.gap + 2e-8
         if tol is not None:

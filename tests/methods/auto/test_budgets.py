@@ -1,4 +1,4 @@
-"""Rounds and bytes on generated problems. Each budget is about a tenth above what the method takes."""
+"""Quasi-Newton rounds and bytes on generated problems. Each budget is about a tenth above what the method takes."""
 
 import numpy as np
 import pytest
@@ -55,7 +55,7 @@ def cost(name):
     for seed in range(5):
         is_sparse, fit = name.startswith("sparse"), thinwire.path if name == "path" else thinwire.fit
         X, y = like_words(rows, width, np.random.default_rng(seed)) if is_sparse else make_rows(loss, seed, rows, width)
-        results.append(fit(shards(X, y, cuts=cuts), loss=loss, **given))
+        results.append(fit(shards(X, y, cuts=cuts), loss=loss, prefer="bytes", **given))
     assert all(result.converged for result in results)
     return np.mean([(result.rounds, result.bytes_per_link) for result in results], axis=0)
 

@@ -45,7 +45,7 @@ def test_least_squares_takes_two_rounds_under_any_penalty(penalty):
     Reference(X, y, "squared", **PENALTIES[penalty]).check(result)
 
 
-@pytest.mark.parametrize("degree", [2, 3])
+@pytest.mark.parametrize("degree", [2, 3, 4])
 def test_nearly_collinear_least_squares_takes_three(degree):
     rng = np.random.default_rng(3)
     years = rng.integers(1990, 2021, 500).astype(float)
@@ -90,23 +90,20 @@ def test_rare_events_and_a_rare_level_keep_their_standard_errors():
 
 
 def test_a_first_step_that_overshoots_is_taken_back():
-    """Each site sees a steep slope in a narrow range, which the pooled rows do not have."""
-    rng = np.random.default_rng(7)
-    within, between = rng.normal(size=(3, 300)) / 20, np.array([[-3.0], [0.0], [3.0]])
-    X = np.stack([within + between, between + rng.normal(size=(3, 300)) / 500], axis=2)
-    y = 1.0 * rng.poisson(np.exp(20 * within + np.array([[4.0], [-4.0], [-3.0]])))
-    y[2, :3] = 400
-    result = thinwire.fit(list(zip(X, y, strict=True)), loss="poisson", inference=True)
-    objectives = [line["objective"] for line in result.history]
-    assert objectives[0] > sm.GLM(y.ravel(), np.ones(900), FAMILIES["poisson"]).fit().deviance / 1800
-    assert result.details["newton_steps"] == len(objectives) <= 12
-    assert_is_irls(result, X.reshape(900, 2), y.ravel(), "poisson")
+    """Cases and controls are at different sites, so no site's own fit says anything of the slopes."""
+    X, y = make_rows("logistic", 0, 1500, 5)
+    X, y, controls = X[np.argsort(y)], np.sort(y), np.mean(y < 0)
+    result = thinwire.fit(
+        shards(X, y, cuts=(controls, controls + 0.13, controls + 0.26)), loss="logistic", inference=True
+    )
+    assert result.history[0]["objective"] > np.log(2) and result.rounds <= 7
+    assert_is_irls(result, X, y, "logistic")
 
 
 def test_exposures_do_not_slow_it():
     X, y = make_rows("poisson", 8, 2000, 4)
     offset = np.random.default_rng(8).normal(12, 0.2, 2000)
-    result = thinwire.fit(shards(X, y, np.ones(2000), offset), loss="poisson", inference=True)
+    result = thinwire.fit(shards(X, y, np.ones(2000), offset), loss="poisson", inference=True, weight_kind="frequency")
     assert result.rounds <= 4
     assert_is_irls(result, X, y, "poisson", offset)
 
@@ -127,7 +124,7 @@ def test_a_separated_level_is_named_and_not_proven_finite():
     st.booleans(),
 )
 def test_the_bounds_hold_around_the_optimum(loss, penalty, seed, distance, is_stale):
-    """At any point, the lower bound is below the optimum, and the target within its gap. The other method finds that."""
+    """At any point, the lower bound is below the quasi-Newton method's optimum, and the target within its gap."""
     nodes, rng = shards(*make_rows(loss, seed % 5)), np.random.default_rng(seed)
     best = thinwire.fit(nodes, loss=loss, prefer="bytes", tol=1e-10, **PENALTIES[penalty])
     with open_job(nodes, Settings(loss=loss, **PENALTIES[penalty])) as job:

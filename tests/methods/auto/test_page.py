@@ -11,7 +11,8 @@ from thinwire.methods.auto.tuning import Tuning
 
 ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs" / "auto.md").read_text()
-SOURCES = {path.stem: path.read_text() for path in Path(auto.__file__).parent.glob("*.py")}
+FOLDER = Path(auto.__file__).parent
+SOURCES = {str(path.relative_to(FOLDER).with_suffix("")): path.read_text() for path in FOLDER.rglob("*.py")}
 CONSTANTS = {field.name for field in fields(Tuning)}
 
 

@@ -132,7 +132,7 @@ class Tuning:
     maybe_last: float = 30  # times sqrt(tol): a step's error is about the square of its decrease, often much less
     refinements: int = 40  # of a last step's subproblem, each of which gains a digit or more
     residual_share: float = 1e-3  # of the tolerance, for that residual, which enters the gap and not its square
-    round_off_share: float = 0.02  # of the tolerance: the most that the reported objective may owe to rounding
+    round_off_share: float = 0.1  # of the tolerance, for the objective's worst-case round-off; a tenth of that is usual
     inference_resolution: float = 1e-3  # the Hessian's worst-case error over its least curvature, for standard errors
     whole_hessian: int = 400  # coefficients; beyond, it covers only the working set, and the proof takes two rounds
     near_threshold: float = 1.25  # times a gradient when the next working set is chosen, which saves rounds

@@ -11,6 +11,7 @@ from thinwire._utils.errors import InputError
 from thinwire.data import OwnRows, Rows
 from thinwire.methods.eclk import ECLK, SMALLEST_DEFAULT_BATCH
 from thinwire.problem.losses import Quantile
+from thinwire.problem.risk_sets import RiskSets
 from thinwire.settings import Settings
 from thinwire.settings.catalogue import Thresholds
 from thinwire.sites.disclosure import Profile, effective_size, largest_leverage, profile
@@ -18,6 +19,7 @@ from thinwire.sites.disclosure import Profile, effective_size, largest_leverage,
 DOMINANCE = 0.99  # with this share of a variance, a row's distance from the mean can be read off to within 0.5%
 ISOLATED = 1 - 1e-6  # a leverage of 1, but for rounding
 MAX_COMBINED = 200  # columns whose combinations are searched; a row costs the square of their number
+WEIGHED_BY_OFFSET = ("count", "survival")  # targets under which exp(offset) weighs each row
 NAMED = 8  # columns in one message
 FOLD_ADVICE = "the coordinator can use fewer folds, or --cv sites"
 BATCH_ADVICE = "the coordinator can set a larger batch, or batch=0 for all rows"
@@ -56,7 +58,7 @@ class Policy(Thresholds):
         if not weights.any():
             return
         self._check_worth(shard.name, "the weights", weights)
-        if settings.loss_function.target_kind == "count" and shard.offset is not None:  # exp(offset) weighs each row
+        if settings.loss_function.target_kind in WEIGHED_BY_OFFSET and shard.offset is not None:
             offset = np.where(weights > 0, shard.offset, -np.inf)
             self._check_worth(shard.name, "the exposures", weights * np.exp(offset - offset.max()))
         if exposure := next(self._exposures(own), None):
@@ -135,6 +137,10 @@ class Policy(Thresholds):
         loss, method = settings.loss_function, settings.solver
         if isinstance(loss, Quantile) and self.min_level_rows > 1:
             self._check_quantile(own, weights, loss.level)
+        if own.shard.time is not None and self.min_level_rows > 1:
+            self._check_risk_sets(own, weights)
+        if own.shard.clusters is not None and settings.inference:
+            self._check_clusters(own, weights)
         if self.min_batch <= 1:
             return
         batch = getattr(method, "batch", 0)
@@ -147,6 +153,29 @@ class Policy(Thresholds):
             batch = max(self.min_batch, SMALLEST_DEFAULT_BATCH) if batch is None else batch  # the least it may choose
         if batch and batch < len(weights):
             self._check_batch(own, weights, batch)
+
+    def _check_risk_sets(self, own: OwnRows, weights: np.ndarray) -> None:
+        """Cox's sums compare each event with the others at risk. Strata and late entries can leave few such rows."""
+        shard, least = replace(own.shard, weights=weights), self.min_level_rows
+        sets = RiskSets(shard, weights > 0)
+        compared = np.flatnonzero((sets.blocks >= 0) & (np.bincount(sets.blocks + 1)[sets.blocks + 1] > 1))
+        if 0 < np.count_nonzero(shard.y[compared]) < least:
+            raise PolicyError(
+                f"fewer than {least} events of {shard.name} have other rows at risk (--min-level-rows), so sums would "
+                f"give them away; {OPT_OUT}"
+            )
+        for rows in shard, replace(shard, X=sets.centred(shard.X)):
+            if exposure := next(self._exposures(_take(own._replace(shard=rows), compared)), None):
+                raise PolicyError(f"within its risk sets, {exposure}; {OPT_OUT}")
+
+    def _check_clusters(self, own: OwnRows, weights: np.ndarray) -> None:
+        """The outer products of a few clusters' gradients give those gradients, and a cluster may be one row."""
+        sizes = np.bincount(own.shard.clusters, weights > 0)
+        if np.count_nonzero(sizes) < self.min_level_rows and sizes[sizes > 0].min(initial=np.inf) < self.min_rows:
+            raise PolicyError(
+                f"{own.shard.name} has fewer than {self.min_level_rows} clusters (--min-level-rows), so sums would "
+                f"give a small one away; {OPT_OUT}"
+            )
 
     def _check_quantile(self, own: OwnRows, weights: np.ndarray, level: float) -> None:
         """A quantile is one row's target, and so is that of each group of rows with a coefficient of its own."""
@@ -190,8 +219,7 @@ def _first_levels(own: OwnRows) -> np.ndarray:
 
 def _take(own: OwnRows, rows: np.ndarray) -> OwnRows:
     """Some of the rows. Their labels are the classes that are fitted, since a fold's own labels are never sent."""
-    parts = {name: getattr(own.shard, name) for name in ("X", "y", "weights", "offset")}
-    shard = replace(own.shard, **{name: part[rows] for name, part in parts.items() if part is not None})
+    shard = own.shard.take(rows)
     return own._replace(shard=shard, labels=None if own.labels is None else shard.y)
 
 

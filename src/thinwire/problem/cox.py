@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from thinwire._utils.jit import exact_kernel
+from thinwire.data.matrices import widened
 from thinwire.data.shard import Shard
 from thinwire.problem.base import Problem
 from thinwire.problem.evaluation import Evaluation
@@ -45,7 +46,7 @@ def centred(shards: Sequence[Shard]) -> list[Shard]:
     """
     found = [RiskSets(shard, shard.row_weights > 0) for shard in shards]
     return [
-        CentredShard(**vars(shard) | {"X": sets.centred(shard.X), "sets": sets})
+        CentredShard(**vars(shard) | {"X": sets.centred(widened(shard.X)), "sets": sets})
         for shard, sets in zip(shards, found, strict=True)
     ]
 

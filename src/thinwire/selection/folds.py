@@ -113,9 +113,3 @@ def check_training(problem: LinearProblem, fold: Fold) -> None:
 
 def masked(shards: Sequence[Shard], masks: Sequence[np.ndarray]) -> list[Shard]:
     return [replace(shard, weights=shard.row_weights * mask) for shard, mask in zip(shards, masks, strict=True)]
-
-
-def cross_validate(*arguments: Any, **keywords: Any) -> Any:
-    from importlib import import_module
-
-    return import_module("thinwire.selection.walks").cross_validate(*arguments, **keywords)

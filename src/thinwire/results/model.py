@@ -95,13 +95,19 @@ class Model:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
         try:
-            stored = json.loads(Path(path).read_bytes())
+            return cls.from_json(Path(path).read_bytes(), str(path))
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from error
+
+    @classmethod
+    def from_json(cls, content: str | bytes, path: str) -> "Model":
+        """From the content of a model file. Errors name the `path`."""
+        try:
+            stored = json.loads(content)
             if stored["format"] not in (1, FORMAT):
                 raise InputError(f"its format is {stored['format']!r}, and this release reads formats 1 to {FORMAT}")
             coef, intercept = np.array(stored["coef"], np.float64), np.array(stored["intercept"], np.float64)
             model = cls(coef, intercept[()], make_loss(stored["loss"]), from_record(stored["schema"]))
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from error
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         except (ValueError, KeyError, TypeError, RecursionError) as error:

@@ -23,10 +23,10 @@ def listed(values: Iterable[Any], most: int = 12) -> str:
     return ", ".join(map(shown, items[:most])) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
-def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+def csv_text(rows: Iterable[Iterable[Any]], delimiter: str = ",") -> str:
     """CSV in which no text cell can start a spreadsheet formula."""
     out = io.StringIO()
-    csv.writer(out, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows(map(_inert, row) for row in rows)
     return out.getvalue()
 
 

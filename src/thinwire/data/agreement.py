@@ -2,7 +2,7 @@
 
 A node reports `[layout, width, counts, labels]`, where `counts` are its rows with weight, by label if it has labels.
 All hear `[layout, width, counts, classes]`. Whatever else there is to say adds one object to each; arrays and LIBSVM
-files otherwise cost about 25 bytes each way. Only a formula's spline whose knots are not given costs more rounds.
+files otherwise cost about 25 bytes each way. Only knots that are not given, and pooling rare levels, cost more rounds.
 """
 
 import secrets
@@ -23,11 +23,13 @@ from thinwire.data.counts import TALLIES, Counts, NodeCounts
 from thinwire.data.formula import pooling
 from thinwire.data.formula.design import make_design
 from thinwire.data.labels import agree_classes, refuse_other_codes, report_labels
+from thinwire.data.many_levels import pool_rare_levels
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Rows
 from thinwire.data.schema import Schema
 from thinwire.data.shard import Shard
 from thinwire.data.structure import LABEL, expect, matches
+from thinwire.data.sums import Agree
 
 HEAD = (range(len(Layout)), range(limits.COLUMNS + 1), [int], [LABEL])
 ROLES = ("weights", "offset")
@@ -51,7 +53,7 @@ class Masking(Protocol):
 def prepare(
     nodes: Iterable[Rows],
     options: DataOptions,
-    agree: pooling.Agree,
+    agree: Agree,
     min_level_rows: int = 0,
     names: Sequence[str] = (),
     masking: Masking | None = None,
@@ -83,6 +85,8 @@ def prepare(
     schema : Schema
     """
     local = [clean(rows, options) for rows in nodes]
+    if options.min_frequency:
+        pool_rare_levels(local, options, agree, masking and masking.add, min_level_rows)
     # A node finds itself among the sites by a tag: its number, or else a random one.
     tags = [f"{number:x}" for number in numbers] or [secrets.token_hex(6) for _ in local]
     tags, add = tags if options.site_intercepts else [""] * len(local), masking and masking.add
@@ -98,9 +102,9 @@ def prepare(
 
     def decide(reports: list[Any], options: DataOptions = options) -> list[Any]:
         known = names or ([rows.name for rows in local] if len(local) == len(reports) else [""] * len(reports))
-        apart = not masking and all(rows.pooled_labels is None for rows in local)  # not split from pooled rows
-        reply, counts = _decide(reports, known, options, apart)
-        by_node[:] = counts if apart else ()
+        apart = all(rows.pooled_labels is None for rows in local)  # not split from pooled rows
+        reply, counts = _decide(reports, known, options, apart, apart and not masking)
+        by_node[:] = counts if apart and not masking else ()
         return reply
 
     what = "the coordinator's description of the columns"
@@ -192,8 +196,10 @@ def _tallies(rows: Rows, used: int, options: DataOptions, min_rows: int) -> dict
     return sent | {"withheld": [TALLIES.index(name) for name in tallies if name not in sent]}
 
 
-def _decide(reports: list[Any], given: Sequence[str], options: DataOptions, apart: bool) -> tuple[list[Any], list[Any]]:
-    """The reply, and each node's counts. Nodes are compared if they hold their rows `apart`."""
+def _decide(
+    reports: list[Any], given: Sequence[str], options: DataOptions, apart: bool, compare: bool
+) -> tuple[list[Any], list[Any]]:
+    """The reply, and each node's counts. Nodes that hold their rows `apart` may code labels differently."""
     names = [name or f"node {number}" for number, name in enumerate(given)]
     nodes = [unpack(report, REPORT, f"the report of {name}") for name, report in zip(names, reports, strict=True)]
     layouts, widths, counts, labels, extras = zip(*nodes, strict=True)
@@ -215,11 +221,14 @@ def _decide(reports: list[Any], given: Sequence[str], options: DataOptions, apar
         if unknown := [name for at, name in enumerate(options.drop) if all(at in own for own in absent)]:
             raise InputError(f"--drop names {listed(unknown)}, but no node has such a column")
         own = ([values[number] for number in holders] for values in (names, extras, list(map(sum, counts))))
-        columns = agree_columns(*own, options, apart)  # type: ignore[call-arg, arg-type]
+        columns = agree_columns(*own, options, compare)  # type: ignore[call-arg, arg-type]
         width = len(columns["columns"])
     if width == 0 and not options.formula:
         raise InputError("there are no feature columns to fit")
-    if max(width, sum(len(levels) for _, levels, _ in columns.get("columns", []))) > limits.COLUMNS:
+    if (
+        max(width, sum(len(own) or options.buckets_of(name) for name, own, _ in columns.get("columns", [])))
+        > limits.COLUMNS
+    ):
         raise InputError(f"there are more than {limits.COLUMNS:,} features, the limit")
     refuse_other_codes(names, [dict(extra.get("coding", [])) for extra in extras], options)
     orders = [extra.get("order", []) for extra in extras]

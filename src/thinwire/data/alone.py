@@ -8,10 +8,11 @@ import numpy as np
 
 from thinwire.data.cells import by_value, factorize, is_text, locate
 from thinwire.data.cleaning import clean
-from thinwire.data.encoding import Encoder, Encoding
+from thinwire.data.encoding import HASHED, POOLED, Encoder, Encoding
 from thinwire.data.formula.design import Design, DesignEncoder, make_design
 from thinwire.data.hidden_counts import Outline, column_keys
 from thinwire.data.labels import class_positions, report_labels
+from thinwire.data.many_levels import OTHER
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Rows
 from thinwire.data.shard import Shard
@@ -31,6 +32,12 @@ def encode_alone(rows: Rows, options: DataOptions, outline: Outline | None = Non
     no feature, and a label the position -1. A single class or an empty column is no error."""
     rows, encodings = clean(rows, options), []
     for name, key in zip(rows.columns, column_keys(list(rows.columns)), strict=True):
+        if buckets := options.buckets_of(name):
+            encodings.append(Encoding(name, range(buckets), (), 0, others=HASHED))
+            continue
+        if options.is_pooled(name):  # which levels stay is not known yet
+            encodings.append(Encoding(name, [OTHER], [0.0], 0, others=POOLED))
+            continue
         if outline is None:
             levels = sorted(factorize(cells)[0], key=by_value) if is_text(cells := rows.column(name)) else []
         else:

@@ -62,7 +62,7 @@ def assign_roles(rows: Rows, options: DataOptions, problems: Problems) -> Rows:
     found, source = dict[str, str](), rows
     if options.formula:
         rows, variables = with_variables(rows, options, problems)
-    for names in list(options.roles.values()), options.columns, options.categorical, list(options.levels):
+    for names in list(options.roles.values()), options.columns, options.text_columns:
         found |= match_names(names, rows.columns)
         with problems.noted():
             rows.find(names)

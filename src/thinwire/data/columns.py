@@ -11,8 +11,9 @@ from thinwire.data import limits
 from thinwire.data.alignment import common_columns
 from thinwire.data.cells import by_value, factorize, is_missing, is_text, locate, plain
 from thinwire.data.disagreement import warn_of_other_levels
-from thinwire.data.encoding import Encoding
+from thinwire.data.encoding import HASHED, POOLED, Encoding
 from thinwire.data.levels import pool_levels, refuse_false_levels, refuse_rare, too_many_levels
+from thinwire.data.many_levels import OTHER
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Problems, Rows
 from thinwire.data.structure import LABEL, expect
@@ -31,7 +32,7 @@ def report_columns(rows: Rows, options: DataOptions, min_rows: int) -> dict[str,
     """
     report, ranks, gaps = list[Any](), [], []
     for at, name in enumerate(rows.columns):
-        if options.missing == "error" and len(rows) and rows.is_finite(name):
+        if options.buckets_of(name) or (options.missing == "error" and len(rows) and rows.is_finite(name)):
             report.append([name, [], []])
             continue
         cells, what = rows.column(name), f"column {shown(name)}"
@@ -66,13 +67,17 @@ def agree_columns(
     nodes = []
     for node, report in zip(names, reports, strict=True):
         columns, ranks, gaps = report.get("columns", []), dict(report.get("ranks", [])), set(report.get("gaps", []))
-        sizes = (len(sums) == (len(own) or 2) or (not sums and options.missing == "error") for _, own, sums in columns)
+        silent = [options.missing == "error" or options.buckets_of(name) for name, _, _ in columns]
+        sizes = (
+            len(sums) == (len(own) or 2) or (not sums and may)
+            for (_, own, sums), may in zip(columns, silent, strict=True)
+        )
         expect(all(sizes), f"the description of {node}'s columns")
         nodes.append({name: (own, sums, ranks.get(at, []), at in gaps) for at, (name, own, sums) in enumerate(columns)})
     agreed, flagged, problems = list[Any](), [], Problems()
     for spelled in zip(*common_columns(names, list(map(list, nodes))), strict=True):
         described = [own[name] for own, name in zip(nodes, spelled, strict=True)]
-        if not any(levels or sums for levels, sums, _, _ in described):  # plain numbers
+        if not any(levels or sums for levels, sums, _, _ in described):  # plain numbers, or hashed text
             agreed.append([spelled[0], [], []])
             continue
         parts = zip(names, rows, described, strict=True)
@@ -98,10 +103,12 @@ def _agree_column(name: str, parts: Sequence[Any], rows: int, options: DataOptio
             problem = f"{shown(words[-1])} in column {shown(name)} is not a number"
             raise InputError(f"{node}: {problem}, but {nodes[own.index([])]} has numbers there{COLUMN_ADVICE}")
         levels, own = pool_levels(name, nodes, own, ranks, options)  # type: ignore[assignment]
+        if options.is_pooled(name):
+            levels.sort(key=lambda level: level == OTHER)
         if len(levels) > limits.LEVELS:
             raise InputError(too_many_levels(name))
         refuse_false_levels(name, levels, rows, options)
-        if compare and not options.levels_of(name):
+        if compare and not (options.levels_of(name) or options.is_pooled(name)):
             warn_of_other_levels(name, nodes, own, counts)
     if options.missing == "error" or (options.missing == "level" and not levels):
         return [name, levels, []]
@@ -117,8 +124,13 @@ def _agree_column(name: str, parts: Sequence[Any], rows: int, options: DataOptio
 def encodings(agreed: dict[str, Any], options: DataOptions) -> list[Encoding]:
     """From their JSON form. As in R, the first text column stands in for an intercept that the model lacks."""
     columns, gaps = agreed.get("columns", []), set(agreed.get("gaps", []))
-    whole = None if options.has_baseline else next((c[0] for c in columns if c[1]), None)
-    return [
-        Encoding(name, levels, means, int(options.reference_levels and name != whole), at in gaps)
-        for at, (name, levels, means) in enumerate(columns)
-    ]
+    found, has_baseline = [], options.has_baseline
+    for at, (name, levels, means) in enumerate(columns):
+        skipped = int(options.reference_levels and (has_baseline or not (levels or options.buckets_of(name))))
+        if buckets := options.buckets_of(name):
+            found.append(Encoding(name, range(buckets), (), skipped, others=HASHED))
+        else:
+            others = POOLED if options.is_pooled(name) and OTHER in levels[-1:] else None
+            found.append(Encoding(name, levels, means, skipped, at in gaps, others=others))
+        has_baseline = has_baseline or bool(found[-1].levels)
+    return found

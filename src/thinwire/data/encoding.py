@@ -15,10 +15,22 @@ from thinwire.data import limits
 from thinwire.data.cells import Label, factorize, is_missing, is_text, locate, mapped
 from thinwire.data.cleaning import refuse_missing
 from thinwire.data.in_place import drain
+from thinwire.data.many_levels import NO_VALUE, buckets_of, common_places
 from thinwire.data.rows import Matrix, Problems, Rows, sparse_rows
 from thinwire.data.words import numbers_of
 
 Entries = tuple[Any, Any, Any]  # distinct rows; their features and values, or one for all
+HASHED, POOLED = "hashed", "pooled"
+
+
+class UnseenLevels(DataWarning):
+    """New rows have levels that the model never saw. `str` makes the message, so that counts can be added up."""
+
+    def __init__(self, problem: str, example: str, rows: int, total: int, effect: str) -> None:
+        super().__init__(problem, example, rows, total, effect)
+
+    def __str__(self) -> str:
+        return "{}, such as {}, in {:,} of {:,} rows, which {}".format(*self.args)
 
 
 @dataclass(frozen=True)
@@ -31,13 +43,17 @@ class Encoding:
     skipped: int  # leading levels without a feature: 1 against a reference level, otherwise 0
     indicator: bool = False  # a last feature marks missing cells; a text column then takes no shares
     constants: Sequence[float] = ()  # of a formula's variable that has a basis, such as a spline's knots
+    others: str | None = (
+        None  # `HASHED`: the levels are the numbers of buckets; `POOLED`: the last takes any other word
+    )
 
     @property
     def width(self) -> int:
         return (len(self.levels) - self.skipped if self.levels else 1) + self.indicator
 
     def features(self) -> list[str]:
-        names = [f"{self.name}={level}" for level in self.levels[self.skipped :]] if self.levels else [self.name]
+        sign = "#" if self.others == HASHED else "="
+        names = [f"{self.name}{sign}{level}" for level in self.levels[self.skipped :]] if self.levels else [self.name]
         return names + [f"{self.name}=(missing)"] * self.indicator
 
 
@@ -81,13 +97,18 @@ class Encoder:
             self.cells.append(numbers if is_text(cells) else rows.columns[name])
             return is_missing(numbers)
         words, codes = factorize(cells)
-        places, missing = locate(words, encoding.levels, twins), codes < 0
+        if encoding.others == HASHED:
+            places = buckets_of([*words, NO_VALUE], len(encoding.levels))
+            codes = np.where(codes < 0, len(words), codes.astype(np.intp))
+        else:
+            places = common_places(words, encoding.levels) if encoding.others else locate(words, encoding.levels, twins)
+        missing = codes < 0
         self.cells.append(mapped(codes, self.codes(places, encoding)))
         if (places < 0).any():
             effect = f"count as {shown(encoding.levels[0])}" if encoding.skipped else "get no effect from the column"
-            unseen = f"levels that the model never saw, such as {shown(words[places.argmin()])}"
-            share = f"{np.append(places < 0, False)[codes].sum():,} of {len(rows):,} rows, which {effect}"
-            warnings.warn(str(rows.error(f"{what} has {unseen}, in {share}")), DataWarning, stacklevel=2)
+            problem, example = str(rows.error(f"{what} has levels that the model never saw")), words[places.argmin()]
+            unseen = int(np.append(places < 0, False)[codes].sum())
+            warnings.warn(UnseenLevels(problem, shown(example), unseen, len(rows), effect), stacklevel=2)
         if not encoding.indicator and missing.sum() * encoding.width > max(limits.FILLED_CELLS, 32 * len(rows)):
             raise rows.error(f"{what} has too many levels to fill {missing.sum():,} cells; use --missing level")
         return missing

@@ -115,8 +115,8 @@ class SplitReport:
             if level not in (outline.labels if key is None else outline.columns.get(key, ())):
                 raise self._rows.error(
                     f"fewer than {self._min_rows} rows have one of the values of {name}, and no other site names it, "
-                    "so it stays private; if it is common overall, declare it in --levels; else drop the column or those "
-                    "rows, or lower --min-level-rows at this site",
+                    "so it stays private; if it is common overall, declare it in --levels; else drop the column or "
+                    "those rows, or lower --min-level-rows at this site",
                     kind=RareValueError,
                 )
 
@@ -192,6 +192,9 @@ def with_means(
     """The agreed `columns`, with the means that fill missing cells. They cost a round, so only filling gets any."""
     if options.missing in ("error", "drop") or not columns:
         return list(columns)
+    if hashed := [at for at, (name, _, _) in enumerate(columns) if options.buckets_of(name)]:  # they need none
+        rest = iter(with_means([own for at, own in enumerate(columns) if at not in hashed], local, options, add))
+        return [own if at in hashed else next(rest) for at, own in enumerate(columns)]
     keys = column_keys([name for name, _, _ in columns])
     sums = [[_sums(rows, key, levels) for key, (_, levels, _) in zip(keys, columns, strict=True)] for rows in local]
     totals = np.split(add(np.array(list(map(np.concatenate, sums)))), np.cumsum(list(map(len, sums[0])))[:-1])

@@ -26,7 +26,7 @@ def refuse_rare(rows: Rows, counts: Sequence[int] | np.ndarray, min_rows: int, w
 
 
 def too_many_levels(column: str) -> str:
-    return f"column {shown(column)} has more than {limits.LEVELS:,} levels, the limit; an ID belongs in --drop"
+    return f"column {shown(column)} has more than {limits.LEVELS:,} levels, the limit; see --drop and --hashed"
 
 
 def pool_levels(
@@ -96,5 +96,5 @@ def refuse_false_levels(column: str, levels: Sequence[Label], rows: int, options
     if len(levels) >= limits.MEASUREMENT_LEVELS and len(units) == 1 and None not in units:
         raise InputError(f"{what} has numbers with a unit, as in {shown(levels[0])}; remove it, or {advice}")
     if limits.is_like_an_id(len(levels), rows):
-        raise InputError(f"{what} has {len(levels):,} values in {rows:,} rows, like an ID; {advice}")
+        raise InputError(f"{what} has {len(levels):,} values in {rows:,} rows, like an ID; {advice}, or in --hashed")
     refuse_twins(column, levels)

@@ -6,6 +6,7 @@ ROW_LENGTH = 2**24  # characters in one row of a CSV file
 LINE_LENGTH = 2**26  # and in one line of a LIBSVM file
 CLASSES = 1_000
 LEVELS = 100_000  # of one text column
+BUCKETS = 2**24  # of a hashed one
 IDENTIFIER_LEVELS = 100  # this many levels or classes, nearly one for each row, are taken for an ID
 MEASUREMENT_LEVELS = 10  # this many levels like '12 kg' or '1.5' are taken for numbers saved as text
 ENTRIES = 2**31 - 1  # stored values of one node's sparse rows

@@ -3,10 +3,12 @@
 import io
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from typing import Any, Literal
 
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import shown
+from thinwire.data import limits
 from thinwire.data.cells import match_names, name_key
 from thinwire.data.formula.functions import compared_to_words
 from thinwire.data.formula.syntax import Expression
@@ -44,6 +46,9 @@ class DataOptions:
     offset_given: bool = False  # new rows came with an array, which takes the place of the formula's offsets
     columns: tuple[str, ...] = ()
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    hashed: Mapping[str, int] = field(default_factory=dict)
+    min_frequency: Mapping[str, float] = field(default_factory=dict)
+    keep: tuple[str, ...] = ()  # columns whose cells are also wanted as they are, beside predictions
     delimiter: str | None = None
     decimal: str | None = None
     na_values: tuple[str, ...] | None = None
@@ -60,6 +65,8 @@ class DataOptions:
         object.__setattr__(self, "levels", levels)
         if not all(0 < len(own) == len(set(own)) for own in levels.values()):
             raise InputError("levels must give each column one level or more, each once")
+        if self.hashed or self.min_frequency:
+            self._check_many_levels()
         if not matches([self.target, self.weights, self.offset, self.cluster, self.sheet], [{str, NOTHING}]):
             raise InputError("target, weights, offset, cluster and sheet must be names")
         if not matches([self.formula, self.where], [{str, NOTHING}]):
@@ -77,6 +84,18 @@ class DataOptions:
             self.encoding is None or io.TextIOWrapper(io.BytesIO(), self.encoding)
         except (LookupError, TypeError, ValueError):
             raise InputError(f"{self.encoding!r} is not an encoding, such as cp1252 or utf-16") from None
+
+    def _check_many_levels(self) -> None:
+        for name, buckets in self.hashed.items():
+            if not (isinstance(name, str) and isinstance(buckets, Integral) and 2 <= buckets <= limits.BUCKETS):
+                raise InputError(f"hashed takes for each column from 2 to {limits.BUCKETS:,} buckets, not {buckets!r}")
+        for name, least in self.min_frequency.items():
+            if not (isinstance(name, str) and isinstance(least, Real) and 0 < least < 2**63):
+                raise InputError(f"min_frequency takes for each column a number of rows or a share, not {least!r}")
+        names = [*self.hashed, *self.min_frequency]
+        for name in names:
+            if list(map(name_key, [*names, *self.levels, *self.roles.values()])).count(name_key(name)) > 1:
+                raise InputError(f"column {shown(name)} can be hashed or pooled only as a feature with no other levels")
 
     def _follow(self, formula: Formula) -> None:
         """Take from the formula what other options would say."""
@@ -194,22 +213,37 @@ class DataOptions:
 
     @property
     def text_columns(self) -> list[str]:
-        return [*self.categorical, *self.levels]
+        return [*self.categorical, *self.levels, *self.hashed, *self.min_frequency]
 
     def is_categorical(self, column: str | None) -> bool:
         if column is None:
             return False
         is_factor = self.parsed is not None and self.parsed.variable(column).is_factor
-        return is_factor or name_key(column) in map(name_key, [*self.categorical, *self.levels])
+        return is_factor or name_key(column) in map(name_key, self.text_columns)
 
     def levels_of(self, column: str | None) -> tuple[str, ...]:
-        found = {} if column is None else match_names([column], self.levels)
-        if column in found:
-            return self.levels[found[column]]
-        if column is None or self.parsed is None or (variable := self.parsed.variable(column)).is_column:
-            return ()
-        is_recoded = variable.is_factor and variable.expression.kind == "column"
-        return variable.levels or (self.levels_of(variable.expression.value) if is_recoded else ())
+        own = self.parsed.variable(column).levels if self.parsed and column and not self.fitted else ()
+        return own or self._given_for(column, self.levels) or ()
+
+    def buckets_of(self, column: str) -> int:
+        """0 for a column that is not hashed."""
+        return int(self._given_for(column, self.hashed) or 0)
+
+    def is_pooled(self, column: str) -> bool:
+        return bool(self._given_for(column, self.min_frequency))
+
+    def variable_of(self, column: str, features: Iterable[str]) -> str | None:
+        """The feature that holds a column's levels."""
+        return next((name for name in features if self._given_for(name, {column: True})), None)
+
+    def _given_for(self, column: str | None, given: Mapping[str, Any]) -> Any:
+        """What an option says of a column x holds for a formula's `factor(x)` too."""
+        if column is None or not given:
+            return None
+        names, variable = [column], self.parsed and self.parsed.variable(column)
+        if variable and variable.is_factor and variable.expression.kind == "column":
+            names.append(variable.expression.value)
+        return next((given[own] for name in names for own in match_names([name], given).values()), None)
 
 
 def _columns_in(expressions: Iterable[Expression]) -> list[str]:

@@ -66,6 +66,7 @@ class Rows:
     excluded: int = 0  # rows that `where` left out
     selected_by: str | None = None  # that condition
     origin: np.ndarray | None = None  # see `positions`
+    kept: Mapping[str, Any] = field(default_factory=dict)  # Arrow arrays for each column of the option `keep`
     cleaned_for: DataOptions | None = None
 
     def __len__(self) -> int:

@@ -17,7 +17,7 @@ from thinwire.data.alignment import aligned_matrix
 from thinwire.data.cells import Label, factorize, match_names, twin_key
 from thinwire.data.cleaning import assign_roles, check_matrix, checked
 from thinwire.data.counts import Counts
-from thinwire.data.encoding import Encoder, Encoding
+from thinwire.data.encoding import HASHED, POOLED, Encoder, Encoding
 from thinwire.data.format1 import levels_by_value
 from thinwire.data.formula.design import Design, DesignEncoder
 from thinwire.data.formula.frame import select_rows
@@ -114,7 +114,9 @@ class Schema:
         expect(self.layout is not Layout.NONE and (len(labels) == 2 or not self.options.positive), what)
         for column in self.columns:
             expect(len(column.means) in (0, len(column.levels) or 1), what)
-            expect(len(set(map(str, column.levels))) == len(column.levels) <= limits.LEVELS, what)
+            expect(column.others is None or (column.others in (HASHED, POOLED) and bool(column.levels)), what)
+            if column.others != HASHED:
+                expect(len(set(map(str, column.levels))) == len(column.levels) <= limits.LEVELS, what)
         expect(self.design is None or self.design.is_sound, what)
 
     def options_for_new_rows(self, labelled: bool = False, reading: Mapping[str, Any] | None = None) -> DataOptions:
@@ -123,6 +125,7 @@ class Schema:
         The fit's `where` does not, but `reading` may have one.
         """
         own, dot = self.options, (".",) * self.levels_by_value  # format 1 knew no such mark of a missing cell
+        listed_ones = [column for column in self.columns if column.levels and column.others != HASHED]
         options = DataOptions(
             target_kind=own.target_kind,
             offset=own.offset,
@@ -130,7 +133,8 @@ class Schema:
             missing=own.missing,
             fitted=True,
             columns=tuple(column.name for column in self.columns),
-            levels={c.name: tuple(dict.fromkeys((*map(str, c.levels), *dot))) for c in self.columns if c.levels},
+            levels={c.name: tuple(dict.fromkeys((*map(str, c.levels), *dot))) for c in listed_ones},
+            hashed={c.name: len(c.levels) for c in self.columns if c.others == HASHED},
             **{"na_values": own.na_values, **(reading or {})},
         )
         declared = (own.target,) if own.target and own.is_categorical(own.target) else ()
@@ -178,7 +182,7 @@ class Schema:
         if rows.offset is not None and not np.isfinite(rows.offset).all():
             raise rows.error("the offset is missing (NaN) or infinite", ~np.isfinite(rows.offset))
         check_matrix(rows)
-        return self.shard(rows, self._site_number(rows, site) if len(self.sites) > 1 else 0)
+        return self.shard(rows, self.site_number(rows, site) if len(self.sites) > 1 else 0)
 
     def shard(self, rows: Rows, site: int) -> Shard:
         """Encode rows that have been checked, as those of `sites[site]`."""
@@ -230,7 +234,7 @@ class Schema:
         matrix = Encoder(rows, [Encoding(name, (), (np.nan,), 0) for name in rows.columns]).matrix()
         return replace(rows, layout=Layout.DENSE, matrix=matrix, columns={})
 
-    def _site_number(self, rows: Rows, site: str | None) -> int:
+    def site_number(self, rows: Rows, site: str | None) -> int:
         """A site that was a file also answers to the file's name, with or without its suffixes."""
         wanted = rows.name if site is None else site
         if wanted in self.sites:

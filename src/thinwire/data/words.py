@@ -58,7 +58,12 @@ def feature(rows: Rows, name: str, problems: Problems, options: DataOptions) -> 
                 if word := next(filter(pattern.fullmatch, others), None):
                     raise rows.error(f"{shown(word)} in {what} {fault}{COLUMN_ADVICE}", codes == words.index(word))
             _refuse_mixture(rows, what, words, codes, decimal, COLUMN_ADVICE)
-        if is_text(cells) and len(cells.dictionary) > limits.LEVELS and len(factorize(cells)[0]) > limits.LEVELS:
+        is_long = is_text(cells) and len(cells.dictionary) > limits.LEVELS
+        if (
+            is_long
+            and not (options.buckets_of(name) or options.is_pooled(name))
+            and len(factorize(cells)[0]) > limits.LEVELS
+        ):
             raise rows.error(too_many_levels(name))
     return rows.columns[name]
 

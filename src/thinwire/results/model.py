@@ -2,20 +2,24 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from thinwire._utils.errors import InputError
-from thinwire._utils.storage import write_atomically
+from thinwire._utils.storage import AnyPath, write_atomically
 from thinwire.data import Schema, Shard, check_reading, from_arrays, list_files
 from thinwire.data.matrices import product
 from thinwire.data.readers.arrays import numbers_by_row
 from thinwire.frames import lazy_for_frames
 from thinwire.problem.losses import Loss, Multinomial, make_loss
 from thinwire.results.model_file import from_record, to_record
+
+if TYPE_CHECKING:
+    from sklearn.pipeline import Pipeline
 
 FORMAT = 2  # format 1 differs in its schema alone
 
@@ -52,6 +56,91 @@ class Model:
         if not self.has_probabilities:
             raise InputError(f"the {self.loss.name} loss gives no probabilities")
         return self.probabilities(self.decision_function(X, offset, site, **reading))
+
+    def write_predictions(
+        self,
+        data: AnyPath | Sequence[AnyPath],
+        out: AnyPath,
+        keep: Sequence[str] = (),
+        probabilities: bool = False,
+        site: str | None = None,
+        **reading: Any,
+    ) -> int:
+        """Predict for files of any size, in bounded memory, and write one file with a row for each of their rows.
+
+        Parameters
+        ----------
+        data
+            Files, folders or URLs.
+        out
+            A file or a URL whose name ends in ``.parquet``, ``.csv`` or ``.tsv``.
+        keep
+            Columns of the data to copy, such as an ID. The column ``prediction`` follows them.
+        probabilities
+            Add a column ``probability_LABEL`` for each class.
+        site
+            With site intercepts: the rows' site, unless each file has its site's name.
+
+        Returns
+        -------
+        int
+            The number of rows.
+        """
+        from thinwire.results.predictions import write_predictions
+
+        files = [data] if isinstance(data, str | os.PathLike) else list(data)
+        return write_predictions(
+            self, files, out, [keep] if isinstance(keep, str) else keep, probabilities, site, reading
+        )
+
+    def to_sklearn(self, site: str | None = None) -> "Pipeline":
+        """A fitted pipeline of scikit-learn's own classes that predicts the same from raw columns.
+
+        Parameters
+        ----------
+        site
+            With site intercepts: the site to predict for.
+
+        Returns
+        -------
+        sklearn.pipeline.Pipeline
+            It takes a DataFrame, or an array if the model was fitted to arrays. skl2onnx converts it.
+
+        Raises
+        ------
+        InputError
+            If those classes cannot express the model, such as a formula's spline or logarithm.
+        """
+        from thinwire.results.export.pipeline import to_sklearn
+
+        return to_sklearn(self, site)
+
+    def to_sql(self, output: str = "prediction", label: Any = None, site: str | None = None) -> str:
+        """An expression of standard SQL that predicts the same from a table's raw columns.
+
+        Parameters
+        ----------
+        output
+            ``"prediction"``, ``"probability"`` or ``"score"``, for what `predict`, `predict_proba` or
+            `decision_function` gives.
+        label
+            The class whose probability or score is wanted. Of two, it is the positive one by default.
+        site
+            With site intercepts: the site to predict for.
+
+        Returns
+        -------
+        str
+            It is NULL for a row with a missing cell that the model cannot fill in.
+
+        Raises
+        ------
+        InputError
+            If SQL cannot express the model, as with a hashed column.
+        """
+        from thinwire.results.export.sql import to_sql
+
+        return to_sql(self, output, label, site)
 
     @property
     def has_probabilities(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from thinwire.data import limits
 from thinwire.data.counts import TALLIES, Counts, NodeCounts
-from thinwire.data.encoding import Encoding
+from thinwire.data.encoding import HASHED, POOLED, Encoding
 from thinwire.data.formula.design import Design, Part
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout
@@ -32,7 +32,16 @@ RECORD = {
     "weights": {"column": NAME, "used": bool},
     "offset": {"column": NAME, "used": bool},
     "columns": [
-        {"name": str, "levels": [LABEL], "reference": bool, "indicator": bool, "means": [float], "constants": [float]}
+        {
+            "name": str,
+            "levels": [LABEL],
+            "reference": bool,
+            "indicator": bool,
+            "means": [float],
+            "constants": [float],
+            "buckets": range(2, limits.BUCKETS + 1),
+            "pooled": bool,
+        }
     ],
     "formula": str,
     "terms": [[{"column": int, "coding": str}]],
@@ -73,11 +82,12 @@ def to_record(
         "columns": [
             {
                 "name": c.name,
-                "levels": list(c.levels),
+                "levels": [] if c.others == HASHED else list(c.levels),
                 "reference": bool(c.skipped),
                 "indicator": c.indicator,
                 "means": list(c.means),
                 **({"constants": list(c.constants)} if c.constants else {}),
+                **({"buckets": len(c.levels)} if c.others == HASHED else {"pooled": True} if c.others else {}),
             }
             for c in schema.columns
         ],
@@ -119,6 +129,13 @@ def from_record(record: Any, what: str = "the model's description of its columns
     return schema
 
 
+def _encoding(column: dict[str, Any]) -> Encoding:
+    levels = range(column["buckets"]) if "buckets" in column else column["levels"]
+    others = HASHED if "buckets" in column else POOLED if column.get("pooled") else None
+    figures = column["means"], int(column["reference"]), column["indicator"], column.get("constants", ())
+    return Encoding(column["name"], levels, *figures, others)
+
+
 def _schema(record: dict[str, Any]) -> Schema:
     def tallies(rows: dict[str, Any]) -> list[Any]:
         known = dict.fromkeys(OPTIONAL_TALLIES, 0) | rows
@@ -141,10 +158,7 @@ def _schema(record: dict[str, Any]) -> Schema:
         reference_levels=any(column["reference"] for column in record["columns"]),
     )
     nodes = [NodeCounts(node["name"], *tallies(node)) for node in record["nodes"]]
-    columns = [
-        Encoding(c["name"], c["levels"], c["means"], int(c["reference"]), c["indicator"], c.get("constants", ()))
-        for c in record["columns"]
-    ]
+    columns = list(map(_encoding, record["columns"]))
     terms = [[Part(part["column"], part["coding"]) for part in term] for term in record.get("terms", ())]
     return Schema(
         options=options,

@@ -63,13 +63,18 @@ class Design:
 
     @cached_property
     def widths(self) -> list[int]:
-        return [prod(len(self.names(part)) for part in term) for term in self.terms]
+        return [prod(map(self._width, term)) for term in self.terms]
 
     @property
     def term_names(self) -> list[str]:
         return [
             ":".join(self.columns[at].name + "=(missing)" * (how == MISSING) for at, how in term) for term in self.terms
         ]
+
+    def _width(self, part: Part) -> int:
+        column = self.columns[part.column]
+        is_text = column.levels and part.coding != MISSING
+        return replace(column, skipped=int(part.coding == CONTRASTS)).width if is_text else len(self.names(part))
 
     def names(self, part: Part) -> list[str]:
         """Of a part's features."""

@@ -4,10 +4,8 @@ Moments travel with the nodes' first reports, so they cost no round. Quantiles c
 values. They are estimated from a cosine series of the values' density, since counts in bins would show single rows.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from math import comb
-from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
@@ -16,10 +14,9 @@ from thinwire._utils.errors import InputError
 from thinwire.data.formula.bases import Basis
 from thinwire.data.levels import refuse_rare
 from thinwire.data.rows import Rows
-from thinwire.data.structure import expect, matches
+from thinwire.data.structure import expect
+from thinwire.data.sums import Add, Agree, open_sum
 
-Agree = Callable[[list[Any], Callable[[list[Any]], Any]], Any]
-Add = Callable[[np.ndarray], np.ndarray]  # one round: from a line for each of this process's nodes to all nodes' sum
 Bases = Mapping[str, Basis]
 
 WAVES = 20  # terms of the series, which resolves about a twentieth of the rows
@@ -94,7 +91,7 @@ def find_constants(
     nodes: Sequence[Rows], bases: Bases, moments: Sequence[Sequence[float]], add: Add | None, agree: Agree
 ) -> dict[str, list[float]]:
     """Each basis's constants, the same in every process. Without `add`, the pooled `moments` are known already."""
-    moments, add = (moments, partial(_add_in_the_open, agree)) if add is None else (add_moments(nodes, bases, add), add)
+    moments, add = (moments, open_sum(agree)) if add is None else (add_moments(nodes, bases, add), add)
     orders = {name: basis.moments for name, basis in bases.items() if basis.moments}
     is_whole = [len(own) - 2 for own in moments] == list(orders.values()) and all(own[1] > 0 for own in moments)
     expect(is_whole, "the description of the formula's variables")
@@ -110,14 +107,6 @@ def find_constants(
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
     return constants
-
-
-def _add_in_the_open(agree: Agree, own: np.ndarray) -> np.ndarray:
-    def checked(lines: list[Any]) -> np.ndarray:
-        expect(matches(lines, [(float,) * own.shape[1]]), "the description of a spline's values")
-        return np.array(lines, np.float64)
-
-    return checked([agree(own.tolist(), lambda lines: checked(lines).sum(axis=0).tolist())])[0]
 
 
 def _quantiles(

@@ -33,8 +33,8 @@ PADDED = re.compile(r" 0\d+")  # a cell such as 038, after a space
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
-def read_delimited(path: Location, options: DataOptions, keep_blank: bool) -> Rows:
-    """With `keep_blank`, a row of empty cells is a row, so that predictions line up with the file.
+def read_delimited(path: Location, options: DataOptions, keep_blank: bool, in_pieces: bool = False) -> Iterator[Rows]:
+    """The rows whole, or `in_pieces`. With `keep_blank`, a row of empty cells is a row, so that predictions line up.
 
     If the model cannot fill them, such rows are an error, except at the end.
     """
@@ -47,8 +47,10 @@ def read_delimited(path: Location, options: DataOptions, keep_blank: bool) -> Ro
         table = Table(str(path), header, options)
         body = _Body(table, delimiter, line, keep_blank, [cells for at, cells in records if at > line])
         while block := file.read(BLOCK * (1 + len(header) // 2000)) + next(lines, ""):
+            if in_pieces and table.is_full and (body.decimal or not body.doubt) and block.strip():
+                yield body.rows(is_last=False)
             body.add(block if block.endswith("\n") else block + "\n", lines)
-    return body.rows()
+    yield body.rows()
 
 
 class _Body:
@@ -60,6 +62,7 @@ class _Body:
         marks, padded = table.options.na_values or (), (row for row in head if PADDED.search(" " + " ".join(row)))
         words = {at for row in head[:1] for at, cell in enumerate(row) if is_word(cell) and cell not in marks}
         words |= {at for row in padded for at, cell in enumerate(row) if PADDED.fullmatch(" " + cell)}
+        words |= {at for at, name in table.used.items() if name in table.kept}
         self.types = {str(at): TEXT if name in table.text or at in words else FLOAT for at, name in table.used.items()}
         self.lines: list[Sequence[int]] = []
         self.closing, self.first_blank, self.doubt = "", 0, dict[str, str]()
@@ -78,13 +81,13 @@ class _Body:
             writer.writerows(records.values())
             self._keep(self._parse(tidied.getvalue()), list(records), records[max(records)][0])
 
-    def rows(self) -> Rows:
+    def rows(self, is_last: bool = True) -> Rows:
         self.table.problems += self.doubt.values() if self.decimal is None else ()
-        lines = self.lines
+        lines, self.lines, closing = self.lines, [], self.closing.strip('"\n') * is_last
         if self.table.options.missing == "error" and lines and 0 < self.first_blank < lines[-1][-1]:
             problem = "the cells of this row are all missing; remove it, or fit with --missing mean"
             self.table.problems.append(f"{self.table.name}, line {self.first_blank}: {problem}")
-        return self.table.rows(lambda row: f"line {next(islice(chain(*lines), row, None))}", self.closing.strip('"\n'))
+        return self.table.rows(lambda row: f"line {next(islice(chain(*lines), row, None))}", closing)
 
     def _is_tidy(self, block: str, last: str, parsed: pa.Table) -> bool:
         """PyArrow takes a blank row for missing cells, a quote after a space for text, and an open one for closed."""

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -159,9 +160,17 @@ def read_file(path: AnyPath, options: DataOptions, keys: Collection[str] = ()) -
 
 def read_raw(given: AnyPath, options: DataOptions, keys: Collection[str] = (), keep_blank: bool = False) -> Rows:
     """A file's cells, unchecked."""
+    (rows,) = read_pieces(given, options, keys, keep_blank, in_pieces=False)
+    return rows
+
+
+def read_pieces(
+    given: AnyPath, options: DataOptions, keys: Collection[str] = (), keep_blank: bool = False, in_pieces: bool = True
+) -> Iterator[Rows]:
+    """The same in pieces of bounded size, one or more. A statistical file or a spreadsheet is one piece."""
     path = as_path(given)
     try:
-        rows = _read(path, options, keep_blank)
+        yield from map(partial(_with_keys, path, options, keys), _read(path, options, keep_blank, in_pieces))
     except UnicodeError as error:
         problem = f"this is not {options.encoding or 'UTF-8'} text; give its --encoding, such as cp1252 or utf-16"
         raise InputError(f"{path}: {problem}") from error
@@ -170,6 +179,9 @@ def read_raw(given: AnyPath, options: DataOptions, keys: Collection[str] = (), k
     except Exception as error:  # each format's library has its own
         reason = str(getattr(error, "strerror", None) or error).partition("\n")[0]
         raise InputError(f"{path}: cannot be read: {reason[:200]}") from error
+
+
+def _with_keys(path: Location, options: DataOptions, keys: Collection[str], rows: Rows) -> Rows:
     own = set(map(name_key, rows.header)) if (folders := partitions(path)) else set()
     for key, name in match_names(folders.keys() & set(keys), rows.columns).items():
         _refuse_clash(rows, name, folders[key])
@@ -195,7 +207,7 @@ def _differ(cell: str, value: str) -> bool:
     return cell.isalpha() and value.isalpha() and name_key(cell) != name_key(value)
 
 
-def _read(path: Location, options: DataOptions, keep_blank: bool) -> Rows:
+def _read(path: Location, options: DataOptions, keep_blank: bool, in_pieces: bool) -> Iterator[Rows]:
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: this is a folder or a pipe, not a file")
     suffix = _suffix(path)
@@ -204,7 +216,8 @@ def _read(path: Location, options: DataOptions, keep_blank: bool) -> Rows:
         file.seek(0)
         is_typed = suffix in ARROW or suffix in STATISTICAL or suffix in SPREADSHEETS  # so never without bytes
         if not (start or is_typed) and (suffix in LIBSVM or path.name.startswith("part")):  # as Spark writes them
-            return no_rows(str(path))
+            yield no_rows(str(path))
+            return
         if not start:
             raise InputError(f"{path}: the file is empty")
         is_arrow = suffix in ARROW or start.startswith((b"PAR1\x15", b"ARROW1\0"))
@@ -212,17 +225,20 @@ def _read(path: Location, options: DataOptions, keep_blank: bool) -> Rows:
             from thinwire.data.readers import typed
 
             if is_arrow:
-                return typed.read_arrow(path, file, options, not start.startswith(b"ARROW1"))
-            if suffix in STATISTICAL:
-                return typed.read_statistical(path, file, options, STATISTICAL[suffix])
-            return typed.read_spreadsheet(path, file, options, keep_blank)
+                yield from typed.read_arrow(path, file, options, not start.startswith(b"ARROW1"), in_pieces)
+            elif suffix in STATISTICAL:
+                yield typed.read_statistical(path, file, options, STATISTICAL[suffix])
+            else:
+                yield typed.read_spreadsheet(path, file, options, keep_blank)
+            return
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd")):
         raise InputError(f"{path}: this is a zip, zstd or spreadsheet file; unpack it, or give it its own suffix")
     looks_delimited = HEADER_LINE.match(start) or (WORD_LINE.search(start) and not LIBSVM_LINE.search(start))
     if suffix in DELIMITED or (suffix not in LIBSVM and (looks_delimited or options.delimiter or b"\0" in start)):
         from thinwire.data.readers.delimited import read_delimited
 
-        return read_delimited(path, options, keep_blank)
-    from thinwire.data.readers.libsvm import read_libsvm
+        yield from read_delimited(path, options, keep_blank, in_pieces)
+    else:
+        from thinwire.data.readers.libsvm import read_libsvm
 
-    return read_libsvm(path)
+        yield from read_libsvm(path, in_pieces)

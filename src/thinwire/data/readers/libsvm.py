@@ -4,6 +4,7 @@ scikit-learn's reader is slower, takes a second to import, and does not say on w
 """
 
 import codecs
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from thinwire.data.readers.openers import Location, open_data, rest_of_line
 from thinwire.data.rows import Layout, Rows, sparse_rows
 
 BLOCK_BYTES = 1 << 20
+PIECE_ENTRIES = 1 << 20
+KINDS = ("i8", "f8", "i8", "i4", "f8")  # of the lines, labels, row lengths, indices and values
 NEWLINE, RETURN, SPACE, HASH, COLON, PLUS, MINUS, ZERO, NINE, Q, I, D = b"\n\r #:+-09qid"  # noqa: E741
 TAB = ord("\t")
 
@@ -136,17 +139,23 @@ def _parse_block(path: Location, block: bytes, line: int) -> tuple[int, tuple[np
     return line, (lines, values[starts], np.diff(starts, append=entries) - 1, indices[features], values[features])
 
 
-def read_libsvm(path: Location) -> Rows:
-    """The file's rows, taken as one-based unless it uses index 0."""
-    arrays = [np.empty(0, kind) for kind in ("i8", "f8", "i8", "i4", "f8")]
-    line = 1
+def read_libsvm(path: Location, in_pieces: bool = False) -> Iterator[Rows]:
+    """The file's rows, whole or `in_pieces`. They are taken as one-based unless they use index 0."""
+    arrays, line = [np.empty(0, kind) for kind in KINDS], 1
     with open_data(path) as file:
         while block := file.read(BLOCK_BYTES):
+            if in_pieces and len(arrays[0]) + len(arrays[-1]) >= PIECE_ENTRIES:
+                yield _rows(path, *arrays)
+                arrays = [np.empty(0, kind) for kind in KINDS]
             block += rest_of_line(file, path, limits.LINE_LENGTH)
             if not block.isascii():  # far quicker than the search
                 block = block.replace(codecs.BOM_UTF8, b"")
             line, parsed = _parse_block(path, block if block.endswith(b"\n") else block + b"\n", line)
             arrays = list(map(memory.extended, arrays, parsed))
+    yield _rows(path, *arrays)
+
+
+def _rows(path: Location, *arrays: np.ndarray) -> Rows:
     lines, labels, lengths, indices, values = arrays
     layout = Layout.LIBSVM_FROM_1 if indices.min(initial=1) else Layout.LIBSVM_FROM_0
     if layout is Layout.LIBSVM_FROM_1:

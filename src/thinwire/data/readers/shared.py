@@ -52,6 +52,6 @@ def read_for(source: Any, analyses: Sequence[DataOptions], keys: Collection[str]
             parts, reading = [analyses[at] for at in places], {name: getattr(options, name) for name in READING}
             declared = tuple(name for part in parts for name in part.text_columns)
             options = _Union(parts=parts, categorical=declared, missing=options.missing, **reading)
-        rows = read_raw(Path(source), options, keys) if is_file else from_arrays(source, None, options=options)
+        rows = read_raw(source, options, keys) if is_file else from_arrays(source, None, options=options)
         found |= dict.fromkeys(places, rows)
     return [found[at] for at in range(len(analyses))]

@@ -21,6 +21,7 @@ from thinwire.data.rows import Layout, Problems, Rows, finite_columns
 FLOAT, SINGLE, TEXT = pa.float64(), pa.float32(), pa.dictionary(pa.int32(), pa.string())
 # Unnamed: 0 is what pandas calls the row numbers of a file that it has read.
 SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?")
+PIECE_ROWS, PIECE_CELLS = 1 << 17, 1 << 21  # enough to hide the cost of a piece, and some tens of megabytes
 SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 
 
@@ -34,11 +35,11 @@ class Table:
         if len(header) > limits.TABLE_COLUMNS:
             raise InputError(f"{name or 'X'} has more than {limits.TABLE_COLUMNS:,} columns, the limit for a table")
         self.name, self.header, self.options = name, header, options
-        groups = options.roles.values(), options.categorical, options.levels
-        roles, categorical, levelled = (set(match_names(names, header).values()) for names in groups)
-        hidden = {*index, *filter(SAVED_INDEX.fullmatch, header)} - categorical - levelled
-        self.text = categorical | levelled | options.code_columns(header)
-        wanted = set(options.columns_used(header, hidden))
+        groups = options.roles.values(), options.text_columns, options.keep
+        roles, self.text, self.kept = (set(match_names(names, header).values()) for names in groups)
+        wanted = set(options.columns_used(header, {*index, *filter(SAVED_INDEX.fullmatch, header)} - self.text))
+        self.text |= options.code_columns(header)
+        self._only_kept, wanted = self.kept - wanted, wanted | self.kept
         self.used = {at: own or f"\0{at + 1}" for at, own in enumerate(header) if own in wanted and (own or at)}
         if repeated := [own for own, times in Counter(self.used.values()).items() if times > 1]:
             raise InputError(f"{name}{': ' * bool(name)}more than one column is named {listed(repeated)}")
@@ -49,15 +50,28 @@ class Table:
         self.untyped: dict[str, str] = {}
         self.coding: dict[str, float] = {}
         self._marks = [value for value in map(number, options.na_values or ()) if value is not None]
-        self._inside: list[str] | None = None
         self._spellings: dict[tuple[str, str], str] = {}
-        self.expected = self._count = 0  # rows: a matrix of the right size is quicker to fill than one that grows
-        self._matrix, self._refused = np.empty((0, 0)), set[str]()
+        self.expected = 0  # rows: a matrix of the right size is quicker to fill than one that grows
+        self._refused = set[str]()
+        self._start()
+
+    def _start(self) -> None:
+        self._inside: list[str] | None = None
+        self._matrix, self._count = np.empty((0, 0)), 0
         self._apart: dict[str, list[pa.Array]] = defaultdict(list)
+        self._as_read: dict[str, list[pa.Array]] = defaultdict(list)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it holds enough rows for one piece of a file that is read in pieces."""
+        return self._count >= PIECE_ROWS or self._count * len(self.used) >= PIECE_CELLS
 
     def add(self, arrays: Sequence[pa.Array], count: int) -> None:
         """Numbers grow as one row-major matrix. A column leaves it at its first word."""
-        columns = {name: self._plain(name, array) for name, array in zip(self.used.values(), arrays, strict=True)}
+        columns = dict(zip(self.used.values(), arrays, strict=True))
+        for name in self.kept:
+            self._as_read[name].append(columns[name])
+        columns = {name: self._plain(name, array) for name, array in columns.items() if name not in self._only_kept}
         words = {name for name, array in columns.items() if isinstance(array, pa.DictionaryArray)}
         if self._inside is None:
             self._inside = [name for name in columns if not (name in words or name in self.roles or name[0] == "\0")]
@@ -78,12 +92,13 @@ class Table:
         self._matrix[start : self._count] = block
 
     def rows(self, where: Callable[[int], str], closing: str = "") -> Rows:
-        """`closing` is the first cell of the last row, where people write totals."""
+        """`closing` is the first cell of the last row, where people write totals. The table then starts afresh."""
         if self._inside is None:
             self.add([pa.nulls(0)] * len(self.used), 0)
         self._matrix = memory.resized(self._matrix, self._count)
         places = {name: at for at, name in enumerate(self._inside or ())}
-        columns = {name: self._joined(name) if name in self._apart else places[name] for name in self.used.values()}
+        names = [name for name in self.used.values() if name not in self._only_kept]
+        columns = {name: self._joined(name) if name in self._apart else places[name] for name in names}
         pa.default_memory_pool().release_unused()  # NumPy, which holds all that follows, cannot use it
         unnamed = {name[1:]: columns.pop(name) for name in list(columns) if name[0] == "\0"}
         rows = Rows(self.name, Layout.TABLE, self._count, self._matrix, where=where, columns=columns)
@@ -98,7 +113,9 @@ class Table:
                 raise rows.error(f"the last row, {shown(closing)}, looks like a summary; remove it", last)
         for name in self._refused:
             del columns[name]
-        return replace(rows, header=list(filter(None, self.header)), coding=self.coding)
+        rows = replace(rows, header=list(filter(None, self.header)), coding=self.coding, kept=self._as_read)
+        self._start()
+        return rows
 
     def _plain(self, name: str, array: pa.Array) -> pa.Array:
         """The cells as float64, or as a dictionary of strings."""

@@ -4,7 +4,8 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -45,7 +46,9 @@ def read_frame(frame: Any, name: str, options: DataOptions) -> Rows:
     return table.rows("row {}".format)
 
 
-def read_arrow(path: Location, file: IO[bytes], options: DataOptions, is_parquet: bool) -> Rows:
+def read_arrow(
+    path: Location, file: IO[bytes], options: DataOptions, is_parquet: bool, in_pieces: bool = False
+) -> Iterator[Rows]:
     from pyarrow.parquet import ParquetFile
 
     is_local = isinstance(path, Path)
@@ -55,13 +58,22 @@ def read_arrow(path: Location, file: IO[bytes], options: DataOptions, is_parquet
     table = _declared(str(path), reader.schema_arrow if is_parquet else reader.schema, options)
     names = [table.header[at] for at in table.used]
     if is_parquet:
-        table.expected = reader.metadata.num_rows
+        table.expected = 0 if in_pieces else reader.metadata.num_rows
         batches = reader.iter_batches(PARQUET_BATCHES * _batch_rows(table), columns=names, use_threads=False)
     else:
         batches = map(reader.get_batch, range(reader.num_record_batches))
+    first = last = 1
     for batch in batches:
+        if in_pieces and table.is_full:
+            yield table.rows(partial(_row, first))
+            first = last
         _add_arrow(table, batch if batch.schema.names == names else batch.select(names))
-    return table.rows(lambda row: f"row {row + 1}")
+        last += len(batch)
+    yield table.rows(partial(_row, first))
+
+
+def _row(first: int, row: int) -> str:
+    return f"row {first + row}"
 
 
 def read_statistical(path: Location, file: IO[bytes], options: DataOptions, kind: str) -> Rows:

@@ -29,7 +29,7 @@ DENSE_FORMS = [np.asfortranarray, np.float32, read_only, np.ndarray.tolist, pd.D
 def test_every_form_gives_the_same_shard(form):
     (shard,), _ = prepared([from_arrays(form(X), Y.tolist())])
     assert_array_equal(dense(shard.X), X)
-    assert shard.X.dtype == np.float64
+    assert shard.X.dtype in (np.float32, np.float64)
     assert sparse.issparse(shard.X) == sparse.issparse(form(X))
     if sparse.issparse(shard.X):
         assert isinstance(shard.X, sparse.csr_array) and shard.X.indices.dtype == shard.X.indptr.dtype == np.int32

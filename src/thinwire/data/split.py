@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
 
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import shown
@@ -17,10 +16,11 @@ from thinwire.data.alignment import aligned_matrix, common_columns, common_layou
 from thinwire.data.cells import Cells, as_label, by_value, factorize, is_missing, is_text, joined_text, locate
 from thinwire.data.groups import deal, joined_keys
 from thinwire.data.in_place import refill, reorder
+from thinwire.data.matrices import columns_of, stacked
 from thinwire.data.options import DataOptions
 from thinwire.data.readers.files import data_set, read_file
 from thinwire.data.readers.openers import Location
-from thinwire.data.rows import NO_MATRIX, Layout, Rows, finite_columns, no_rows, sparse_rows
+from thinwire.data.rows import NO_MATRIX, Layout, Rows, finite_columns, no_rows
 from thinwire.data.words import COLUMN_ADVICE
 
 BATCH_FILES = 64  # joined at a time: small parts then add up to a matrix that can go to disk, and few files stay open
@@ -106,12 +106,11 @@ def _joined(parts: list[Rows]) -> Rows:
         elif (own := places.pop()) == list(range(parts[-1].matrix.shape[1])):
             matrices.insert(0, parts.pop().matrix)
         else:
-            matrices.insert(0, np.take(parts.pop().matrix, own, axis=1))
+            matrices.insert(0, columns_of(parts.pop().matrix, np.array(own, np.intp)))
     if all(isinstance(matrix, np.ndarray) for matrix in matrices):
         (matrix,) = refill(matrices, [count])
         return replace(whole, matrix=matrix, finite=finite_columns(matrix))
-    stacked = vstack(list(map(csr_array, matrices)), format="csr")
-    return replace(whole, matrix=sparse_rows(stacked.data, stacked.indices, stacked.indptr, width))
+    return replace(whole, matrix=stacked((matrices.pop(0) for _ in range(len(matrices))), width))
 
 
 def _joined_vector(parts: Sequence[Rows], role: str) -> np.ndarray | None:

@@ -73,8 +73,8 @@ def _sparse_sums(
         elif factor != 0:
             for later in range(np.int64(first) + ahead, (np.int64(end) + ahead) * fetch, 16):
                 _prefetch(line[INDICES] + 4 * later)
-                _prefetch(line[VALUES] + 8 * later)
-                _prefetch(line[VALUES] + 8 * later + 64)
+                _prefetch(line[VALUES] + values.itemsize * later)
+                _prefetch(line[VALUES] + values.itemsize * (later + 8))
             for at in range(first, end):
                 out[gap * indices[at]] += factor * values[at]
 
@@ -114,7 +114,7 @@ def _dense_sums(
         for first in range(np.uint64(0), width, np.uint64(64)):
             end = min(first + np.uint64(64), width)
             for at in range(4 * np.int64(first), 4 * np.int64(end) * fetch, 8):
-                _prefetch(line[VALUES] + 8 * (np.int64(a) + count * centre.size + at))
+                _prefetch(line[VALUES] + values.itemsize * (np.int64(a) + count * centre.size + at))
             for j in range(first, end):
                 middle = centre[j]
                 near = p * minus(values[a + j], middle) + q * minus(values[b + j], middle)

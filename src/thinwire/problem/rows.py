@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thinwire._utils.jit import THREAD_ENTRIES, in_threads, thread_count
-from thinwire.data.rows import sparse_rows
+from thinwire.data.matrices import columns_of, widened
 from thinwire.data.shard import Shard
 from thinwire.problem import chunks, passes, summaries
 from thinwire.problem.evaluation import Evaluation
@@ -42,7 +42,8 @@ class RowBlock:
         self, shards: Sequence[Shard], intercept: bool, outputs: int = 1, given: Any = None, all_ones: Any = None
     ) -> None:
         """`given` and `all_ones` may be those of a block whose rows start with these."""
-        self.shards = shards = [s if s.X.dtype == np.float64 else replace(s, X=s.X.astype(np.float64)) for s in shards]
+        is_single = {shard.X.dtype for shard in shards if shard.X.size} == {np.dtype(np.float32)}
+        self.shards = shards = shards if is_single else list(map(in_float64, shards))
         self.width: int = shards[0].X.shape[1]
         self.intercept = intercept
         self.outputs = outputs
@@ -58,6 +59,7 @@ class RowBlock:
         self._all_ones = all_ones or [not _is_dense(shard) and _are_ones(shard.X.data) for shard in shards]
         self.table = np.array([line for node in range(len(shards)) for line in self._lines(node, MAX_CHUNKS)])
         self.node_table = np.array([line for node in range(len(shards)) for line in self._lines(node, 1)])
+        self.table.flags.writeable = self.node_table.flags.writeable = not is_single  # see `chunks`
         self._chunk_shares, self._node_shares = _shares(self.table), _shares(self.node_table)
         self._work = int(self.entries.sum()) * outputs
 
@@ -139,7 +141,7 @@ class RowBlock:
         kept: Any = wanted.reshape(-1, self.outputs).any(axis=1)
         kept[self.width :] = True
         columns = kept[: self.width].nonzero()[0]
-        shards = self._map(lambda shard: replace(shard, X=_columns_of(shard.X, columns)), self.shards)
+        shards = self._map(lambda shard: replace(shard, X=columns_of(shard.X, columns)), self.shards)
         rows = RowBlock(shards, self.intercept, self.outputs, self.given)
         rows.scaling = self.scaling.take(columns, axis=1)
         return Submatrix(rows, kept.repeat(self.outputs).nonzero()[0])
@@ -222,11 +224,9 @@ def pool_moments(parts: Sequence[tuple[float, np.ndarray, np.ndarray]]) -> tuple
     return total, mean, sum(weight / total * (spread + (means - mean) ** 2) for weight, means, spread in weighty)
 
 
-def _columns_of(X: Any, columns: np.ndarray) -> Any:
-    if isinstance(X, np.ndarray):
-        return X.take(columns, axis=1, mode="clip")
-    X = X[:, columns]
-    return sparse_rows(X.data, X.indices, X.indptr, len(columns))
+def in_float64(shard: Shard) -> Shard:
+    """With a copy of float32 rows."""
+    return shard if shard.X.dtype == np.float64 else replace(shard, X=widened(shard.X))
 
 
 def _are_ones(values: np.ndarray) -> bool:

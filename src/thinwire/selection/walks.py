@@ -96,7 +96,9 @@ class Walker:
         for run, progress in self._along(path, alphas / (path.problem.pooled.weight if summed else 1), is_top, walk):
             if not self.halted_by:
                 model = self.job.model(run, progress)
-                scorer = scorer or Scorer(network, masked(self.job.shards, fold.test), model, [self.plan.metric])
+                scorer = scorer or Scorer(
+                    network, masked(self.job.shards, fold.test), model, [self.plan.metric], path.job.shards
+                )
                 walk.scores.append(scorer.pooled(model) or {})
         return walk
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ import numpy as np
 from thinwire._utils.errors import DataWarning, InputError
 from thinwire._utils.storage import AnyPath
 from thinwire.api.fitting import warn_unless_converged
+from thinwire.clusters import is_on_cluster, on_cluster
 from thinwire.data import Rows, Shard, check_reading, list_files
+from thinwire.frames import options_for
 from thinwire.methods.driver import Callback
 from thinwire.results.metrics import Scorer, offered
 from thinwire.results.model import Model
@@ -20,6 +23,7 @@ from thinwire.results.result import Result
 from thinwire.runtime import job
 from thinwire.runtime.backends import Backend, process
 from thinwire.runtime.inputs import node_list, node_rows
+from thinwire.runtime.start import as_model
 from thinwire.selection.paths import PathResult, fit_path
 from thinwire.settings import Settings, takes
 from thinwire.settings.catalogue import FOR_PATH, FOR_READING
@@ -63,6 +67,8 @@ def path(
     (array([2.5  , 0.25 , 0.025]), array([0.  , 1.8 , 1.98]))
     """
     options, plan = PathSettings.split(settings)
+    if is_on_cluster(data, engine):
+        return on_cluster(path, data, options, callback=callback, checkpoint=checkpoint, **settings)
     with job.open_job(data, options, engine, checkpoint) as work:
         result = fit_path(work, plan, callback)
     return warn_unless_converged(result)
@@ -108,9 +114,11 @@ def evaluate(
     (0.99, ['node 0', 'node 1'])
     """
     check_reading(reading)
+    if is_on_cluster(data, engine):
+        options = options_for((model := as_model(model)).schema, data, labelled=True, reading=reading)
+        return on_cluster(partial(evaluate, model), data, options, site=site, **reading)
     with process(engine) as backend:
-        if not isinstance(model, Model):
-            model = model.model if isinstance(model, Result) else Model.load(model)
+        model = as_model(model)
         rank, ranks, parts = backend.rank, backend.ranks, node_list(data)
         if all(isinstance(part, str | os.PathLike) for part in parts):
             files = list_files(parts)

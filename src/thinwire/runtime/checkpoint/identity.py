@@ -96,9 +96,13 @@ def rows_digest(shard: Shard) -> str:
 
 def _arrays_digest(*arrays: np.ndarray | None) -> str:
     whole = hashlib.sha256()
-    for array in arrays:
+    for at, array in enumerate(arrays):
         whole.update(repr(None if array is None else array.shape).encode())
-        whole.update(b"" if array is None else np.ascontiguousarray(array).data)
+        if array is not None and at == 0 and array.dtype == np.float32:  # the matrix counts by its values
+            for part in np.array_split(array, 1 + array.size // 1_000_000):
+                whole.update(part.astype(np.float64).data)
+        elif array is not None:
+            whole.update(np.ascontiguousarray(array).data)
     return whole.hexdigest()
 
 

@@ -14,7 +14,9 @@ import thinwire
 from thinwire import InputError
 from thinwire.data import DataOptions, RareValueError, clean, encode_alone, from_arrays, prepare, read_file, read_for
 from thinwire.data.formula.syntax import parse
+from thinwire.network import LocalEngine
 from thinwire.runtime.inputs import own_rows
+from thinwire.runtime.job import Job
 from thinwire.settings import Settings
 
 R = json.loads((Path(__file__).parent / "answers_from_r.json").read_text())
@@ -196,7 +198,7 @@ def test_constants_cost_a_round_only_for_quantiles_and_do_not_depend_on_the_spli
     frame, options, calls = people().sort_values("age"), DataOptions(formula=f"visits ~ {term}"), []
     _, alone = prepare(nodes_of(frame, 1), options, agree)
     _, split = prepare(nodes_of(frame, 5), options, lambda *both: calls.append(1) or agree(*both))
-    _, masked = prepare(nodes_of(frame, 5), options, agree, add=lambda own: own.sum(axis=0))
+    masked = Job.agree(LocalEngine(5), nodes_of(frame, 5), Settings(formula=options.formula, masked=True)).schema
     assert len(calls) == rounds
     for own, *others in zip(alone.columns, split.columns, masked.columns, strict=True):
         assert all(other.constants == pytest.approx(own.constants, abs=1e-10) for other in others)

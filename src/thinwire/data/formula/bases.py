@@ -71,7 +71,7 @@ class Centred(Basis):
 
     def features(self, constants: Sequence[float]) -> Features:
         expression = self.bound(constants)
-        return lambda x: np.broadcast_to(Evaluator(lambda _: x, len(x)).numbers(expression), (1, len(x)))
+        return lambda x: np.broadcast_to(Evaluator(x).numbers(expression), (1, len(x)))
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ class _OfRows(Evaluator):
 
     def __init__(self, rows: Rows, options: DataOptions, names: Sequence[str]) -> None:
         self.rows, self.options, self.spelling = rows, options, dict(zip(names, rows.find(names), strict=True))
-        super().__init__(self._cells, len(rows))
+        self.count = len(rows)
 
-    def _cells(self, name: str) -> Cells:
+    def cells(self, name: str) -> Cells:
         if self.spelling[name] not in self.rows.columns:  # refused as it was read
             Problems(self.rows.problems).refuse()
             raise self.rows.error(f"column {shown(name)} was not read")
@@ -48,7 +48,7 @@ class _OfRows(Evaluator):
         cells = np.full(self.count, cells) if np.ndim(cells) == 0 else cells
         if (odd := ~np.isfinite(cells)).any():
             for name in expression.columns:
-                odd &= ~is_missing(self._cells(name)) | np.isinf(cells)
+                odd &= ~is_missing(self.cells(name)) | np.isinf(cells)
             if odd.any():
                 fault = "infinite" if np.isinf(cells[odd.argmax()]) else "not a number"
                 advice = "; change it, or leave those rows out with --where" * (not self.options.fitted)

@@ -76,7 +76,7 @@ def literals(expression: Expression) -> list[Any]:
 def constant(expression: Expression) -> float:
     check(expression)
     is_fixed = not any(part.kind in ("column", "text") or part.calls("cut") for part in expression.walk())
-    if is_fixed and not np.isnan(value := np.asarray(Evaluator(lambda _: None, 1).numbers(expression)).item()):
+    if is_fixed and not np.isnan(value := np.asarray(Evaluator(np.zeros(1)).numbers(expression)).item()):
         return value
     raise InputError(f"a number is needed in place of {expression}")
 
@@ -151,10 +151,13 @@ class CellError(InputError):
 
 
 class Evaluator:
-    """Values in `count` rows. `cells(name)` gives a column; a subclass may say how its text is read as numbers."""
+    """Values of expressions in which every column stands for `x`. A subclass gives the columns of a table."""
 
-    def __init__(self, cells: Callable[[str], Cells], count: int) -> None:
-        self.cells, self.count = cells, count
+    def __init__(self, x: np.ndarray) -> None:
+        self.x, self.count = x, len(x)
+
+    def cells(self, name: str) -> Cells:
+        return self.x
 
     def numbers_in(self, cells: Cells, source: Expression) -> np.ndarray:
         raise InputError(f"{source} is text, where a number is needed")

@@ -3,6 +3,7 @@
     torchrun --standalone --nproc-per-node 2 benchmarks/torch_accuracy.py
 
 A hook is "dense", "fp16", "powersgd:RANK" or COMPRESSOR[/METHOD or ETA], such as "block:128/ef" or "topk:0.01/paper".
+"block:64/gather" turns slices off.
 Bytes are the tensors that one rank hands to collectives, counted the same way for every hook.
 """
 
@@ -19,6 +20,7 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_
 
 from thinwire.experiments.reproductions.datasets import read_fashion_mnist
 from thinwire.torch import EControlState, econtrol_hook
+from thinwire.torch.exchange import SliceExchange
 
 OPTIMIZERS = {
     "sgd": lambda parameters: torch.optim.SGD(parameters, lr=0.1, fused=True),
@@ -44,12 +46,14 @@ def make_hook(name):
     compressor, _, option = name.partition("/")
     if option in ("ef", "ef21"):
         return EControlState(compressor, method=option), econtrol_hook
+    if option == "gather":
+        return EControlState(compressor, slices=False), econtrol_hook
     eta = option if option == "paper" else float(option) if option else None
     return EControlState(compressor, eta=eta), econtrol_hook
 
 
 class Traffic:
-    """Counts the bytes given to the two collectives that these hooks call."""
+    """Counts this rank's messages. Like the second half of an all-reduce, an owner's reply is left out."""
 
     def __init__(self):
         self.sizes = []
@@ -62,6 +66,15 @@ class Traffic:
             return collective(*arguments, **options)
 
         return mock.patch.object(dist, name, counted)
+
+    def counting_slices(self):
+        to_owners = SliceExchange.to_owners
+
+        def counted(exchange, *arguments):
+            self.sizes.append(exchange.message_bytes)
+            return to_owners(exchange, *arguments)
+
+        return mock.patch.object(SliceExchange, "to_owners", counted)
 
 
 def train(data, held_out, hook, optimizer_name, split, seed, options):
@@ -78,7 +91,7 @@ def train(data, held_out, hook, optimizer_name, split, seed, options):
     batches = [batch for _ in range(options.epochs) for batch in rows[torch.randperm(share)].split(options.batch)]
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / len(batches))
     traffic = Traffic()
-    with traffic.counting("all_reduce", 0), traffic.counting("all_gather", 1):
+    with traffic.counting("all_reduce", 0), traffic.counting("all_gather", 1), traffic.counting_slices():
         for step, batch in enumerate(batches):
             if step == POWERSGD_DENSE_STEPS:
                 traffic.sizes.clear()

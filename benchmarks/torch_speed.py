@@ -1,4 +1,4 @@
-"""How long one bucket takes to compress, against peers in the same run, and the hook's share of a training step.
+"""How long one bucket takes to compress, against peers in the same run, and the share of a training step.
 
     python benchmarks/torch_speed.py            # on a GPU if there is one
 
@@ -11,12 +11,14 @@ import copy
 import math
 import time
 
+import common  # noqa: F401 (finds tests/support)
 import torch
 import torch.distributed as dist
+from thread_ranks import ThreadRanks
 from torch import nn
 
 from thinwire.compression import TopK
-from thinwire.torch import BlockTopK, EControlState, econtrol_hook
+from thinwire.torch import BlockTopK, CompressedUpdates, EControlState, econtrol_hook
 from thinwire.torch.compressors import make_codec
 from thinwire.torch.memory import Memory
 
@@ -106,10 +108,29 @@ def training_jobs(block, device, batch):
     return {"plain": training_step(None), "hooked": training_step(EControlState(BlockTopK(block)))}
 
 
+def update_jobs(ranks=2):
+    """A round of AdamW's steps on the same transformer's weights, plain and wrapped, on ranks that are threads."""
+    threads, network = (
+        ThreadRanks(ranks),
+        nn.TransformerEncoder(nn.TransformerEncoderLayer(512, 8, batch_first=True), 6),
+    )
+    models = [copy.deepcopy(network) for _ in range(ranks)]
+    for parameter in nn.ModuleList(models).parameters():
+        parameter.grad = torch.randn_like(parameter)
+    plain = [torch.optim.AdamW(model.parameters(), fused=True) for model in models]
+    wrapped = threads.each(lambda *own: CompressedUpdates(own[0], process_group=own[1]), plain, threads.groups)
+    steps = wrapped[0].local_steps
+
+    def one_round(optimizers):
+        return lambda: threads.each(lambda optimizer: [optimizer.step() for _ in range(steps)], optimizers)
+
+    return {"plain": one_round(plain), "wrapped": one_round(wrapped)}, ranks * steps
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", type=torch.device, default="cuda:0" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--megabytes", nargs="+", type=int, default=[25, 100])
+    parser.add_argument("--megabytes", nargs="*", type=int, default=[25, 100])
     parser.add_argument("--block", type=int, choices=[2**power for power in range(1, 13)], default=64)
     parser.add_argument("--batch", type=int, help="sequences in a training step: 64 on a GPU, 4 on a CPU")
     parser.add_argument("--repeats", type=int, default=7)
@@ -131,6 +152,11 @@ def main():
     plain, hooked = best_times(jobs, device, options.repeats).values()
     print(f"\ntransformer step on one rank: {plain:.1f} ms plain, {hooked:.1f} ms with the hook")
     print(f"the hook's share: {1 - plain / hooked:.1%}")
+    if not on_gpu:
+        jobs, steps = update_jobs()
+        bare, wrapped = best_times(jobs, device, options.repeats).values()
+        added = (wrapped - bare) / steps
+        print(f"CompressedUpdates adds {added:.1f} ms to a rank's step, a share of {added / (plain + added):.1%}")
     dist.destroy_process_group()
 
 

@@ -186,7 +186,12 @@ class CoxProblem(LinearProblem):
         self, points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS, keep: Keep = Keep.NOTHING
     ) -> Evaluation:
         """Always from all rows. Its `curvatures` are each node's `PartialLikelihood`."""
-        return self._evaluation(self.likelihoods(points))
+        return self._evaluate_rows(self.rows, points)
+
+    def first_curvatures(self, found: Evaluation) -> np.ndarray:
+        """The rows' expected events, which leave out of the Hessian only the risk sets' means."""
+        own = found.curvatures[0]
+        return _per_weight(own.expected(), own.weights)
 
     def hessians(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.triangles(self.evaluate(x), np.arange(self.size)), np.zeros(len(self.rows.shards))
@@ -226,7 +231,7 @@ class CoxProblem(LinearProblem):
         found, changes = self.likelihoods(x), self.rows.forward(shift)
         pairs = [(own, changes[at]) for own, at in zip(found, self.rows.node_rows, strict=True)]
         curved = [own.curve(change[:, None])[:, 0] for own, change in pairs]
-        plane = self._evaluation(found, np.concatenate(curved))
+        plane = _evaluation(self.rows, found, np.concatenate(curved))
         plane.losses -= [change @ product for (_, change), product in zip(pairs, curved, strict=True)]
         reaches = []
         for own, change in pairs:
@@ -238,14 +243,19 @@ class CoxProblem(LinearProblem):
         """Each node's, from the derivatives in its rows' predictions."""
         return self.rows.backward(_per_weight(slopes, self.rows.weights))
 
-    def _evaluation(self, found: list[PartialLikelihood], less: Any = 0.0) -> Evaluation:
-        with np.errstate(all="ignore"):
-            slopes = [own.slopes() if own.loss < np.inf else np.zeros(len(own.risks)) for own in found]
-            gradients = self.gradients(np.concatenate(slopes) - less)
-        return Evaluation(np.array([own.loss for own in found]), gradients, curvatures=found)
+    def _evaluate_rows(self, rows: RowBlock, point: np.ndarray) -> Evaluation:
+        return _evaluation(rows, likelihoods(rows, self.risk_sets, point))
 
     def _negligible(self) -> float:
         return 1e-13 * self.curvature if self.given_penalty.is_nonnegative else -np.inf
+
+
+def _evaluation(rows: RowBlock, found: list[PartialLikelihood], less: Any = 0.0) -> Evaluation:
+    """With the gradients of slopes that are `less` than the likelihoods' own."""
+    with np.errstate(all="ignore"):
+        slopes = [own.slopes() if own.loss < np.inf else np.zeros(len(own.risks)) for own in found]
+        gradients = rows.backward(_per_weight(np.concatenate(slopes) - less, rows.weights))
+    return Evaluation(np.array([own.loss for own in found]), gradients, curvatures=found)
 
 
 def _per_weight(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -116,10 +116,13 @@ class LinearProblem(Problem):
 
     def evaluate_in(self, submatrix: Submatrix, point: np.ndarray) -> Evaluation:
         """Outside the `submatrix` the point must be zero, and the gradients are left at zero."""
-        found = submatrix.rows.evaluate(self.loss, self.loss.parameters, point[submatrix.places], Keep.DUALS)
+        found = self._evaluate_rows(submatrix.rows, point[submatrix.places])
         gradients = np.zeros((len(self.rows.shards), self.size))
         gradients[:, submatrix.places], found.gradients = found.gradients, gradients
         return self._above_least(found)
+
+    def _evaluate_rows(self, rows: RowBlock, point: np.ndarray) -> Evaluation:
+        return rows.evaluate(self.loss, self.loss.parameters, point, Keep.DUALS)
 
     def evaluate_smoothed(self, point: np.ndarray, multipliers: np.ndarray, parameter: float) -> Evaluation:
         """For a non-smooth loss: its augmented Lagrangian, with this penalty `parameter`."""
@@ -165,6 +168,10 @@ class LinearProblem(Problem):
     def hessian(self, found: Evaluation, node: int, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:
         """A local node's, in some sorted coordinates, from every `stride`-th row of an evaluation with curvatures."""
         return hessian(self.rows, node, found.curvatures, coordinates, stride)
+
+    def first_curvatures(self, found: Evaluation) -> np.ndarray:
+        """Those of the first local node's rows, from which the coordinator guesses the Hessian."""
+        return found.curvatures[self.rows.node_rows[0]].copy()
 
     def dual_targets(self, rows: slice = slice(None)) -> np.ndarray:
         """Some rows' targets as `Loss.conjugate` takes them."""

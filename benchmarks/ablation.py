@@ -62,7 +62,7 @@ HEURISTICS = {
     "inactive coordinates in early pairs": (SPARSITY, neutral(fine_ratio=0)),
     "centring the classes": ("multinomial, (l2|none)", replaced("subproblem.Subproblem.centred", lambda _, v: v)),
     "limiting moves of rare columns": ("(rare|w8a|a.a|tall|unscaled).*(logi|poisson|multi)", neutral(move_passes=0)),
-    "pooled Hessian": ("polynomial", neutral(first_pooled=np.inf)),
+    "rescue by Newton's method": ("polynomial", neutral(rescue_steps=np.inf)),
     "accepting by the curvature ratio": ("tolerance", neutral(visible_decrease=0)),
     "refining the gradient after rejections": (ORDINARY, neutral(rejections_to_refine=np.inf)),
     "coarse inactive gradients": (SPARSITY, neutral(inactive_error=1e-9)),
@@ -208,7 +208,7 @@ def real(folder, seed):
 def measure(fit):
     """Rounds, bytes, seconds, and whether it converged."""
     started = time.process_time()
-    result = fit(max_rounds=MAX_ROUNDS)
+    result = fit(max_rounds=MAX_ROUNDS, prefer="bytes")
     return result.rounds, result.bytes_per_link, time.process_time() - started, result.converged
 
 

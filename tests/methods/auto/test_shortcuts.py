@@ -1,5 +1,7 @@
 """The shortcuts of the default method: each must be taken where it applies, and leave the answer alone."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -25,6 +27,7 @@ from thinwire.settings import Settings
 
 SMOOTH = ["squared", "logistic", "squared-hinge", "poisson", "huber:0.8", "multinomial"]
 seeds = st.integers(0, 10_000)
+fit = partial(thinwire.fit, prefer="bytes")
 
 
 def wide_rows(rows, width, seed=0):
@@ -50,7 +53,7 @@ def test_the_one_round_certificate_takes_one_round_and_never_overstates(monkeypa
     weights, offset = rng.uniform(0.5, 2, len(y)), rng.normal(size=len(y)) / 4 * (loss != "multinomial")
     reference = Reference(X, y, loss, weights, None if loss == "multinomial" else offset, **PENALTIES[penalty])
     for tol in (0.1, 1e-3, 1e-6):
-        result = thinwire.fit(shards(X, y, weights, offset, cuts=(0.4, 0.7)), loss=loss, tol=tol, **PENALTIES[penalty])
+        result = fit(shards(X, y, weights, offset, cuts=(0.4, 0.7)), loss=loss, tol=tol, **PENALTIES[penalty])
         reference.check(result, tol)
     assert check_rounds(result) == 1
 
@@ -66,7 +69,7 @@ def test_a_coordinator_that_lacks_a_column_falls_back_on_the_full_check():
     X, y = make_rows("squared", 1, rows=400, uneven=False)
     X[:200, 0] = 0
     y += X[:, 0]
-    result = thinwire.fit(shards(X, y, cuts=(0.5,)), l1=0.01)
+    result = fit(shards(X, y, cuts=(0.5,)), l1=0.01)
     Reference(X, y, "squared", l1=0.01).check(result)
     assert result.coef[0] != 0
 
@@ -78,7 +81,7 @@ def test_skipping_inactive_columns_finds_the_same_lasso(monkeypatch, form):
     data = shards(X, y, cuts=(0.3, 0.6))
     if form == "mixed":
         data[1] = sparse.csr_array(data[1][0]), data[1][1]
-    result = thinwire.fit(
+    result = fit(
         data,
         l1=0.3,
         topology="ring" if form == "ring" else None,
@@ -100,14 +103,14 @@ def test_a_column_that_wakes_unseen_is_caught(monkeypatch):
             coef, intercept = run.problem.model(message.point)
             woken[(np.abs((X @ coef + intercept - y) @ X) > 0.1 * len(y)) & ~message.active[:900]] = True
 
-    result = thinwire.fit(shards(X, y), l1=0.1, callback=watch)
+    result = fit(shards(X, y), l1=0.1, callback=watch)
     assert result.converged and result.coef[woken].any()
     np.testing.assert_allclose(result.coef, Lasso(0.1, tol=1e-12, max_iter=100_000).fit(X, y).coef_, atol=1e-4)
 
 
 def test_wide_ridge_needs_far_fewer_rounds_than_it_has_rows():
     X, y = wide_rows(400, 2000)
-    result = thinwire.fit([(X, y)], nodes=4, l2=0.2)
+    result = fit([(X, y)], nodes=4, l2=0.2)
     assert result.converged and result.rounds < 60
     np.testing.assert_allclose(result.coef, Ridge(0.2 * len(y)).fit(X, y).coef_, atol=1e-4)
 
@@ -118,7 +121,7 @@ def test_wide_groups_of_unlike_scales(l1):
     rng = np.random.default_rng(1)
     X *= 10 ** rng.uniform(-1, 1, 400)
     penalty = {"group_l1": 0.5, "l1": l1, "groups": rng.integers(0, 50, 400)}
-    Reference(X, y, "squared", **penalty).check(thinwire.fit(shards(X, y), **penalty))
+    Reference(X, y, "squared", **penalty).check(fit(shards(X, y), **penalty))
 
 
 @settings(max_examples=10)
@@ -149,7 +152,7 @@ def test_a_fit_recovers_from_steps_that_nearly_overflow():
     X, y = wide_rows(40, 400, 2)
     counts = np.random.default_rng(0).poisson(np.exp(y / y.std())).astype(float)
     resets = []
-    result = thinwire.fit(
+    result = fit(
         shards(X, counts, cuts=(0, 0.3, 0.6)),
         loss="poisson",
         l1=0.1,
@@ -170,25 +173,26 @@ def test_poisson_on_columns_that_are_nearly_alike(nodes):
         X[:, j] = 0.98 * X[:, j - 1] + 0.2 * X[:, j]
     z = X[:, ::50].sum(axis=1)
     counts = rng.poisson(np.exp(z / z.std()))
-    result = thinwire.fit([(X, counts)], nodes=nodes, loss="poisson", l2=0.05, max_rounds=140)
+    result = fit([(X, counts)], nodes=nodes, loss="poisson", l2=0.05, max_rounds=140)
     expected = PoissonRegressor(alpha=0.05, solver="newton-cholesky", tol=1e-10).fit(X, counts)
     np.testing.assert_allclose(result.coef, expected.coef_, atol=1e-3)
 
 
 @pytest.mark.parametrize("topology", [None, "ring"])
-def test_a_pooled_hessian_rescues_a_fit_that_drags_on(topology):
+def test_newtons_method_rescues_a_fit_that_drags_on(topology):
     X, y = load_diabetes(return_X_y=True, scaled=False)
     X = PolynomialFeatures(3).fit_transform(X)
-    result = thinwire.fit([(X, y)], nodes=3, topology=topology, l2=1 / len(y), max_rounds=1500)
+    result = fit([(X, y)], nodes=3, topology=topology, l2=1 / len(y), max_rounds=1500)
     best = Ridge(solver="svd").fit(X, y)
     optimum = (np.sum((best.predict(X) - y) ** 2) + best.coef_ @ best.coef_) / (2 * len(y))
     assert result.converged and result.objective == pytest.approx(optimum, rel=1e-6)
+    assert len(result.history) > X.shape[1] and result.details["newton_steps"] <= 8
 
 
 def test_a_ridge_fit_that_nearly_interpolates_is_proven():
     rng = np.random.default_rng(0)
     X, y = 100 * rng.normal(size=(100, 2000)), rng.normal(size=100)
-    result, best = thinwire.fit([(X, y)], nodes=2, l2=0.01), Ridge().fit(X, y)
+    result, best = fit([(X, y)], nodes=2, l2=0.01), Ridge().fit(X, y)
     optimum = (np.sum((best.predict(X) - y) ** 2) + best.coef_ @ best.coef_) / 200
     assert result.converged and result.objective * (1 - result.gap) <= optimum * (1 + 1e-9)
 

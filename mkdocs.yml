@@ -15,6 +15,8 @@ nav:
       - docs/install.md
       - docs/fitting.md
       - docs/data-files.md
+      - docs/formulas.md
+      - docs/predicting.md
       - docs/choosing-a-model.md
       - docs/estimators.md
   - Run on several machines:

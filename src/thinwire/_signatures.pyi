@@ -54,6 +54,8 @@ def fit(
     offset: str | None = None,
     categorical: Sequence[str] = (),
     levels: Mapping[str, Any] = {},
+    hashed: Mapping[str, Any] = {},
+    min_frequency: Mapping[str, Any] = {},
     missing: str = 'error',
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -150,6 +152,10 @@ def fit(
         Coded columns to one-hot encode.
     levels : Mapping[str, Any], default={}
         Each column's levels, the reference first.
+    hashed : Mapping[str, Any], default={}
+        Hash a text column, such as an ID, into so many features.
+    min_frequency : Mapping[str, Any], default={}
+        Pool a column's levels that have fewer rows, or a lower share.
     missing : str, default='error'
         For missing cells: error, drop, mean, level or indicator.
     delimiter : str | None, default=None
@@ -385,6 +391,8 @@ def path(
     offset: str | None = None,
     categorical: Sequence[str] = (),
     levels: Mapping[str, Any] = {},
+    hashed: Mapping[str, Any] = {},
+    min_frequency: Mapping[str, Any] = {},
     missing: str = 'error',
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -474,6 +482,10 @@ def path(
         Coded columns to one-hot encode.
     levels : Mapping[str, Any], default={}
         Each column's levels, the reference first.
+    hashed : Mapping[str, Any], default={}
+        Hash a text column, such as an ID, into so many features.
+    min_frequency : Mapping[str, Any], default={}
+        Pool a column's levels that have fewer rows, or a lower share.
     missing : str, default='error'
         For missing cells: error, drop, mean, level or indicator.
     delimiter : str | None, default=None
@@ -659,6 +671,8 @@ def serve(
     offset: str | None = None,
     categorical: Sequence[str] = (),
     levels: Mapping[str, Any] = {},
+    hashed: Mapping[str, Any] = {},
+    min_frequency: Mapping[str, Any] = {},
     missing: str = 'error',
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -767,6 +781,10 @@ def serve(
         Coded columns to one-hot encode.
     levels : Mapping[str, Any], default={}
         Each column's levels, the reference first.
+    hashed : Mapping[str, Any], default={}
+        Hash a text column, such as an ID, into so many features.
+    min_frequency : Mapping[str, Any], default={}
+        Pool a column's levels that have fewer rows, or a lower share.
     missing : str, default='error'
         For missing cells: error, drop, mean, level or indicator.
     delimiter : str | None, default=None
@@ -879,6 +897,8 @@ def compare(
     offset: str | None = None,
     categorical: Sequence[str] = (),
     levels: Mapping[str, Any] = {},
+    hashed: Mapping[str, Any] = {},
+    min_frequency: Mapping[str, Any] = {},
     missing: str = 'error',
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -978,6 +998,10 @@ def compare(
         Coded columns to one-hot encode.
     levels : Mapping[str, Any], default={}
         Each column's levels, the reference first.
+    hashed : Mapping[str, Any], default={}
+        Hash a text column, such as an ID, into so many features.
+    min_frequency : Mapping[str, Any], default={}
+        Pool a column's levels that have fewer rows, or a lower share.
     missing : str, default='error'
         For missing cells: error, drop, mean, level or indicator.
     delimiter : str | None, default=None
@@ -1148,6 +1172,10 @@ class Settings(settings.Settings):
         Coded columns to one-hot encode.
     levels : Mapping[str, Any], default={}
         Each column's levels, the reference first.
+    hashed : Mapping[str, Any], default={}
+        Hash a text column, such as an ID, into so many features.
+    min_frequency : Mapping[str, Any], default={}
+        Pool a column's levels that have fewer rows, or a lower share.
     missing : str, default='error'
         For missing cells: error, drop, mean, level or indicator.
     delimiter : str | None, default=None
@@ -1223,6 +1251,8 @@ class Settings(settings.Settings):
         offset: str | None = None,
         categorical: Sequence[str] = (),
         levels: Mapping[str, Any] = {},
+        hashed: Mapping[str, Any] = {},
+        min_frequency: Mapping[str, Any] = {},
         missing: str = 'error',
         delimiter: str | None = None,
         decimal: str | None = None,

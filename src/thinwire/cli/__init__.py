@@ -16,6 +16,7 @@ COMMANDS = (
     fit.path,
     predict.predict,
     predict.evaluate,
+    predict.export,
     sites.certs,
     sites.serve,
     sites.join,

@@ -158,6 +158,12 @@ class Settings(RunSettings):
     levels: Mapping[str, Any] = sent(
         {}, COLUMNS, "Each column's levels, the reference first.", "COLUMN=LEVEL,...", levels
     )
+    hashed: Mapping[str, Any] = sent(
+        {}, COLUMNS, "Hash a text column, such as an ID, into so many features.", "COLUMN=BUCKETS,...", assignments
+    )
+    min_frequency: Mapping[str, Any] = sent(
+        {}, COLUMNS, "Pool a column's levels that have fewer rows, or a lower share.", "COLUMN=ROWS,...", assignments
+    )
     missing: str = sent("error", COLUMNS, "For missing cells: error, drop, mean, level or indicator.")
 
     # No site takes these from the coordinator: a mark of missing cells could test for one value.

@@ -19,6 +19,9 @@ nav:
       - docs/predicting.md
       - docs/choosing-a-model.md
       - docs/estimators.md
+  - Run a study:
+      - docs/study.md
+      - docs/plans.md
   - Run on several machines:
       - docs/sites.md
       - docs/cluster.md

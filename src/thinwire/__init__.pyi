@@ -28,6 +28,7 @@ from ._utils.errors import DataWarning as DataWarning
 from ._utils.errors import InputError as InputError
 from ._utils.errors import NodeError as NodeError
 from ._utils.errors import ThinwireError as ThinwireError
+from .api.study import run_study as run_study
 from .experiments import plot_histories as plot_histories
 from .methods.dual_averaging import DualAverage as DualAverage
 from .network.engine import Engine as Engine
@@ -47,3 +48,5 @@ from .results.result import Solution as Solution
 from .runtime.backends import Backend as Backend
 from .selection.paths import PathResult as PathResult
 from .sites import make_certificates as make_certificates
+from .study import Plan as Plan
+from .study import StudyResult as StudyResult

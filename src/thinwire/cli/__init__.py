@@ -8,7 +8,7 @@ import typer
 
 from thinwire._utils.errors import ThinwireError
 from thinwire._utils.storage import error_text, explained
-from thinwire.cli import compare, demo, fit, options, predict, reproduce, sites, streams
+from thinwire.cli import compare, demo, fit, options, predict, reproduce, sites, streams, study
 
 COMMANDS = (
     demo.demo,
@@ -17,6 +17,7 @@ COMMANDS = (
     predict.predict,
     predict.evaluate,
     predict.export,
+    study.study,
     sites.certs,
     sites.serve,
     sites.join,

@@ -1,0 +1,123 @@
+"""One node's file, read once, and the rows that each part of a plan takes from it."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from thinwire._utils.errors import InputError
+from thinwire._utils.text import shown
+from thinwire.data import Rows, clean, has_named_columns, no_rows, read_for, select_rows
+from thinwire.data.cells import is_missing, match_names
+from thinwire.data.rows import Layout, Problems
+from thinwire.study.parts import CurvePart, ModelPart, Part, TablePart, ValidationPart
+from thinwire.study.plan import Plan
+
+
+@dataclass
+class Node:
+    """A node's rows for each part, by its name.
+
+    Attributes
+    ----------
+    raw : dict
+        As they were read.
+    rows : dict
+        Selected and checked. Propensity weights come later.
+    weights : dict
+        By the name of each weighting that is known by now: the weight of each row that was read, or NaN.
+    """
+
+    name: str
+    raw: dict[str, Rows]
+    rows: dict[str, Rows]
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def rows_for(self, part: Part) -> Rows:
+        """With their propensity weights, and ready for the part's settings."""
+        rows = self.rows[part.name]
+        if rows.layout is Layout.NONE:
+            return rows
+        if part.weighting is not None:
+            rows = replace(rows, weights=self.weights[part.weighting.name][rows.positions()])
+            rows = _without(rows, np.isnan(rows.weights))  # type: ignore[arg-type]
+        return replace(rows, cleaned_for=part.settings.data_options) if isinstance(part, ModelPart) else rows
+
+
+def read_node(
+    plan: Plan, data: Any, reading: Mapping[str, Any] | None = None, name: str | None = None, keys: Collection[str] = ()
+) -> Node:
+    """Read a file or a DataFrame, and check it against every part. One error names all that is wrong.
+
+    Parameters
+    ----------
+    data
+        None is a node without rows.
+    reading
+        The options for reading a file, such as `delimiter`.
+    name
+        For messages; by default, the file's.
+    keys
+        The partition keys in the file's path that are columns.
+    """
+    names = [part.name for part in plan.parts]
+    if data is None:
+        return Node(name or "", *[dict.fromkeys(names, no_rows(name or ""))] * 2)
+    is_file = isinstance(data, str | os.PathLike)
+    if not (is_file or has_named_columns(data)) or (is_file and os.path.isdir(data)):
+        raise InputError(f"{name or 'a node'}: a study reads one table for each node: a file or a DataFrame")
+    options = [replace(part.options, **(reading or {})) for part in plan.parts]
+    tables = [replace(rows, name=name or rows.name or "the data") for rows in read_for(data, options, keys)]
+    if tables[0].layout is not Layout.TABLE:
+        raise tables[0].error(f"a study reads tables with named columns, not {tables[0].layout.family}")
+    node, problems = Node(tables[0].name, dict(zip(names, tables, strict=True)), {}), dict[str, list[str]]()
+    for check in (_clean, _check_weights):
+        for part in plan.parts if not problems else ():
+            try:
+                check(node, replace(part, options=options[names.index(part.name)]))
+            except InputError as error:
+                for line in str(error).split("\n"):
+                    problems.setdefault(line, []).append(part.title)
+    Problems(f"{line} (in {', '.join(titles)})" for line, titles in problems.items()).refuse()
+    return node
+
+
+def _clean(node: Node, part: Part) -> None:
+    raw, options = node.raw[part.name], part.options
+    if isinstance(part, ValidationPart) and part.saved is not None:
+        part.saved.schema.transform(raw, labelled=True, where=options.where)
+        rows = select_rows(raw, options)
+    elif isinstance(part, TablePart):  # its missing cells are counted, and it needs no target
+        rows = select_rows(raw, options)
+        for column in [part.by] * bool(part.by) + [options.weights] * bool(
+            options.weights and options.missing == "drop"
+        ):
+            if (spelled := rows.find([column])[0]) in rows.columns:
+                rows = _without(rows, is_missing(rows.column(spelled)))
+        rows = clean(replace(rows, target=np.zeros(len(rows))), replace(options, missing="indicator"))
+    elif isinstance(part, CurvePart):  # a group cannot be filled in
+        rows = clean(raw, options if options.missing == "error" else replace(options, missing="drop"))
+        if (negative := np.minimum(rows.keys["time"], rows.keys.get("entry", 0)) < 0).any():
+            raise rows.error("a time is negative", negative)
+    else:
+        rows = clean(raw, options)
+    node.rows[part.name] = rows
+
+
+def _check_weights(node: Node, part: Part) -> None:
+    """A row that the propensity model leaves out has no weight, which is a missing cell."""
+    if (weighting := part.weighting) is None:
+        return
+    rows = node.rows[part.name]
+    if match_names([weighting.name], node.raw[part.name].header):
+        raise rows.error(f"{shown(weighting.name)} is both a column and the plan's weights; give those another name")
+    lacking = ~np.isin(rows.positions(), node.rows[weighting.name].positions())
+    if lacking.any() and part.options.missing != "drop":
+        problem = f"{lacking.sum():,} rows have no weight, since the model behind {weighting.title} leaves them out"
+        raise rows.error(f'{problem}; give both the same where, or say missing = "drop"', lacking)
+
+
+def _without(rows: Rows, lost: np.ndarray) -> Rows:
+    return replace(rows.take(np.flatnonzero(~lost)), dropped=rows.dropped + int(lost.sum())) if lost.any() else rows

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from thinwire.certificate import duality
-from thinwire.certificate.free_gap import FreeGap, provable_coordinates
+from thinwire.certificate.free_gap import FreeGap, provable_coordinates, tiltable_coordinates
 from thinwire.certificate.one_round import OneRoundGap
 from thinwire.certificate.rounding import scaling_cost
 from thinwire.certificate.stationarity import AgentsAtRest, NewtonDecrement, SmallResidual, is_blind, residual
-from thinwire.certificate.tilted_gap import TiltedGap, tiltable_coordinates
+from thinwire.certificate.tilted_gap import TiltedGap
 from thinwire.certificate.two_rounds import TwoRoundGap
 from thinwire.certificate.verdict import Objective, Verdict
 from thinwire.problem.evaluation import Evaluation

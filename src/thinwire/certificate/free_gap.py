@@ -57,6 +57,14 @@ def provable_coordinates(run: Run, x: np.ndarray) -> np.ndarray | None:
     return free if can_pool(run.network, len(free)) else None
 
 
+def tiltable_coordinates(run: Run, x: np.ndarray) -> np.ndarray | None:
+    """Likewise for Cox regression: the free coordinates, if `TiltedGap` can repair a dual point in all of them."""
+    if run.problem.linear is None or run.problem.rowwise is not None or not run.problem.penalty.has_conjugate:
+        return None
+    free = duality.free_coordinates(run.problem, x)
+    return free if len(free) and can_pool(run.network, len(free)) else None
+
+
 def find_separation(run: Run, problem: LinearProblem, x: np.ndarray) -> np.ndarray | None:
     """`Verdict.separation` for the unpenalised columns of a penalised fit, whose own proof does not look for it."""
     free = provable_coordinates(run, x) if problem.loss.is_exponential else None

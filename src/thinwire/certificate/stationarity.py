@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from thinwire.certificate.free_gap import provable_coordinates
+from thinwire.certificate.free_gap import provable_coordinates, tiltable_coordinates
 from thinwire.certificate.rounding import checked_sum, precision_for, scaling_cost
 from thinwire.certificate.verdict import PURPOSE, RESIDUAL, StoppingTest, Verdict
 from thinwire.problem.hessians import Spectrum, from_triangle
@@ -78,7 +78,7 @@ def is_blind(run: Run, x: np.ndarray) -> bool:
     """Whether there are too many coefficients for any test that pools a Hessian."""
     problem = run.problem
     has_hessian = can_pool(run.network, problem.size) and (problem.linear or problem.size <= MAX_DIFFERENCED)
-    return not has_hessian and provable_coordinates(run, x) is None
+    return not has_hessian and provable_coordinates(run, x) is None and tiltable_coordinates(run, x) is None
 
 
 def residual(run: Run, x: np.ndarray, gradient: np.ndarray, objective: float) -> float:

@@ -8,14 +8,11 @@ import math
 
 import numpy as np
 
-from thinwire.certificate import duality
-from thinwire.certificate.free_gap import LEFTOVER, repaired_bound
+from thinwire.certificate.free_gap import LEFTOVER, repaired_bound, tiltable_coordinates
 from thinwire.certificate.stationarity import MARGIN
 from thinwire.certificate.verdict import PURPOSE, RESIDUAL, StoppingTest, Verdict, judge
 from thinwire.problem.cox import CoxProblem
 from thinwire.problem.hessians import Spectrum, from_triangle
-from thinwire.protocols.run import Run
-from thinwire.protocols.setup import can_pool
 
 INTERIOR = 0.5  # a step of this reach proves a finite optimum. Along a separating direction the reach stays above 1
 FAR = 100.0 ** np.arange(1, 9)  # multiples of that step, up to where float64 loses the other cells beside a huge one
@@ -67,14 +64,6 @@ class TiltedGap(StoppingTest):
         shift = np.zeros(problem.size)
         shift[free] = network.share(step, len(free), PURPOSE)
         return shift
-
-
-def tiltable_coordinates(run: Run, x: np.ndarray) -> np.ndarray | None:
-    """The free coordinates, if `TiltedGap` can repair a dual point in all of them."""
-    if not isinstance(run.problem, CoxProblem) or not run.problem.penalty.has_conjugate:
-        return None
-    free = duality.free_coordinates(run.problem, x)
-    return free if len(free) and can_pool(run.network, len(free)) else None
 
 
 def _long_part(step: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ class Profile:
     Attributes
     ----------
     linear : LinearProblem or None
-        The problem, if it is a sum over rows.
+        The problem, if it is a linear model.
     own_rows, own_share : int, float
         The coordinator's rows, and their share of all weight.
     mean_squares, counts : ndarray
@@ -24,7 +24,7 @@ class Profile:
     """
 
     def __init__(self, problem: Problem, nodes: int, tol: float = 0.0) -> None:
-        self.problem, self.linear, self.nodes, self.tol = problem, problem.rowwise, nodes, tol
+        self.problem, self.linear, self.nodes, self.tol = problem, problem.linear, nodes, tol
         self.round_work = nodes * problem.work() + TUNING.call_work
         ridge, self.penalty = problem.penalty.split_ridge()
         self.has_ridge, self.ridge = bool(np.any(ridge)), np.zeros(problem.size)  # unwritten zeros take no memory

@@ -100,7 +100,7 @@ def _evaluate(run: Run, state: QuasiNewtonState, x: np.ndarray) -> tuple[np.ndar
     The first scalar is the function being minimised, and the last is the loss. Between them comes the linear part of
     a non-smooth loss.
     """
-    problem, linear, message = run.problem, run.problem.rowwise, state.message
+    problem, linear, message = run.problem, run.problem.linear, state.message
     if problem.is_piecewise_linear:
         found = linear.evaluate_smoothed(x, state.multipliers, message.penalty_parameter)
         smoothed, found.losses = found.losses, linear.unsmoothed_losses(found.predictions)
@@ -131,8 +131,8 @@ def _pool(
     new = PooledEvaluation(x, gradient, last.active, float(sums[0]) + penalty, float(sums[-1]) + penalty)
     if last.action != Action.STEP_IN_SUBMATRIX:
         new.is_fine = _coarse_precision(run, state).steps <= TUNING.fine_ratio * last.precision
-    if problem.rowwise is not None:
-        new.curvatures = own.curvatures[problem.rowwise.rows.node_rows[0]].copy()
+    if problem.linear is not None:
+        new.curvatures = problem.linear.first_curvatures(own)
     if new.value < np.inf and problem.is_piecewise_linear:
         new.multiplier_gap = float(sums[-1] - sums[1])
     return new

@@ -65,6 +65,8 @@ def _one_round_pays(profile: Profile, active: np.ndarray, steps: int, error: flo
     problem, factor = profile.problem, 1 if profile.round_work > 2 * TUNING.call_work else TUNING.cheap_round_factor
     if error >= TUNING.one_round_error * factor or problem.is_piecewise_linear or not profile.own_share:
         return False
+    if problem.rowwise is None:  # only a sum over rows can be repaired in some of them
+        return False
     if not 0 < np.count_nonzero(active) <= min(profile.own_rows / 2, TUNING.max_block):
         return False
     is_cheap = profile.block_work(active, 1, factored=True) <= TUNING.steps_saved * steps * profile.round_work

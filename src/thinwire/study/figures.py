@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from thinwire._utils.text import printable
-from thinwire.study.records import BALANCED, Balance, Curves, Performance, SiteEstimates
+from thinwire.study.records import BALANCED, Balance, Curves, Performance, SiteEstimates, with_interval
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's
 DASHES = ("none", "6 3", "2 2")  # once the colours are used up
@@ -150,7 +150,7 @@ def forest_plot(found: SiteEstimates, term: dict[str, Any], names: Sequence[str]
         if estimate is None or not math.isfinite(lower):
             drawing.text(WIDTH, y, "no estimate", "end", fill=GREY)
             continue
-        drawing.text(WIDTH, y, f"{estimate:.3g} ({lower:.3g} to {upper:.3g})", "end")
+        drawing.text(WIDTH, y, with_interval(estimate, lower, upper), "end")
         if at < len(sites):
             size = round(sizes[at], 1)
             drawing.line((x(lower), y), (x(upper), y), stroke="black")

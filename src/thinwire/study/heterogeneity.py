@@ -101,14 +101,14 @@ def _own_estimates(job: Job, shard: Shard, places: list[int], least: int) -> lis
     if not result.converged or (found := result.inference) is None:
         return withheld
     at = [found.terms.index(job.schema.features[place]) for place in places]
-    is_fit = [_has_enough(shard, used, place, has_outcomes, least) for place in places]
+    is_fit = [_has_enough(shard, used, place, bool(job.schema.classes), least) for place in places]
     return [rows, *(jsonable(np.where(is_fit, each[at], np.nan)) for each in (found.estimate, found.standard_error))]
 
 
-def _has_enough(shard: Shard, used: np.ndarray, place: int, has_outcomes: bool, least: int) -> bool:
-    """A two-valued feature's estimate and error give back its table with the outcome, so no cell may be small."""
+def _has_enough(shard: Shard, used: np.ndarray, place: int, has_classes: bool, least: int) -> bool:
+    """A two-valued feature's estimate and error give back its table with the classes, so no cell may be small."""
     column = (shard.X @ np.eye(1, shard.X.shape[1], place)[0])[used]
     values, counts = np.unique(column, return_counts=True)
     apart = column != values[counts.argmax()]
-    outcome = shard.y[used].astype(np.intp) if has_outcomes and len(values) == 2 else 0
+    outcome = shard.y[used].astype(np.intp) if has_classes and len(values) == 2 else 0
     return not is_small(np.bincount(2 * outcome + apart), least).any()

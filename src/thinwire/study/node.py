@@ -11,6 +11,7 @@ from thinwire._utils.errors import InputError
 from thinwire._utils.text import shown
 from thinwire.data import Rows, clean, has_named_columns, no_rows, read_for, select_rows
 from thinwire.data.cells import is_missing, match_names
+from thinwire.data.readers.openers import as_path
 from thinwire.data.rows import Layout, Problems
 from thinwire.study.parts import CurvePart, ModelPart, Part, TablePart, ValidationPart
 from thinwire.study.plan import Plan
@@ -66,7 +67,7 @@ def read_node(
     if data is None:
         return Node(name or "", *[dict.fromkeys(names, no_rows(name or ""))] * 2)
     is_file = isinstance(data, str | os.PathLike)
-    if not (is_file or has_named_columns(data)) or (is_file and os.path.isdir(data)):
+    if not (is_file or has_named_columns(data)) or (is_file and as_path(data).is_dir()):
         raise InputError(f"{name or 'a node'}: a study reads one table for each node: a file or a DataFrame")
     options = [replace(part.options, **(reading or {})) for part in plan.parts]
     tables = [replace(rows, name=name or rows.name or "the data") for rows in read_for(data, options, keys)]

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import listed, shown
 from thinwire.data import DataOptions
+from thinwire.data.cells import name_key
 from thinwire.data.structure import matches
 from thinwire.problem.losses import Loss
 from thinwire.results.model import Model
@@ -119,6 +120,8 @@ class ModelPart(Part):
             and not (settings.weight_kind or settings.loss_function.weight_kind)
         ):
             raise InputError("its standard errors need a weight_kind: sampling, frequency or precision")
+        if isinstance(by_site, list) and options.parsed and not options.parsed.has_dot:
+            _check_terms(by_site, list(options.parsed.variables))
         options = replace(options, weights=None) if source else options
         by_site = tuple(by_site) if isinstance(by_site, list) else by_site
         return cls(name=name, options=options, source=source, settings=settings, path=path, by_site=by_site)
@@ -294,6 +297,13 @@ def refuse_unknown(given: Collection[str], known: Collection[str]) -> None:
             if key in declared(Settings) and key not in FIT_KEYS:
                 advice = "it is for each site, or for the command, to say"
             raise InputError(f"{shown(key)} is no key here; {advice}")
+
+
+def _check_terms(terms: Sequence[str], variables: Sequence[str]) -> None:
+    """The features' names are known only once the levels are, but each begins with a variable's."""
+    for term in terms:
+        if not name_key(term).startswith(tuple(map(name_key, variables))):
+            raise InputError(f"by_site names {shown(term)}, but the formula has {listed(variables, 30)}")
 
 
 def _model(name: Any, earlier: Mapping[str, Part]) -> ModelPart:

@@ -112,9 +112,8 @@ class Plan:
         """The names of the keys and parts that differ."""
 
         def entries(plan: Plan) -> dict[str, Any]:
-            given = json.loads(plan.text)
-            parts = {f"{kind} {shown(each['name'])}": each for kind in KINDS for each in given.pop(kind, [])}
-            return given | parts
+            top, listed = _split(json.loads(plan.text))
+            return top | {f"{kind} {shown(each['name'])}": each for kind, parts in listed.items() for each in parts}
 
         own, others = entries(self), entries(other)
         changed = [name for name in own | others if own.get(name) != others.get(name)]
@@ -125,13 +124,12 @@ class _Builder:
     """Makes each part after the one that it names, and gathers the mistakes of all."""
 
     def __init__(self, given: dict[str, Any]) -> None:
-        self.top = {key: value for key, value in given.items() if key not in OWN_KEYS}
+        self.top, listed = _split(given)
         self.entries: dict[str, tuple[type[Part], dict[str, Any]]] = {}
         for word, kind in KINDS.items():
-            entries = given.get(word, [])
+            entries = listed.get(word, [])
             if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
-                advice = "; give a column of weights in each part that takes them" * (word == "weights")
-                raise InputError(f"write each {word} under [[{word}]], with two pairs of brackets{advice}")
+                raise InputError(f"write each {word} under [[{word}]], with two pairs of brackets")
             for number, entry in enumerate(entries, 1):
                 if not (isinstance(name := entry.get("name"), str) and name.strip()):
                     raise InputError(f"{word} number {number} needs a name")
@@ -169,6 +167,14 @@ class _Builder:
             raise InputError(f"{kind.kind} {shown(name)}: {error}") from error
         except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
             raise InputError(f"{kind.kind} {shown(name)}: a key has a value of the wrong kind ({error})") from error
+
+
+def _split(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The keys at the top, and the parts by their kinds. `weights` at the top may also name a column, as in a fit."""
+    listed = {
+        key: value for key, value in given.items() if key in KINDS and not (key == "weights" and isinstance(value, str))
+    }
+    return {key: value for key, value in given.items() if key not in listed}, listed
 
 
 def _merged(top: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -157,7 +157,7 @@ class Curves(OfRows):
                 f"{time:,g}",
                 count(at_risk),
                 count(events),
-                _with_interval(*figures, ".3f"),
+                with_interval(*figures, ".3f"),
             ]
             for group, time, at_risk, events, *figures, _ in self.lines().rows
         ]
@@ -258,7 +258,7 @@ class SiteEstimates(Record):
         parts: list[Section] = []
         for term in self.terms:
             lines = zip(self.intervals(term), [*map(count, self.rows), ""], strict=True)
-            rows = [[name, size, _with_interval(*figures, ".3g")] for (name, *figures), size in lines]
+            rows = [[name, size, with_interval(*figures)] for (name, *figures), size in lines]
             parts += [Table(header, rows, title=f"{term['term']}, at each site:"), self.heterogeneity(term)]
         is_short = any(None in term["estimate"] for term in self.terms)
         return parts + [f"{HIDDEN} marks a site with too few rows for an estimate of its own."] * is_short
@@ -290,8 +290,9 @@ class Performance(OfRows):
     calibration: list[dict[str, Any]]
 
     def sections(self) -> list[Section]:
-        rows = [[name, _with_interval(*own, ".3f", "-")] for name, own in self.measures.items()]  # type: ignore[call-arg]
-        note = "A calibrated model has a slope of 1 and an intercept of 0. The rows that it was fitted to flatter it."
+        rows = [[name, with_interval(*own, ".3f", "-")] for name, own in self.measures.items()]  # type: ignore[call-arg]
+        note = "A calibrated model has a slope of 1 and an intercept of 0."
+        note += " Any rows that it was fitted to flatter it." * bool(self.model)
         return [Table([f"on {count(self.rows)} rows", "estimate (95% interval)"], rows), note]
 
     def lines(self) -> Table:
@@ -302,8 +303,8 @@ def count(rows: int | None) -> str:
     return HIDDEN if rows is None else f"{rows:,}"
 
 
-def _with_interval(value: Any, lower: Any, upper: Any, style: str, absent: str = HIDDEN) -> str:
+def with_interval(value: Any, lower: Any, upper: Any, style: str = "#.3g", absent: str = HIDDEN) -> str:
     if value is None:
         return absent
-    figures: Sequence[str] = [number(each, f"z{style}") for each in (value, lower, upper)]
+    figures: Sequence[str] = [number(each, f"z{style}").rstrip(".") for each in (value, lower, upper)]
     return figures[0] if lower is None else "{} ({} to {})".format(*figures)

@@ -13,6 +13,7 @@ import numpy as np
 
 from thinwire._utils.storage import AnyPath, check_writable, make_folder, write_atomically
 from thinwire._utils.text import byte_size, csv_text
+from thinwire.problem.losses import Cox
 from thinwire.results import summary
 from thinwire.results.result import Result, jsonable
 from thinwire.results.tables import Section, Table
@@ -221,6 +222,8 @@ def _coefficients(found: Result) -> Table:
         prefixes = [f"{label}: " for label in found.classes or ()] if len(estimates) > 1 else [""]
         names = [prefix + term for prefix in prefixes for term in terms]
         columns = {"coefficient": estimates[:, -len(terms) :].ravel()}
+        if isinstance(found.model.loss, Cox):  # it has no intercept
+            names, columns = found.features, {"coefficient": estimates[0, 1:]}
     return Table(["term", *columns], list(zip(names, *map(jsonable, columns.values()), strict=True)))
 
 

@@ -1,8 +1,8 @@
-"""Time a small model between network namespaces with a real delay: `sudo python benchmarks/delayed_link.py FILE TARGET`.
+"""Time a small model between network namespaces with a real delay. As root: `benchmarks/delayed_link.py FILE TARGET`.
 
 Three sites, each in a namespace of its own, hold uneven parts of the file's rows, sorted by its second column. The
-coordinator has none. Each link passes through VDE's wirefilter, so TCP itself meets the delay. The clock starts when the
-last site has joined, and stops at the standard errors. It needs iproute2, vde-switch and vde-wirefilter.
+coordinator has none. Each link passes through VDE's wirefilter, so TCP itself meets the delay. The clock runs from the
+last site's arrival to the standard errors. It needs iproute2, ping, vde-switch and vde-wirefilter.
 """
 
 import argparse

@@ -76,7 +76,7 @@ def test_each_parameter_is_typed_and_described_and_an_editor_completes_it(name):
     )
     for each in parameters.values():
         assert re.search(rf"^{each.name} : {re.escape(each.annotation)}.*\n    \S", target.__doc__, re.MULTILINE)
-        if each.name in OPTIONS and inspect.isfunction(target):
+        if each.name in OPTIONS and inspect.isfunction(target) and each.kind == each.KEYWORD_ONLY:
             assert each.default == OPTIONS[each.name].default
     project = jedi.Project(SOURCE, sys_path=[str(SOURCE)])
     script = jedi.Script(

@@ -137,11 +137,11 @@ def test_counts_in_the_millions():
     np.testing.assert_allclose(large.coef, small.coef, atol=1e-4)
 
 
-@pytest.mark.parametrize("limit", [3, 4, 7])
-def test_the_round_limit_returns_the_best_model_with_a_warning(limit):
+@pytest.mark.parametrize(("limit", "prefer"), [(3, None), (3, "bytes"), (4, "bytes"), (7, "bytes")])
+def test_the_round_limit_returns_the_best_model_with_a_warning(limit, prefer):
     X, y = make_rows("logistic")
     with pytest.warns(thinwire.NotConvergedWarning, match="round limit"):
-        result = thinwire.fit(shards(X, y), loss="logistic", l1=0.01, max_rounds=limit)
+        result = thinwire.fit(shards(X, y), loss="logistic", l1=0.01, max_rounds=limit, prefer=prefer)
     assert not result.converged and result.rounds == limit
     assert result.objective == min(entry["objective"] for entry in result.history)
     Reference(X, y, "logistic", l1=0.01).check(result, tol=None)

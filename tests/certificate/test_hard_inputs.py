@@ -12,6 +12,8 @@ from oracle import LOSSES, Reference, make_rows, shards
 from scipy import sparse
 
 import thinwire
+from thinwire.certificate.rounding import scaling_checksum
+from thinwire.network import Network
 from thinwire.protocols.tracked import TrackedSum
 
 FAMILIES = {"squared": sm.families.Gaussian(), "logistic": sm.families.Binomial(), "poisson": sm.families.Poisson()}
@@ -262,7 +264,27 @@ def test_nodes_that_work_out_other_numbers_get_no_gap(monkeypatch, fault):
         monkeypatch.setattr("thinwire.protocols.tracked._send", lambda *a: send(*a[:3], a[3] * 1.25, *a[4:]))
     monkeypatch.setattr(TrackedSum, "update", unlike)
     with pytest.raises(thinwire.NodeError, match="do not add up"):
-        thinwire.fit(shards(X, y), loss="logistic", l1=0.01, tol=1e-2)
+        thinwire.fit(shards(X, y), loss="logistic", l1=0.01, tol=1e-2, prefer="bytes")
+
+
+def test_a_node_with_other_scales_gets_no_proof_from_newtons_method(monkeypatch):
+    total = Network.sum
+
+    def unlike(network, values, purpose, *bound, **more):
+        checksum = values == scalings[-1] if scalings else False
+        return total(
+            network, values + 1e-6 * checksum * (np.arange(len(values)) == 2)[:, None], purpose, *bound, **more
+        )
+
+    def noted(problem):
+        scalings.append(scaling_checksum(problem))
+        return scalings[-1]
+
+    scalings = []
+    monkeypatch.setattr("thinwire.methods.auto.newton.method.scaling_checksum", noted)
+    monkeypatch.setattr(Network, "sum", unlike)
+    with pytest.raises(thinwire.NodeError, match="do not add up"):
+        thinwire.fit(shards(*make_rows("logistic", 15)), loss="logistic", l1=0.01)
 
 
 @pytest.mark.parametrize("settings", [{}, {"l2": 1e-3}, {"l1": 1e-3, "standardize": True}])

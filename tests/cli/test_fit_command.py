@@ -44,7 +44,7 @@ def test_fit_save_and_predict(files, tmp_path):
 
 
 def test_the_round_limit_is_status_3_and_still_writes(files, tmp_path):
-    done = run("fit", *files, *MODEL, "--max-rounds", 5, "--out", tmp_path / "model.json")
+    done = run("fit", *files, *MODEL, "--max-rounds", 3, "--tol", 1e-12, "--out", tmp_path / "model.json")
     assert done.returncode == 3 and "not converged" in done.stderr and "(intercept)" in done.stdout
     assert json.loads((tmp_path / "model.json").read_text())["converged"] is False
 
@@ -110,7 +110,7 @@ narrow = []
 result = thinwire.fit(
     nodes[world.rank * 4 // world.size :][: 4 // world.size],
     l1=0.2,
-    callback=lambda _, progress: narrow.append(progress.state.submatrix is not None),
+    callback=lambda _, progress: narrow.append(progress.state.current.submatrix is not None),
 )
 if world.rank == 0:
     print(json.dumps(result.to_json() | {"seconds": 0, "counts": result.counts.used, "narrow": sum(narrow)}))
@@ -131,7 +131,7 @@ def test_an_exception_on_one_rank_ends_all(files):
     script = f"""
 import thinwire
 def fail(run, progress):
-    if run.network.local.start and progress.steps == 3:
+    if run.network.local.start and progress.steps == 1:
         raise OSError("the disk is on fire")
 thinwire.fit({list(map(str, files))}, l2=0.1, callback=fail)
 """

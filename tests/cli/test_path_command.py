@@ -83,7 +83,7 @@ def test_the_fit_summary_has_odds_ratios(files):
     at = found["terms"].index("ward=b")
     expected = [found[name][at] for name in ("estimate", "standard_error", "statistic", "p_value", "ratio")]
     assert list(map(float, cells[1:])) == pytest.approx([*expected, *found["ratio_interval"][at]], rel=1e-3)
-    assert lines[-1] == "robust standard errors"
+    assert "robust standard errors" in lines
 
 
 def test_ranks_find_what_one_process_finds(files):

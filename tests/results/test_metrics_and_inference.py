@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -110,6 +111,9 @@ def test_a_quantity_written_as_true_and_false_is_evaluated_as_it_was_fitted(tmp_
     assert thinwire.evaluate(result, file).pooled == pytest.approx(result.metrics.pooled)
 
 
+fit_finely = partial(thinwire.fit, tol=1e-10)  # by default, errors are those from before a last short step
+
+
 def assert_matches(found, peer, level=0.95):
     np.testing.assert_allclose(found.estimate, peer.params, rtol=1e-4)
     np.testing.assert_allclose(found.standard_error, peer.bse, rtol=1e-5)
@@ -123,7 +127,7 @@ def assert_matches(found, peer, level=0.95):
 def test_inference_matches_statsmodels(loss, weights, errors):
     y, kind = TARGETS[loss], "HC0" if errors == "robust" else "nonrobust"
     meaning = {"weight_kind": "frequency" if weights is COUNTS else "precision", "confidence": 0.9}
-    found = thinwire.fit(shards(X, y, weights, OFFSET), loss=loss, inference=errors, **meaning).inference
+    found = fit_finely(shards(X, y, weights, OFFSET), loss=loss, inference=errors, **meaning).inference
     rows = np.repeat(np.arange(ROWS), COUNTS if weights is COUNTS else 1)
     design, precisions = sm.add_constant(X[rows]), weights if weights is PRECISIONS else np.ones(len(rows))
     if loss == "squared":
@@ -149,7 +153,7 @@ def test_sampling_weights_give_the_sandwich_at_any_scale(given, factor):
 @pytest.mark.parametrize("weights", [COUNTS, PRECISIONS])
 def test_the_kind_of_a_weight_is_never_guessed(weights):
     with pytest.raises(thinwire.InputError, match="--weight-kind"):
-        thinwire.fit(shards(X, Z, weights), inference=True)
+        fit_finely(shards(X, Z, weights), inference=True)
 
 
 @pytest.mark.parametrize("count", [1, 30])
@@ -165,14 +169,14 @@ def test_the_auc_survives_outliers(code, count):
 @pytest.mark.parametrize("given", [{"intercept": False}, {"standardize": True}, {"topology": "ring"}])
 def test_inference_is_in_the_users_units_for_sparse_rows(given):
     thin, y = X * (COUNTS[:, None] != np.arange(3)), TARGETS["logistic"]
-    found = thinwire.fit(shards(sparse.csr_array(thin), y), loss="logistic", inference=True, **given).inference
+    found = fit_finely(shards(sparse.csr_array(thin), y), loss="logistic", inference=True, **given).inference
     assert_matches(found, sm.Logit(y, sm.add_constant(thin) if given.get("intercept", True) else thin).fit(disp=0))
 
 
 @pytest.mark.parametrize("errors", [True, "robust"])
 def test_several_classes_are_compared_with_the_first(errors):
     y = TARGETS["multinomial"]
-    found = thinwire.fit(shards(X, y), loss="logistic", inference=errors).inference
+    found = fit_finely(shards(X, y), loss="logistic", inference=errors).inference
     peer = sm.MNLogit(y, sm.add_constant(X)).fit(disp=0, cov_type="HC0" if errors == "robust" else "nonrobust")
     np.testing.assert_allclose(found.estimate, peer.params.T, rtol=1e-3)
     np.testing.assert_allclose(found.standard_error, peer.bse.T, rtol=1e-5)
@@ -181,7 +185,7 @@ def test_several_classes_are_compared_with_the_first(errors):
 def test_only_collinear_columns_lose_their_standard_errors():
     y = TARGETS["squared"]
     with pytest.warns(thinwire.DataWarning, match="'x0', 'x3', 'x4': not identified"):
-        found = thinwire.fit(shards(np.column_stack([X, 2 * X[:, 0], np.zeros(ROWS)]), y), inference=True).inference
+        found = fit_finely(shards(np.column_stack([X, 2 * X[:, 0], np.zeros(ROWS)]), y), inference=True).inference
     assert (np.isnan(found.estimate) == np.isnan(found.standard_error)).all()
     assert np.isnan(found.standard_error).tolist() == [False, True, False, False, True, True]
     np.testing.assert_allclose(
@@ -192,7 +196,7 @@ def test_only_collinear_columns_lose_their_standard_errors():
 def test_four_hospitals_give_the_pooled_odds_ratios(shared_data):
     files = sorted((shared_data / "heart").glob("*.csv"))
     given = {"target": "num", "positive": (1, 2, 3, 4), "missing": "mean", "categorical": ("cp",)}
-    found = thinwire.fit(files, loss="logistic", site_intercepts=True, inference=True, **given).inference
+    found = fit_finely(files, loss="logistic", site_intercepts=True, inference=True, **given).inference
     table = pd.concat([pd.read_csv(file, na_values="?").assign(site=str(file)) for file in files], ignore_index=True)
     y, table["cp"] = table.pop("num") > 0, table["cp"].astype(int)
     table = pd.get_dummies(table, columns=["cp", "site"], prefix_sep="=", drop_first=True, dtype=float)
@@ -206,9 +210,9 @@ def test_four_hospitals_give_the_pooled_odds_ratios(shared_data):
 )
 def test_inference_is_refused_where_it_would_be_wrong(given):
     with pytest.raises(thinwire.InputError, match="standard errors"):
-        thinwire.fit((X, TARGETS["logistic"]), inference=True, **given)
+        fit_finely((X, TARGETS["logistic"]), inference=True, **given)
 
 
 def test_inference_on_too_many_columns_is_refused_before_fitting():
     with pytest.raises(thinwire.InputError, match="2,000 coefficients"):
-        thinwire.fit((sparse.eye_array(3000, format="csr"), np.arange(3000.0)), inference=True)
+        fit_finely((sparse.eye_array(3000, format="csr"), np.arange(3000.0)), inference=True)

@@ -85,7 +85,7 @@ def test_skipping_inactive_columns_finds_the_same_lasso(monkeypatch, form):
         data,
         l1=0.3,
         topology="ring" if form == "ring" else None,
-        callback=lambda _, progress: actions.append(progress.state.message.action),
+        callback=lambda _, progress: actions.append(progress.state.current.message.action),
     )
     assert result.converged and actions.count(Action.STEP_IN_SUBMATRIX) > len(actions) / 3
     np.testing.assert_allclose(result.coef, Lasso(0.3, tol=1e-12, max_iter=100_000).fit(X, y).coef_, atol=1e-4)
@@ -98,7 +98,7 @@ def test_a_column_that_wakes_unseen_is_caught(monkeypatch):
     (X, y), woken = wide_rows(150, 900), np.zeros(900, bool)
 
     def watch(run, progress):
-        message = progress.state.message
+        message = progress.state.current.message
         if message.action == Action.STEP_IN_SUBMATRIX:
             coef, intercept = run.problem.model(message.point)
             woken[(np.abs((X @ coef + intercept - y) @ X) > 0.1 * len(y)) & ~message.active[:900]] = True
@@ -156,7 +156,7 @@ def test_a_fit_recovers_from_steps_that_nearly_overflow():
         shards(X, counts, cuts=(0, 0.3, 0.6)),
         loss="poisson",
         l1=0.1,
-        callback=lambda _, progress: resets.append(progress.state.tracked.round_off == 0),
+        callback=lambda _, progress: resets.append(progress.state.current.tracked.round_off == 0),
     )
     assert result.converged and any(resets)
     slopes = np.exp(X @ result.coef + result.intercept) - counts

@@ -138,6 +138,7 @@ class Tuning:
     near_threshold: float = 1.25  # times a gradient when the next working set is chosen, which saves rounds
     hessian_precision: tuple[float, float] = (2.0**-44, 2.0**-16)  # the finest and coarsest, of a typical curvature
     hessian_share: float = 1e-3  # between them, this times the last decrease
+    blur_share: float = 0.2  # of a step's decrease: if the rounding can explain more, Hessians are sent exactly
     blur: float = 0.5  # a rounded Hessian's error has a norm of about this times step sqrt(size nodes)
 
     # The method of multipliers.

@@ -27,6 +27,7 @@ class NewtonPlanner:
     last: Expansion | None = None  # at the base, once one has been accepted
     plain: np.ndarray | None = None  # Newton's own step from there, unless a leap or a shorter one was taken
     longest_row: float = 0.0
+    is_rounding: bool = True  # large Hessians, until a step has gone where that hides the curvature
     setbacks: int = 0  # rejected steps, failed checks and steps that gained nothing
 
     def open(self, run: Run, start: Expansion | None) -> NewtonMessage:
@@ -45,8 +46,6 @@ class NewtonPlanner:
         if problem.loss.self_concordance == 0 and not (run.summands and run.summands.depends_on_point):
             start = start.moved(target)
             self._prove(run, start, newton_step(problem, start, run.tol).target, message)
-        if problem.loss.self_concordance == 0:
-            message.precision = 0.0
         return message
 
     def plan(self, run: Run, last: NewtonMessage, at: Expansion, objective: float) -> NewtonMessage:
@@ -127,7 +126,8 @@ class NewtonPlanner:
         change = problem.penalty.value(target) - problem.penalty.value(at.point)
         self.slope, self.plain = float(at.gradient @ (target - at.point)) + change, None if is_tail else move
         message.point, message.coordinates = target, _coordinates(run, target, at)
-        message.precision = _precision(run, message.coordinates, decrease / (objective or 1))
+        self.is_rounding &= blur * float(move @ move) <= TUNING.blur_share * decrease
+        message.precision = self.is_rounding * _precision(run, message.coordinates, decrease / (objective or 1))
         if decrease <= TUNING.maybe_last * math.sqrt(run.tol) * objective:
             message.next = Next.EVALUATE_LAST
         is_exact = at.is_whole and not (blur or at.staleness or run.summands)
@@ -189,8 +189,9 @@ def _coordinates(run: Run, x: np.ndarray, at: Expansion | None = None) -> np.nda
 
 
 def _precision(run: Run, coordinates: np.ndarray, decrease: float) -> float:
-    """A large Hessian is rounded, and more finely as the relative decrease falls. Standard errors need it exact."""
-    if len(coordinates) <= TUNING.small_hessian or run.summands:
+    """A large Hessian is rounded, and more finely as the relative decrease falls."""
+    is_final = run.summands or not run.problem.linear.loss.self_concordance  # for standard errors, or never changing
+    if len(coordinates) <= TUNING.small_hessian or is_final:
         return 0.0
     finest, coarsest = TUNING.hessian_precision
     return run.problem.curvature * min(max(TUNING.hessian_share * decrease, finest), coarsest)

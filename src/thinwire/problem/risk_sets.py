@@ -113,6 +113,7 @@ class RiskSets:
         centred = _centred(np.where(is_full & (blocks > 0), cells, -1), len(counts), X.data[:, None])[:, 0]
         return sparse_rows(np.where(is_full | (blocks == 0), centred, X.data), X.indices, X.indptr, X.shape[1])
 
+    @cached_property
     def failed(self) -> np.ndarray:
         """For each time, 1 less its stratum's unweighted Kaplan-Meier estimate just before it."""
         ones = np.ones(len(self.end))
@@ -124,10 +125,14 @@ class RiskSets:
 
         A tie in the scores counts half.
         """
-        survivors = np.flatnonzero(self.end > self.first)
-        joining, leaving = (survivors[_by_number(at[survivors])] for at in (self.first, self.end))
         ranks = np.unique(scores, return_inverse=True)[1]
-        return _pairs(self.first, self.end, self.events, joining, leaving, ranks, weights)
+        return _pairs(self.first, self.end, self.events, *self._survivors, ranks, weights)
+
+    @cached_property
+    def _survivors(self) -> list[np.ndarray]:
+        """The rows that survive some time, in the order in which they join and in which they leave."""
+        survivors = np.flatnonzero(self.end > self.first)
+        return [survivors[_by_number(at[survivors])] for at in (self.first, self.end)]
 
 
 def _numbered(shard: Shard) -> tuple[np.ndarray, np.ndarray]:

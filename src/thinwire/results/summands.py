@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -59,6 +60,7 @@ class Summands:
         """The same sums for a copy of the problem whose loss has other parameters."""
         other = copy.copy(self)
         other.problem = problem
+        vars(other).pop("_counts", None)
         return other
 
     @property
@@ -83,7 +85,7 @@ class Summands:
         return {name: part for name, part in zip(self.sizes, parts, strict=True) if len(part)}
 
     def _sums(self, point: np.ndarray) -> dict[str, np.ndarray]:
-        problem, rows, sums = self.problem, self.problem.rows, self._counts()
+        problem, rows, sums = self.problem, self.problem.rows, dict(self._counts)
         if not (self.sizes["pearson"] or self.sizes["information"] or self.sizes["meat"]):
             return sums
         found = problem.evaluate(point, keep=Keep.PREDICTIONS)
@@ -97,6 +99,7 @@ class Summands:
             sums["meat"] = np.array([hessians.triangle(meat(node, found)) for node in range(len(rows.shards))])
         return sums
 
+    @cached_property
     def _counts(self) -> dict[str, np.ndarray]:
         """The sums that do not depend on the point."""
         problem, rows = self.problem, self.problem.rows

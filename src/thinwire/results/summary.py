@@ -95,6 +95,8 @@ def inference(found: Inference, model: Model, undetermined: Undetermined | None)
         is_trials = found.weight_kind == model.loss.weight_kind
         notes.append("the weights are trials" if is_trials else f"{found.weight_kind} weights")
     notes += ["so few clusters tend to make them too small"] * (0 < (found.clusters or 0) < FEW_CLUSTERS)
+    if found.errors == "robust" and "entry" in getattr(model.schema.options.parsed, "outcomes", ()):
+        notes.append("if a person has several rows, name the persons in --cluster")
     notes += ["filled cells count as observed, so the errors are too small"] * bool(model.schema.counts.filled_cells)
     notes += ["- marks what the rows do not determine"] * int(np.isnan(found.standard_error).any() and not undetermined)
     parts: list[Section] = [found.table(found.names), "; ".join(notes), Table((), _fit_facts(found, model), left=2)]

@@ -26,7 +26,7 @@ class CoxSummands(Summands):
             self.sizes |= {"gradients": 2 * problem.size, "hessians": 2 * self.pairs}
 
     def _sums(self, point: np.ndarray) -> dict[str, np.ndarray]:
-        problem, sums, evaluation = self.problem, self._counts(), self.problem.evaluate(point)
+        problem, sums, evaluation = self.problem, dict(self._counts), self.problem.evaluate(point)
         found = evaluation.curvatures
         sums["saturated"] = np.array([own.saturated(problem.pooled.weight) for own in found])
         sums["pairs"] = np.array([own.pairs() for own in found])
@@ -35,7 +35,7 @@ class CoxSummands(Summands):
         if self.sizes["meat"]:
             sums["meat"] = np.array([hessians.triangle(self._meat(node, own)) for node, own in enumerate(found)])
         if "hessians" in self.sizes:
-            failed = [own.sets.failed() for own in found]
+            failed = [own.sets.failed for own in found]
             slopes = np.concatenate([own.slopes(g) for own, g in zip(found, failed, strict=True)])
             sums["gradients"] = np.hstack([evaluation.gradients, problem.gradients(slopes)])
             powers = failed, [g**2 for g in failed]

@@ -118,13 +118,23 @@ def predicting(
         yield found
 
 
-def write_predictions(model: Fitted, data: Sequence[AnyPath], given: AnyPath, *choices: Any) -> int:
-    """The `choices` are those of `predicting`. Returns the number of rows."""
+def write_predictions(
+    model: Fitted,
+    data: Sequence[AnyPath],
+    given: AnyPath,
+    keep: Sequence[str],
+    probabilities: bool,
+    site: str | None,
+    reading: Mapping[str, Any],
+) -> int:
+    """See `Model.write_predictions`."""
     if (out := as_path(given)).suffix.lower() not in SUFFIXES:
         raise InputError(f"cannot write {out}: its name must end in {', '.join(SUFFIXES)}")
     check_outputs(data, given)
     try:
-        with predicting(model, data, *choices, folder=out.parent if isinstance(out, Path) else None) as found:
+        with predicting(
+            model, data, keep, probabilities, site, reading, out.parent if isinstance(out, Path) else None
+        ) as found:
             found.write(out)
     except OSError as error:
         raise StorageError(f"cannot write {out}: {error.strerror or error}") from error
@@ -143,7 +153,7 @@ def _kept(file: Location, rows: Rows, keep: Sequence[str]) -> Iterator[tuple[pa.
             ]
             is_untyped = spelled in rows.untyped
         else:
-            value = folders[match_names([spelled], folders)[spelled]]
+            value: str | None = folders[match_names([spelled], folders)[spelled]]
             value = None if value == "__HIVE_DEFAULT_PARTITION__" else value
             chunks, is_untyped = [pa.repeat(pa.scalar(value, pa.string()), len(rows))], True
         kind = _common({chunk.type for chunk in chunks})

@@ -118,9 +118,11 @@ def _of_levels(factor: Factor, name: str, coef: np.ndarray) -> Step:
         lines = np.concatenate([[missing], lines[order]])  # the imputer gives a missing cell the example's code
         steps = [SimpleImputer(), OneHotEncoder(categories=[[example, *sorted(codes)]], handle_unknown="ignore")]
     else:
-        words = np.array([None, *map(str, column.levels), "", np.nan], object)
-        lines = np.concatenate([[missing], lines, [missing, missing]])
-        steps = [OneHotEncoder(categories=[words], handle_unknown="ignore")]
+        words = np.array([None, "\0", *map(str, column.levels), "", np.nan], object)
+        lines = np.concatenate([[missing, missing], lines, [missing, missing]])
+        encoder = OneHotEncoder(categories=[words], handle_unknown="ignore").fit(_frame({name: example}))
+        encoder.categories_[0][1] = pd.NA  # `fit` cannot sort it among words
+        return Step(name, example, encoder, np.concatenate([[other], lines - other]))
     return Step(
         name, example, make_pipeline(*steps).fit(_frame({name: example})), np.concatenate([[other], lines - other])
     )
@@ -138,7 +140,7 @@ def _of_numbers(factor: Factor, name: str, coef: np.ndarray) -> Step:
         scaler.mean_[:], scaler.scale_[:], scaler.var_[:] = centre, scale, scale**2
         return make_pipeline(scaler, *(step.fit(np.zeros((1, 1))) for step in rest))
 
-    def filler(value: float) -> SimpleImputer:
+    def filler(value: Any) -> SimpleImputer:
         return SimpleImputer(strategy="constant", fill_value=float(value))
 
     if factor.coding == MISSING:  # the difference of two fillings, since ONNX lacks `MissingIndicator`
@@ -168,11 +170,11 @@ def _polynomial(expression: Expression, x: Series, term: str) -> Series:
     if not inner.columns or kind == "column":
         return x if kind == "column" else Series([constant(inner)])
     parts = [_polynomial(arg, x, term) for arg in args] if kind in ("+", "neg", "*", "/", "^") else []
-    value = parts[1].coef[0] if len(parts) == 2 and parts[1].degree() == 0 else None
+    value: Any = parts[1].coef[0] if len(parts) == 2 and parts[1].degree() == 0 else None
     if kind in ("+", "neg", "*"):
         result = sum(parts[1:], parts[0]) if kind == "+" else -parts[0] if kind == "neg" else parts[0] * parts[1]
     elif (kind == "/" and value) or (kind == "^" and value in range(limits.DEGREE + 1)):
-        result = parts[0] / value if kind == "/" else parts[0] ** int(value)  # type: ignore[arg-type]
+        result = parts[0] / value if kind == "/" else parts[0] ** int(value)
     else:
         raise _refusal(term, "is no polynomial")
     if result.degree() > limits.DEGREE:

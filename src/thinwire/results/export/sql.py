@@ -127,7 +127,7 @@ def _term(factors: Sequence[Factor], coef: np.ndarray) -> str:
         return _case("", [(f"{x} IS NULL", _term(rest, coef[0]))], "0")
     x = f"COALESCE({x}, {_constant(column.means[0])})" if column.means else x
 
-    def powers(of: str, lines: Sequence[np.ndarray]) -> str:
+    def powers(of: str, lines: Any) -> str:
         return reduce(lambda high, low: f"({low} + {of} * {high})", (_term(rest, line) for line in reversed(lines)))
 
     if isinstance(basis, Polynomial):
@@ -218,7 +218,7 @@ def _number(expression: Expression) -> str:
     if not args:
         if kind == "column":
             return f"NULLIF(CAST({_name(expression.value)} AS {DOUBLE}), CAST('NaN' AS {DOUBLE}))"
-        return expression.value if kind == "sql" else _constant(expression.value)
+        return "NULL" if kind == "NA" else expression.value if kind == "sql" else _constant(expression.value)
     if is_logical(expression):
         return _case(_condition(expression), [("TRUE", "1e0"), ("FALSE", "0e0")])
     if _is_text(expression):
@@ -251,6 +251,7 @@ def _condition(expression: Expression) -> str:
         return f"COALESCE({_words(arguments(expression)['x'])} IN ('nan', 'NaN'), TRUE)"
     if kind == "%in%":
         values = literals(args[1])
+        form: Any
         subject, form = (_words, _text) if any(isinstance(each, str) for each in values) else (_number, _constant)
         listing = ", ".join(form(whole(each) if isinstance(each, str) else each) for each in values)
         return f"COALESCE({subject(args[0])} IN ({listing}), FALSE)"

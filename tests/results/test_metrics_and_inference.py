@@ -145,7 +145,7 @@ def test_inference_matches_statsmodels(loss, weights, errors):
 @pytest.mark.parametrize("factor", [1, 1000, 0.37])
 def test_sampling_weights_give_the_sandwich_at_any_scale(given, factor):
     y, weights = TARGETS["logistic"], COUNTS + 1
-    found = thinwire.fit(shards(X, y, factor * weights), loss="logistic", **given).inference
+    found = fit_finely(shards(X, y, factor * weights), loss="logistic", **given).inference
     assert (found.errors, found.weight_kind) == ("robust", "sampling")
     assert_matches(found, sm.GLM(y, sm.add_constant(X), FAMILIES["logistic"], var_weights=weights).fit(cov_type="HC0"))
 

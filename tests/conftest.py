@@ -25,6 +25,7 @@ SLOW_TESTS = (
     "tests/runtime/test_changed_code.py",
     "tests/runtime/test_killed_processes.py",
     "tests/sites/test_sites_failures.py",
+    "tests/study/test_plans_and_reports.py::test_the_command",
     "tests/torch_front/",
 )
 SLOW_FIXTURES = {"shared_data", "open_mpi", "s3"}

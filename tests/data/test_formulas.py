@@ -123,7 +123,41 @@ def test_a_mistake_is_refused_without_any_data(formula, message):
 
 
 def test_any_text_is_a_formula_or_an_input_error():
-    pieces = "x a ( ) ( ) + - * : / ^ , = == ! & 1 2 0 . 'p' I( log( c( bs( cut( factor( mean( ifelse( %in% ~".split()  # noqa: SIM905
+    pieces = [
+        "x",
+        "a",
+        "(",
+        ")",
+        "(",
+        ")",
+        "+",
+        "-",
+        "*",
+        ":",
+        "/",
+        "^",
+        ",",
+        "=",
+        "==",
+        "!",
+        "&",
+        "1",
+        "2",
+        "0",
+        ".",
+        "NA",
+        "'p'",
+        "I(",
+        "log(",
+        "c(",
+        "bs(",
+        "cut(",
+        "factor(",
+        "mean(",
+        "ifelse(",
+        "%in%",
+        "~",
+    ]
     rng, fitted = np.random.default_rng(0), 0
     for _ in range(4000):
         text = " ".join(rng.choice(pieces, rng.integers(1, 7)))
@@ -266,8 +300,17 @@ def test_splitting_keeps_clusters_whole(split):
         own_rows(frame, Settings(formula="visits ~ age + cluster(arm)", nodes=4, split=split))
 
 
-def test_one_reading_serves_several_analyses(tmp_path):
-    TABLE.assign(unused="2020-01-01").to_csv(path := tmp_path / "a.csv", index=False)
+def test_a_code_for_a_missing_value(tmp_path):
+    path = write(tmp_path / "a.csv", "y,x,z,g\n1,2,1,a\n2,unknown,2,b\n3,4,99,b\n4,5,3,x\n5,6,4,b\n")
+    terms = "ifelse(x == 'unknown', NA, x) + ifelse(z == 99, NA, z) + ifelse(g == 'x', NA, g)"
+    options = {"formula": f"y ~ {terms}", "missing": "drop", "reference_levels": True}
+    (shard,), schema = prepared([read_file(path, DataOptions(**options))], **options)
+    assert shard.X.tolist() == [[2, 1, 0], [6, 4, 1]] and schema.counts.dropped == 3
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_one_reading_serves_several_analyses(tmp_path, kind):
+    getattr(TABLE.assign(unused="2020-01-01"), f"to_{kind}")(path := tmp_path / f"a.{kind}", index=False)
     analyses = [
         {"formula": "k ~ x", "target_kind": "class", "where": "b == 'u'"},
         {"formula": "y ~ k + factor(z > 3)"},
@@ -275,6 +318,7 @@ def test_one_reading_serves_several_analyses(tmp_path):
     ]
     raws = read_for(path, [DataOptions(**options) for options in analyses])
     assert raws[0] is raws[2] and "unused" not in raws[0].columns
-    for raw, options in zip(raws, analyses, strict=True):
+    raws += read_for(path, [DataOptions(**options) for options in analyses[:2]])
+    for raw, options in zip(raws, analyses + analyses[:2], strict=True):
         (shared,), (own,) = (prepared([rows], **options)[0] for rows in (raw, read_file(path, DataOptions(**options))))
         assert np.array_equal(shared.X, own.X) and np.array_equal(shared.y, own.y)

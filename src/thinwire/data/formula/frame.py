@@ -8,7 +8,7 @@ import numpy as np
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import shown
 from thinwire.data.cells import Cells, as_text, factorize, is_missing, is_text, match_names, text, whole
-from thinwire.data.formula.functions import CellError, Evaluator, is_logical, unwrapped
+from thinwire.data.formula.functions import CellError, Evaluator, is_logical, passed_on
 from thinwire.data.formula.syntax import Expression
 from thinwire.data.formula.terms import Variable
 from thinwire.data.options import DataOptions
@@ -32,13 +32,14 @@ class _OfRows(Evaluator):
     def numbers_in(self, cells: Cells, source: Expression) -> np.ndarray:
         decimal = self.rows.untyped.get(self.spelling[source.value], ".") if source.kind == "column" else "."
         what = f"column {shown(source.value)}" if source.kind == "column" else str(source)
-        return numbers_of(self.rows, cells, what, '; text is compared to a value in quotes, such as "1"', decimal)
+        advice = "; correct it, or name it in --na-values. To compare a column with text, put that in quotes"
+        return numbers_of(self.rows, cells, what, advice, decimal)
 
     def keeps_twins(self, source: Expression) -> bool:
         return source.kind == "column" and bool(match_names([source.value], self.options.categorical))
 
     def checked(self, expression: Expression, form: str = "column") -> Cells:
-        """The cells in the `form` of an `Evaluator`'s method. Only a missing cell may lead to a missing value."""
+        """The cells in the `form` of an `Evaluator`'s method. Only a missing cell or NA may lead to a missing value."""
         try:
             cells = getattr(self, form)(expression)
         except CellError as error:
@@ -47,6 +48,8 @@ class _OfRows(Evaluator):
             return cells
         cells = np.full(self.count, cells) if np.ndim(cells) == 0 else cells
         if (odd := ~np.isfinite(cells)).any():
+            if any(part.kind == "NA" for part in expression.walk()):
+                odd = np.isinf(cells)
             for name in expression.columns:
                 odd &= ~is_missing(self.cells(name)) | np.isinf(cells)
             if odd.any():
@@ -82,12 +85,11 @@ def with_variables(rows: Rows, options: DataOptions, problems: Problems) -> tupl
     for variable in map(formula.variable, names + response):
         if not variable.is_column:
             with problems.noted():
-                if formula.has_dot and not options.fitted and variable.name in columns:
+                if variable.name in columns and formula.has_dot and not options.fitted:
                     raise rows.error(f"{shown(variable.name)} is both a column and an expression; --drop the column")
                 columns[variable.name] = _cells(values, variable)
-                source = unwrapped(variable.expression)
-                if source.kind == "column" and source.value in untyped:
-                    untyped[variable.name] = untyped[source.value]
+                for name in untyped.keys() & passed_on(variable.expression):
+                    untyped[variable.name] = untyped[name]
     header = list(dict.fromkeys([*(spelled.get(name, name) for name in rows.header), *names, *response]))
     return replace(rows, columns=columns, header=header, untyped=untyped), names
 

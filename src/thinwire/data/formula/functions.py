@@ -95,7 +95,7 @@ def check(expression: Expression) -> None:
     elif kind == "call" and name not in OF_MANY:
         known = sorted([*SIGNATURES, "pmin", "pmax", *WHOLE_TERMS, *POOLED], key=str.casefold)
         raise InputError(f"there is no function {shown(name)}; the functions are {', '.join(known)}")
-    elif kind not in ("column", "number", "truth", "text", "call", "(", "neg", *OF_MANY, *LOGICAL):
+    elif kind not in ("column", "number", "truth", "text", "NA", "call", "(", "neg", *OF_MANY, *LOGICAL):
         raise InputError("write == to compare" if kind == "=" else f"{shown(kind)} cannot stand there")
     for arg in args:
         check(arg)
@@ -105,6 +105,13 @@ def unwrapped(expression: Expression) -> Expression:
     while expression.kind == "(" or (expression.calls("I") and len(expression.args) == 1):
         expression = expression.args[0]
     return expression
+
+
+def passed_on(expression: Expression) -> list[str]:
+    """The columns whose cells can be its value, as they are."""
+    if (inner := unwrapped(expression)).calls("ifelse"):
+        return [name for branch in ("yes", "no") for name in passed_on(arguments(inner)[branch])]
+    return [inner.value] * (inner.kind == "column")
 
 
 def is_logical(expression: Expression) -> bool:
@@ -189,7 +196,7 @@ class Evaluator:
         kind, args = expression.value if expression.kind == "call" else expression.kind, expression.args
         given = arguments(expression) if expression.kind == "call" and kind in SIGNATURES else {}
         if not args:
-            value = expression.value
+            value = np.nan if kind == "NA" else expression.value
             return self.cells(value) if kind == "column" else value if kind == "text" else np.float64(value)
         x = given.get("x", args[0])
         if kind in ("(", "I"):
@@ -271,7 +278,12 @@ class Evaluator:
 
     def _choose(self, test: Expression, *branches: Expression) -> Cells:
         chosen, (yes, no) = self.truth(test), (self.column(branch) for branch in branches)
-        if not any(unwrapped(branch).kind == "text" for branch in branches) and (_is_number(yes) or _is_number(no)):
+        kinds = [unwrapped(branch).kind for branch in branches]
+        if "text" not in kinds and any(
+            _is_number(cells)
+            for cells, kind in zip((yes, no), kinds, strict=True)
+            if kind != "NA" or kinds == ["NA"] * 2
+        ):
             pairs = zip((yes, no), branches, strict=True)
             yes, no = (cells if _is_number(cells) else self.numbers_in(cells, unwrapped(b)) for cells, b in pairs)
             return np.where(np.isnan(chosen), np.nan, np.where(chosen == 1, yes, no))

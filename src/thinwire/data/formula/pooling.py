@@ -122,9 +122,10 @@ def _quantiles(
         for (name, (centre, scale)), sums in zip(frames.items(), totals, strict=True):
             uniform = np.interp([0.25, 0.5, 0.75, *shares[name]], _distribution(sums), GRID)
             lower, median, upper, *wanted = (centre + scale / SLOPE * logit(uniform.clip(1e-3, 1 - 1e-3))).tolist()
-            found[name] = [round(value, 2 - int(np.floor(np.log10(upper - lower)))) for value in wanted]
-            if upper - lower < SQUEEZED * scale:
-                squeezed[name] = median, (upper - lower) / 1.35  # a normal's deviation
+            spread = max(upper - lower, scale / 1000)
+            found[name] = [round(value, 2 - int(np.floor(np.log10(spread)))) for value in wanted]
+            if spread < SQUEEZED * scale:
+                squeezed[name] = median, spread / 1.35  # a normal's deviation
         frames = squeezed
     return found
 

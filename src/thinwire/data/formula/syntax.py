@@ -32,6 +32,7 @@ PRECEDENCE = (
 PREFIXES = ("not", "neg", "^neg", "call")
 SPELLINGS = {"**": "^", "&&": "&", "||": "|", "and": "&", "or": "|", "!": "not", "in": "%in%", "%": "%%", "//": "%/%"}
 CONSTANTS = {"TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0, "Inf": math.inf}
+NUMPY = {"maximum": "pmax", "minimum": "pmin", "where": "ifelse", "ceil": "ceiling"}
 NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
 TOKEN = re.compile(
     r"""(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)L?(?![\w.])
@@ -48,7 +49,8 @@ class Expression(NamedTuple):
     """A node of the tree.
 
     `kind` is an operator; "column", "number", "truth" or "text", with a `value`; "call" or "=", with the name of the
-    function or its argument as the `value`; or "." for all other columns. A sum holds `a - b` as `a + neg(b)`.
+    function or its argument as the `value`; "NA" for a missing value; or "." for all other columns.
+    A sum holds `a - b` as `a + neg(b)`.
     """
 
     kind: str
@@ -59,7 +61,9 @@ class Expression(NamedTuple):
         """As R prints it."""
         kind, args = self.kind, list(map(str, self.args))
         if kind == "column":
-            is_plain = (match := TOKEN.fullmatch(self.value)) and match["name"] and self.value not in (*CONSTANTS, ".")
+            is_plain = (
+                (match := TOKEN.fullmatch(self.value)) and match["name"] and self.value not in (*CONSTANTS, ".", "NA")
+            )
             return self.value if is_plain else _quoted(self.value, "`")
         if kind in ("number", "truth", "text"):
             number = "" if kind == "text" else str(as_label(self.value)).replace("inf", "Inf")
@@ -69,7 +73,7 @@ class Expression(NamedTuple):
             return args[0] + "".join(f" - {text[1:]}" if arg.kind == "neg" else f" + {text}" for arg, text in rest)
         if kind in ("call", "("):
             return f"{self.value or ''}({', '.join(args)})"
-        if prefix := {"neg": "-", "not": "!", "=": f"{self.value} = ", ".": "."}.get(kind):
+        if prefix := {"neg": "-", "not": "!", "=": f"{self.value} = ", ".": ".", "NA": "NA"}.get(kind):
             return prefix + "".join(args)
         return (kind if kind in "^/:" else f" {kind} ").join(args)
 
@@ -169,7 +173,7 @@ def _tokens(text: str) -> Iterator[Any]:
         elif kind == "number" or word in CONSTANTS:
             yield leaf("truth" if word in CONSTANTS and word != "Inf" else "number", float(CONSTANTS.get(word, word)))
         else:
-            yield leaf(".") if word == "." else leaf("column", word)
+            yield leaf(word) if word in (".", "NA") else leaf("column", word)
         if len(closers) > limits.FORMULA_DEPTH:
             raise _too_deep()
         wants_value, last = kind in ("operator", "call", "open"), symbol
@@ -216,6 +220,7 @@ def _call(inside: Expression) -> Expression:
     if function.value == "" and len(args) == 1:
         return Expression("(", tuple(args))
     name = function.value.removeprefix("np.") or "c"
+    name = NUMPY.get(name, name)
     if name == "Q" and len(args) == 1 and args[0].kind == "text":  # patsy's way to quote a name
         return Expression("column", (), args[0].value)
     return Expression("call", tuple(args), name)

@@ -38,7 +38,8 @@ class Table:
         groups = options.roles.values(), options.text_columns, options.keep
         roles, self.text, self.kept = (set(match_names(names, header).values()) for names in groups)
         wanted = set(options.columns_used(header, {*index, *filter(SAVED_INDEX.fullmatch, header)} - self.text))
-        self.text |= options.code_columns(header)
+        self._codes = options.code_columns(header)
+        self.text |= self._codes
         self._only_kept, wanted = self.kept - wanted, wanted | self.kept
         self.used = {at: own or f"\0{at + 1}" for at, own in enumerate(header) if own in wanted and (own or at)}
         if repeated := [own for own, times in Counter(self.used.values()).items() if times > 1]:
@@ -132,7 +133,7 @@ class Table:
             if exact or pa.types.is_floating(values) or pa.types.is_boolean(values) or pa.types.is_null(values):
                 if name not in self.text and name not in self.declared:
                     return (array.cast(pa.string()) if pa.types.is_decimal(kind) else array).cast(FLOAT, safe=False)
-                if name in self.roles or self.options.is_categorical(name):
+                if name in self.roles or self.options.is_categorical(name) or name in self._codes - self.declared:
                     self.untyped[name] = "."
                 if not exact:
                     return self._spelled(array)

@@ -85,11 +85,12 @@ def prepare(
     schema : Schema
     """
     local = [clean(rows, options) for rows in nodes]
+    add = masking.add if masking else None
     if options.min_frequency:
-        pool_rare_levels(local, options, agree, masking and masking.add, min_level_rows)
+        pool_rare_levels(local, options, agree, add, min_level_rows)
     # A node finds itself among the sites by a tag: its number, or else a random one.
     tags = [f"{number:x}" for number in numbers] or [secrets.token_hex(6) for _ in local]
-    tags, add = tags if options.site_intercepts else [""] * len(local), masking and masking.add
+    tags = tags if options.site_intercepts else [""] * len(local)
     reports = [
         _report(rows, options, 0 if masking else min_level_rows, tag) for rows, tag in zip(local, tags, strict=True)
     ]
@@ -142,8 +143,8 @@ def prepare(
         if len(local[at]):
             expect(local[at].layout.family == schema.layout.family and local[at].width <= width, what)
             expect(-1 not in locate(report[3], labels) and (not options.site_intercepts or tag in sites), what)
-    numbers = {tag: number for number, tag in enumerate(sites)}
-    return [schema.shard(local.pop(0), numbers.get(tag, 0)) for tag in tags], schema
+    places = {tag: number for number, tag in enumerate(sites)}
+    return [schema.shard(local.pop(0), places.get(tag, 0)) for tag in tags], schema
 
 
 def _pack(*items: Any, **extra: Any) -> list[Any]:

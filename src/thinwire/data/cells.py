@@ -112,7 +112,7 @@ def plain(word: str) -> Label:
 
 def whole(word: str) -> str:
     """pandas writes the code 1 as 1.0 in a column that has a missing cell."""
-    return match[1] if (match := WHOLE.fullmatch(word)) else word
+    return match[1] if word.endswith(".0") and (match := WHOLE.fullmatch(word)) else word
 
 
 def twin_key(word: str) -> str:

@@ -101,7 +101,7 @@ class SplitReport:
         if "columns" in extra:
             ranks = dict(extra.get("ranks", []))
             keys = column_keys([name for name, _, _ in extra["columns"]])
-            extra["columns"] = [self._column(at, keys[at], *own, ranks) for at, own in enumerate(extra["columns"])]
+            extra["columns"] = [self._column(at, keys[at], own, ranks) for at, own in enumerate(extra["columns"])]
             extra["ranks"] = [list(pair) for pair in ranks.items()]
             self.counts.update(("gap", keys[at]) for at in report[4].get("gaps", []))
         self.bare = [layout, width, [0] * (len(labels) or 1), labels, {key: own for key, own in extra.items() if own}]
@@ -120,7 +120,8 @@ class SplitReport:
                     kind=RareValueError,
                 )
 
-    def _column(self, at: int, key: str, name: str, levels: list[Any], sums: Any, ranks: dict[int, Any]) -> list[Any]:
+    def _column(self, at: int, key: str, column: list[Any], ranks: dict[int, Any]) -> list[Any]:
+        name, levels, sums = column
         if not (levels or self._options.levels_of(name)):
             return [name, [], EMPTY if sums == EMPTY and is_missing(self._rows.column(name)).all() else []]
         sizes = np.zeros(len(levels) + 1, np.intp)
@@ -164,11 +165,12 @@ def with_totals(reports: list[Report], outline: Outline, totals: Sequence[int], 
             filled[-1][2] = [left.pop(("rows", token(label)), 0) for label in labels or [""]]
         columns = extra.get("columns", [])
         keyed = zip(column_keys([name for name, _, _ in columns]), columns, strict=True)
-        extra["columns"] = [_occurring(key, *column, left, options) for key, column in keyed]
+        extra["columns"] = [_occurring(key, column, left, options) for key, column in keyed]
     return filled
 
 
-def _occurring(key: str, name: str, levels: list[Any], sums: Any, totals: dict, options: DataOptions) -> list[Any]:
+def _occurring(key: str, column: list[Any], totals: dict, options: DataOptions) -> list[Any]:
+    name, levels, sums = column
     if not options.levels_of(name):
         return [name, levels, sums]
     levels = [level for level in levels if totals.get(("level", key, token(level)))]
@@ -198,7 +200,7 @@ def with_means(
     keys = column_keys([name for name, _, _ in columns])
     sums = [[_sums(rows, key, levels) for key, (_, levels, _) in zip(keys, columns, strict=True)] for rows in local]
     totals = np.split(add(np.array(list(map(np.concatenate, sums)))), np.cumsum(list(map(len, sums[0])))[:-1])
-    filled = []
+    filled = list[Any]()
     for (name, levels, _), own in zip(columns, totals, strict=True):
         weight, own = (own.sum(), own) if levels else (own[0], own[1:])
         if not (0 < weight < np.inf and np.isfinite(own).all()):

@@ -197,8 +197,8 @@ class DataOptions:
             codes += compared_to_words(expression)
         if not codes:
             return set()
-        plain = self.columns or set(header) - set(match_names(self.not_others, header).values())
-        plain = [variable.name for variable in variables if variable.is_column] if formula else plain
+        others = self.columns or set(header) - set(match_names(self.not_others, header).values())
+        plain = [variable.name for variable in variables if variable.is_column] if formula else others
         return set(match_names(codes, header).values()) - set(match_names(plain, header).values())
 
     @property

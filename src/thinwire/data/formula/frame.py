@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -113,7 +114,7 @@ def with_roles(rows: Rows, source: Rows, options: DataOptions, problems: Problem
         if formula and (offsets := formula.specials["offset"]) and not options.offset_given:
             if source.offset is not None:
                 raise rows.error("give the offset as an array or in the formula, not as both")
-            offset = sum(values.checked(each, "numbers") for each in offsets)
+            offset: Any = sum(values.checked(each, "numbers") for each in offsets)
             rows = replace(rows, offset=offset if rows.offset is None else rows.offset + offset)
         if formula and options.target and rows.target is not None:
             keys |= {role: np.array(values.checked(each, "numbers")) for role, each in formula.outcomes.items()}

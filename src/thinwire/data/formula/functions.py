@@ -196,7 +196,7 @@ class Evaluator:
         kind, args = expression.value if expression.kind == "call" else expression.kind, expression.args
         given = arguments(expression) if expression.kind == "call" and kind in SIGNATURES else {}
         if not args:
-            value = np.nan if kind == "NA" else expression.value
+            value: Any = np.nan if kind == "NA" else expression.value
             return self.cells(value) if kind == "column" else value if kind == "text" else np.float64(value)
         x = given.get("x", args[0])
         if kind in ("(", "I"):

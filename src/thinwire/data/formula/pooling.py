@@ -80,7 +80,7 @@ def add_moments(nodes: Sequence[Rows], bases: Bases, add: Add) -> list[list[floa
 
     def about(centres: Sequence[float], highest: Sequence[int]) -> list[np.ndarray]:
         wanted = list(zip(orders, centres, highest, strict=True))
-        own = [[s for name, *rest in wanted for s in _power_sums(_values(rows, name), *rest)] for rows in nodes]
+        own = [[s for name, mid, top in wanted for s in _power_sums(_values(rows, name), mid, top)] for rows in nodes]
         return np.split(add(np.array(own)), np.cumsum(np.add(highest, 1))[:-1])
 
     means = [float(total / max(count, 1)) for count, total in about([0.0] * len(orders), [1] * len(orders))]

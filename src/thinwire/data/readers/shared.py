@@ -45,7 +45,7 @@ def read_for(source: Any, analyses: Sequence[DataOptions], keys: Collection[str]
     for at, own in enumerate(analyses):
         way = (own.missing == "error", *(getattr(own, name) for name in READING))
         alike[at if is_labelled or own.fitted else way].append(at)
-    found = {}
+    found: dict[int, Rows] = {}
     for places in alike.values():
         options = analyses[places[0]]
         if len(places) > 1:

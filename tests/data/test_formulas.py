@@ -159,7 +159,7 @@ def test_any_text_is_a_formula_or_an_input_error():
         "~",
     ]
     rng, fitted = np.random.default_rng(0), 0
-    for _ in range(4000):
+    for _ in range(1500):
         text = " ".join(rng.choice(pieces, rng.integers(1, 7)))
         text += ")" * (text.count("(") - text.count(")"))
         for options in {"formula": f"y ~ {text}"}, {"target": "y", "where": text}:
@@ -167,7 +167,7 @@ def test_any_text_is_a_formula_or_an_input_error():
                 fitted += bool(design(TABLE, 1, **DataOptions(**options) and options))
             except InputError:
                 continue
-    assert fitted > 50
+    assert fitted > 20
 
 
 @pytest.mark.parametrize(

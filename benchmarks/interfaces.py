@@ -172,9 +172,9 @@ def interfaces(data, case, from_files, certs):
     def at_sites():
         address = f"{HOST}:{free_port()}"
         serve = ["serve", files[0], "--listen", address, "--sites", len(SITES), "--certs", certs["coordinator"]]
-        join = ["join", "--min-level-rows", "1", address]  # sparse columns are rare
+        join = ["join", "--min-level-rows", "1", "--allow-unmasked", address]  # sparse columns are rare
         joins = [[*join, file, "--certs", certs[site]] for site, file in zip(SITES, files[1:], strict=True)]
-        return json.loads(run(*([*COMMAND, *words] for words in (serve + options, *joins))))
+        return json.loads(run(*([*COMMAND, *words] for words in ([*serve, "--no-masked", *options], *joins))))
 
     return {
         "function": lambda: thinwire.fit(shards, **settings).figures(),

@@ -120,7 +120,7 @@ warnings.simplefilter("ignore", thinwire.NotConvergedWarning)
 
 
 def site(address, folder, name):
-    join(address, _own_rows(folder / f"{name}.npz"), certs=folder / name, min_level_rows=1)
+    join(address, _own_rows(folder / f"{name}.npz"), certs=folder / name, min_level_rows=1, allow_unmasked=True)
 
 
 @cache
@@ -150,7 +150,7 @@ def over_links(own, pools, folder, settings, optimum, link=()):
         relays = {name: stack.enter_context(Relay(port, *link)) for name in pools}
         sites = [pool.submit(site, relays[name].address, folder, name) for name, pool in pools.items()]
         place = {"listen": f"{HOST}:{port}", "sites": len(pools), "certs": folder / "coordinator"}
-        result = serve(own, callback=note, **place, **settings)
+        result = serve(own, callback=note, **place, **{"masked": False} | settings)
         for outcome in sites:
             outcome.result()
     return times["reached"] - times["start"], result
@@ -174,7 +174,11 @@ def best_peer(nodes, settings, optimum):
 def race(nodes, pools, folder, case, link, repeats):
     settings, optimum = {name: case[name] for name in ("loss", "l1", "l2")}, case["optimum"]
     best = {}
-    for name, own in {"auto": settings, "dense OWL-QN": best_peer(nodes, settings, optimum)}.items():
+    for name, own in {
+        "auto": settings,
+        "auto, masked": settings | {"masked": True},
+        "dense OWL-QN": best_peer(nodes, settings, optimum),
+    }.items():
         over_links(nodes[:1], pools, folder, own, optimum)  # loads rows and kernels
         runs = [over_links(nodes[:1], pools, folder, own, optimum, link) for _ in range(repeats)]
         best[name], result = min(runs, key=lambda run: run[0])

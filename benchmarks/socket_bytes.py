@@ -32,7 +32,7 @@ def measure(folder, files, settings):
         relays = [stack.enter_context(Relay(port)) for _ in files]
         for number, (relay, file) in enumerate(zip(relays, files, strict=True)):
             command = ["-m", "thinwire", "join", relay.address, file, "--certs", folder / f"s{number:04}"]
-            command += ["--min-level-rows", "1"]  # sparse columns are rare
+            command += ["--min-level-rows", "1", "--allow-unmasked"]  # sparse columns are rare
             quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
             stack.enter_context(subprocess.Popen([sys.executable, *command], **quiet))
         meter = Meter(relays)
@@ -52,7 +52,7 @@ def main():
         make_certificates(folder, HOST, [f"s{number:04}" for number in range(count)])
         for job, settings in JOBS.items():
             result, meter = measure(folder, files, settings)
-            alone = thinwire.fit([no_rows(), *files], **settings)
+            alone = thinwire.fit([no_rows(), *files], masked=result.masked, **settings)
             same = np.array_equal(result.coef, alone.coef) and result.bytes_total == alone.bytes_total
             carried = sum(len(relay.up) + len(relay.down) for relay in meter.relays)
             payload, framing, tls = meter.per_message()

@@ -22,7 +22,7 @@ class Consortium:
         return self.pool.submit(serve, data, listen=self.address, sites=sites, **keywords)
 
     def join(self, name, data, address=None, **keywords):
-        keywords = {"certs": self.certs / name, "timeout": 20} | keywords
+        keywords = {"certs": self.certs / name, "timeout": 20, "allow_unmasked": True} | keywords
         return self.pool.submit(join, address or self.address, data, **keywords)
 
     def start(self, own, shards, policy=None, **settings):

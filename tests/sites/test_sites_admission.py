@@ -60,7 +60,7 @@ def test_strangers_are_turned_away_and_the_run_goes_on(consortium, shards, tmp_p
         consortium.join("b", shards[2], f"localhost:{consortium.port}").result(15)
 
     ca, key, cert = ((consortium.certs / "b" / name).read_bytes() for name in ("ca.pem", "key.pem", "cert.pem"))
-    hello, direct = frames.encode(frames.Hello("x", "", 0, False, 1)), [("grpc.enable_http_proxy", 0)]
+    hello, direct = frames.encode(frames.Hello("x", "", 0, False, 1, True, [])), [("grpc.enable_http_proxy", 0)]
     clients = [
         (None, hello, "UNAVAILABLE"),
         (grpc.ssl_channel_credentials(ca), hello, "UNAVAILABLE"),

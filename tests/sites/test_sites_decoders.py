@@ -57,7 +57,7 @@ def test_greetings(kind, message):
 )
 def test_requests(given, steps):
     with suppress(NodeError):
-        settings = Request.decode(json.dumps([given, steps])).settings
+        settings = Request.decode(json.dumps([given, steps, 2, None])).settings
         assert settings.graph is None and settings.penalty is None and settings.nodes is None
 
 
@@ -65,7 +65,7 @@ def test_a_site_takes_no_path_and_no_code(tmp_path):
     (edges := tmp_path / "edges.txt").write_text("0 1\n")
     for hostile in ({"topology": str(edges)}, {"method": "os.system"}, {"loss": "builtins.eval"}, {"penalty": "x"}):
         with pytest.raises(NodeError, match="cannot be used"):
-            Request.decode(json.dumps([hostile, None]))
+            Request.decode(json.dumps([hostile, None, 2, None]))
     with pytest.raises(NodeError):
         Request.decode("[" * 100_000)
 

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 from statsmodels.api import OLS
 
-from thinwire.network import LocalEngine
+from thinwire.network import LocalEngine, Network
 from thinwire.sites import disclosure
-from thinwire.sites.disclosure import largest_leverage, profile
+from thinwire.sites.analyses import read_holding
+from thinwire.sites.audit import Audit
+from thinwire.sites.disclosure import leverages, profile
 from thinwire.sites.gate import Gate
-from thinwire.sites.participant import one_node
 from thinwire.sites.policy import Policy, PolicyError
 from thinwire.sites.request import Request
 
@@ -26,9 +27,11 @@ def objection(data, policy=None, **job):
     """Why a site that is the only node declines, or the empty string."""
     if isinstance(data, dict):
         data, job = pd.DataFrame({"age": AGE, "y": Y} | data), {"target": "y"} | job
-    request, gate = Request.make(job, False), Gate(policy or Policy(), None)
+    request, gate = Request.make(job, False), Gate(policy or Policy(), Audit(None))
     try:
-        gate.open(one_node(data, request.settings), request, lambda: (LocalEngine(1), None))
+        rows, analyses = read_holding(request, data, {})
+        gate.check_alone(analyses, False)
+        gate.agree(analyses[0], Network(LocalEngine(1)), rows)
     except PolicyError as error:
         return str(error)
     return ""
@@ -168,4 +171,4 @@ def test_the_largest_leverage_is_that_of_statsmodels(seed, is_sparse):
     X = sparse.csr_array(X) if is_sparse else X
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(disclosure, "BLOCK_ENTRIES", 30)
-        assert largest_leverage(X, weights, np.arange(4), profile(X, weights)) == pytest.approx(expected)
+        assert leverages(X, weights, np.arange(4), profile(X, weights)).max() == pytest.approx(expected)

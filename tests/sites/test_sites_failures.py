@@ -157,15 +157,15 @@ def test_a_lack_of_memory_or_disk_is_no_refusal(consortium, shards, error, words
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
 @pytest.mark.parametrize("purpose", ["greeting", "setup", "updates", "confirmation"])
 def test_a_log_may_fill_the_disk_at_any_message(consortium, shards, tmp_path, monkeypatch, purpose):
-    log, note = tmp_path / "sent.log", Gate.note
+    log, note = tmp_path / "sent.log", Gate.record
 
-    def filling(gate, noted, size):
-        if noted == purpose and not log.is_symlink():
+    def filling(gate, message):
+        if message.purpose == purpose and not log.is_symlink():
             log.unlink()
             log.symlink_to("/dev/full")
-        note(gate, noted, size)
+        note(gate, message)
 
-    monkeypatch.setattr(Gate, "note", filling)
+    monkeypatch.setattr(Gate, "record", filling)
     served, joined = consortium.start(shards[0], shards[1:2], {"log": log}, l2=0.1)
     error = joined.exception(60)
     assert isinstance(error, StorageError) and "sent.log: No space left" in str(error)

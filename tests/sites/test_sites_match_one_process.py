@@ -22,7 +22,7 @@ def assert_all_equal(results, alone):
     for result in results:
         np.testing.assert_array_equal(result.coef, alone.coef)
         np.testing.assert_array_equal(result.intercept, alone.intercept)
-        for name in ("objective", "converged", "rounds", "bytes_per_link", "bytes_total"):
+        for name in ("objective", "converged", "rounds", "bytes_per_link", "bytes_total", "masked"):
             assert getattr(result, name) == getattr(alone, name)
     assert results[0].history == alone.history
 
@@ -30,7 +30,8 @@ def assert_all_equal(results, alone):
 @pytest.mark.parametrize("method", STAR_METHODS)
 def test_every_star_method_gives_the_result_of_one_process(consortium, shards, method):
     settings = {"loss": "logistic", "l2": 0.05, "method": method, "max_rounds": 40}
-    assert_all_equal(consortium.run(shards[0], shards[1:], **settings), thinwire.fit(shards, **settings))
+    alone = thinwire.fit(shards, masked=method == "auto", **settings)
+    assert_all_equal(consortium.run(shards[0], shards[1:], **settings), alone)
 
 
 @pytest.mark.parametrize(
@@ -40,11 +41,11 @@ def test_every_star_method_gives_the_result_of_one_process(consortium, shards, m
         {"loss": Huber(0.5), "l2": 0.1},
         {"loss": "logistic", "inference": "robust"},
         {"loss": "squared", "l2": 0.1, "metrics": True},
-        {"loss": "logistic", "class_weight": {0: 2.0}, "l1": 0.01, "l1_weights": np.arange(8), "upper": {"x1": 0.1}},
+        {"loss": "logistic", "class_weight": "balanced", "l1": 0.01, "l1_weights": np.arange(8), "upper": {"x1": 0.1}},
     ],
 )
 def test_a_coordinator_needs_no_rows(consortium, shards, settings):
-    alone = thinwire.fit([no_rows(), *shards], **settings)
+    alone = thinwire.fit([no_rows(), *shards], masked=True, **settings)
     assert alone.converged
     assert_all_equal(consortium.run(None, shards, **settings), alone)
 
@@ -52,7 +53,7 @@ def test_a_coordinator_needs_no_rows(consortium, shards, settings):
 def test_a_new_loss_runs_at_sites_that_have_imported_it(consortium, shards):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "new_loss.py"))
     costs, settings = [(X, 1 + y + np.tanh(X[:, 0]) ** 2) for X, y in shards], {"loss": "gamma", "inference": True}
-    assert_all_equal(consortium.run(costs[0], costs[1:], **settings), thinwire.fit(costs, **settings))
+    assert_all_equal(consortium.run(costs[0], costs[1:], **settings), thinwire.fit(costs, masked=True, **settings))
 
 
 def test_a_sites_model_remembers_its_own_missing_marks(consortium, shards, tmp_path):
@@ -67,7 +68,8 @@ def test_a_sites_model_remembers_its_own_missing_marks(consortium, shards, tmp_p
 @pytest.mark.parametrize("cv", [None, 3, "sites"])
 def test_every_site_ends_with_the_path(consortium, shards, cv):
     settings = {"loss": "logistic", "alphas": 4, "cv": cv}
-    alone, results = thinwire.path(shards, **settings), consortium.run(shards[0], shards[1:], **settings)
+    alone = thinwire.path(shards, masked=cv != "sites", **settings)
+    results = consortium.run(shards[0], shards[1:], **settings)
     assert_all_equal(results, alone)
     for result in results:
         np.testing.assert_array_equal(result.coefs, alone.coefs)
@@ -79,7 +81,7 @@ def test_hospitals_are_named_by_their_certificates_and_no_path_leaves_them(conso
     settings = {"target": "num", "positive": (1, 2, 3, 4), "missing": "mean", "site_intercepts": True, **LOGISTIC}
     settings["drop"] = ("ca", "fbs")  # each is known, or set, in only a few rows of some hospital
     results = consortium.run(None, files, **settings)
-    np.testing.assert_array_equal(results[2].coef, thinwire.fit([no_rows(), *files], **settings).coef)
+    np.testing.assert_array_equal(results[2].coef, thinwire.fit([no_rows(), *files], masked=True, **settings).coef)
     assert results[0].model.schema.sites == ["a", "b", "c", "d"]
 
 
@@ -89,7 +91,8 @@ def test_thirty_two_sites_are_ordered_by_name(consortium, tmp_path):
     data = [(X, X[:, 0] + generator.normal(size=20)) for X in generator.normal(size=(32, 20, 5))]
     served = consortium.serve(None, 32, certs=folders["coordinator"], l1=0.01)
     joined = [consortium.join(names[at], data[at], certs=folders[names[at]]) for at in generator.permutation(32)]
-    assert_all_equal([future.result(120) for future in (served, *joined)], thinwire.fit([no_rows(), *data], l1=0.01))
+    alone = thinwire.fit([no_rows(), *data], l1=0.01, masked=True)
+    assert_all_equal([future.result(120) for future in (served, *joined)], alone)
 
 
 def test_messages_may_pass_four_megabytes(consortium):
@@ -113,7 +116,11 @@ def test_the_ledger_and_the_log_agree_with_the_socket(consortium, shards, tmp_pa
     assert framing + tls < 150
     assert 0 < len(relay.up) + len(relay.down) - result.bytes_total - meter.messages * (framing + tls) < 12_000
     sent = [json.loads(line) for line in (tmp_path / "sent.log").read_text().splitlines()]
-    assert {entry["purpose"] for entry in sent} == {*result.bytes_by_purpose, "greeting", "confirmation"} - {"result"}
+    assert {entry["purpose"] for entry in sent if entry["bytes"] or "masked" in entry} == {
+        *result.bytes_by_purpose,
+        "greeting",
+        "confirmation",
+    } - {"result"}
     assert 0.2 * result.bytes_total < sum(entry["bytes"] for entry in sent) < min(result.bytes_total, len(relay.up))
 
 

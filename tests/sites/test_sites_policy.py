@@ -163,8 +163,8 @@ def test_no_message_leaves_before_the_checks(consortium, heard, monkeypatch):
     """Not even if a mistake in the site's own code tries to send one."""
     start = Spoke.start
 
-    def hasty(spoke):
-        engine, terms = start(spoke)
+    def hasty(*given):
+        engine, terms = start(*given)
         engine.gather([b"too early"])
         return engine, terms
 
@@ -215,7 +215,8 @@ def test_the_answer_is_the_same_whether_or_not_a_named_value_is_present(consorti
         log = tmp_path / f"{seventh}.log"
         served, joined = consortium.start(None, [file], {"log": log}, loss="logistic", **job("Ash"))
         assert isinstance(joined.exception(60), InputError)
-        sent = [(entry["purpose"], entry["bytes"]) for entry in map(json.loads, log.read_text().splitlines())]
+        entries = [entry for entry in map(json.loads, log.read_text().splitlines()) if entry["bytes"]]
+        sent = [(entry["purpose"], entry["bytes"] * (entry["purpose"] != "greeting")) for entry in entries]
         answers.append((str(served.exception(60)), sent))
     assert answers[0] == answers[1]
     assert [purpose for purpose, _ in answers[0][1]] == ["greeting", "refusal"]

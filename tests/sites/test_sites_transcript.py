@@ -8,7 +8,7 @@ import json
 
 import numpy as np
 import pytest
-from transcript import FILE, JOBS, are_alike, envelope, read_rows, replay
+from transcript import FILE, JOBS, are_alike, envelope, read_rows, replay, sites_for
 
 from thinwire.methods.auto.tuning import TUNING
 from thinwire.network.remote import frames
@@ -22,7 +22,7 @@ def test_the_recording_is_of_this_protocol():
     assert RECORDING["protocol"] == frames.PROTOCOL
     assert RECORDING["envelope"] == envelope()
     assert {name: job["request"] for name, job in RECORDING["jobs"].items()} == {
-        name: Request.make(settings, False).text for name, (_, settings) in JOBS.items()
+        name: Request.make(settings, False, sites_for(settings)).text for name, (_, settings) in JOBS.items()
     }
 
 

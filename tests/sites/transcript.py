@@ -1,7 +1,8 @@
 """A recording of small jobs between a coordinator and a site. `python tests/sites/transcript.py` records it again.
 
 A replay gives today's site the recorded coordinator's messages, and compares what it answers with what it answered
-then. So the coordinator's own tuning may change freely, and rounding errors cannot grow from round to round.
+then. So the coordinator's own tuning may change freely, and rounding errors cannot grow from round to round. Of a
+masked message only the length can be compared; `envelope` pins the masks and the packing.
 """
 
 import io
@@ -22,11 +23,16 @@ from thinwire import NotConvergedWarning
 from thinwire._utils.interrupts import Interrupts
 from thinwire.network import Engine
 from thinwire.network.engine import NOT_YET, STOP
+from thinwire.network.fields import Counts, FixedPoint, Message
+from thinwire.network.files import letters
+from thinwire.network.masks import Masks, new_secret, public_key
 from thinwire.network.remote import frames, link, spoke
 from thinwire.runtime.backends import process
 from thinwire.sites import join, make_certificates, serve
+from thinwire.sites.analyses import read_holding
+from thinwire.sites.audit import Audit
 from thinwire.sites.gate import Gate
-from thinwire.sites.participant import attempt, one_node
+from thinwire.sites.participant import attempt
 from thinwire.sites.policy import Policy
 from thinwire.sites.request import Request
 
@@ -36,7 +42,7 @@ SICK = {"drop": ["gaps", "level", "grade"], "target": "sick", "loss": "logistic"
 JOBS = {  # whether the coordinator has rows, and the settings
     "penalised": (
         True,
-        SICK | {"l1": 0.02, "metrics": True, "drop": ["level", "grade"], "missing": "mean"},
+        SICK | {"l1": 0.02, "metrics": True, "drop": ["level", "grade"], "missing": "mean", "prefer": "bytes"},
     ),
     "inference": (False, SICK | {"inference": "robust"}),
     "least squares": (True, NUMBERS | {"inference": True, "metrics": True}),
@@ -44,6 +50,8 @@ JOBS = {  # whether the coordinator has rows, and the settings
     "sites held out": (True, NUMBERS | {"alphas": 2, "eps": 0.1, "cv": "sites"}),
     "classes": (False, {"drop": ["gaps", "level", "sick"], "target": "grade", "loss": "multinomial", "l2": 0.1}),
     "kinked": (True, NUMBERS | {"loss": "quantile:0.5", "l2": 0.1, "tol": 1e-3}),
+    "masked": (False, SICK | {"inference": True, "masked": True}),
+    "masked gradients": (True, SICK | {"l1": 0.02, "prefer": "bytes", "masked": True}),
     "eclk": (True, NUMBERS | {"l2": 0.1, "method": "eclk", "max_rounds": 25}),
     "econtrol-da": (False, NUMBERS | {"l1": 0.05, "method": "econtrol-da", "max_rounds": 25}),
 }
@@ -54,7 +62,14 @@ FLOATS = {np.float64: (RELATIVE, ABSOLUTE, 40), np.float32: (2e-7, 1e-14, 20)}
 
 def envelope():
     """What surrounds a job's messages."""
-    notes = frames.Hello("p", "l", 1, True, 2), frames.Welcome("l", 1, "job"), frames.Start(1, 2, True, 3)
+    hello, start = (
+        frames.Hello("p", "l", 1, True, 2, True, ["card"]),
+        frames.Start(1, 2, True, 3, True, "a", [["card"]]),
+    )
+    notes, secrets = (hello, frames.Welcome("l", 1, "job"), start), [new_secret(bytes([at] * 32)) for at in (1, 2)]
+    masks = Masks({1: secrets[0]}, list(map(public_key, secrets)), b"run")
+    masks.hear(b"broadcast")
+    message = Message([FixedPoint(np.array([[[-1.5]]]), -4, 40), Counts(np.array([[3]]), 5)], 3)
     return {
         "call": [frames.SERVICE, frames.METHOD],
         "greetings": {type(note).__name__: [*note._fields, frames.encode(note).decode()] for note in notes},
@@ -62,6 +77,9 @@ def envelope():
         "numbers": {member.name: int(member) for member in (*frames.Kind, *frames.Reason)},
         "flags": [STOP, NOT_YET],
         "piece": link.PIECE,
+        "masks": masks.draw(range(1, 2), 3, b"layout").tolist(),
+        "fields": message.pack(message.limbs).tobytes().hex(),
+        "letter": [letters.LENGTHS.format, letters.Letter("run", 1, "a", "b", {"k": 1}, [b"x"]).body.hex()],
     }
 
 
@@ -79,13 +97,16 @@ class Replay(Engine):
 
     is_trusted = False
 
-    def __init__(self, messages):
-        super().__init__([1, 1], 1)
+    def __init__(self, messages, request):
+        super().__init__([1] * (1 + request.count), 1)
+        self.min_batch, self.checks_counts = Policy.min_batch, request.is_masked
+        self.masks = Masks({}, [], b"") if request.is_masked else None
         self.unplayed = list(enumerate(messages))[::-1]
 
     def gather(self, messages):
         at, recorded = self._next(self.purpose)
-        assert are_alike(messages[0], recorded), f"message {at} ({self.purpose}) was {recorded}, and is {messages[0]}"
+        is_alike = len(messages[0]) == len(recorded) if self.note.is_masked else are_alike(messages[0], recorded)
+        assert is_alike, f"message {at} ({self.purpose}) was {recorded}, and is {messages[0]}"
 
     def broadcast(self, message):
         return self._next("broadcast")[1]
@@ -99,11 +120,13 @@ class Replay(Engine):
 
 
 def replay(job, rows):
-    request, engine = Request.decode(job["request"]), Replay(job["messages"])
-    start = frames.Start(1, 2, False, Policy.min_batch)
+    request, gate = Request.decode(job["request"]), Gate(Policy(), Audit(None))
+    engine, (rows, analyses) = Replay(job["messages"], request), read_holding(request, rows, {})
+    gate.check_alone(analyses, request.is_masked)
     with process("local"), Interrupts() as interrupts:
-        agreed, _ = Gate(Policy(), None).open(one_node(rows, request.settings), request, lambda: (engine, start))
-        result = attempt(request, agreed, start, None, interrupts, None)
+        result = attempt(
+            request, engine, rows, lambda *given: gate.agree(analyses[0], *given[2:]), None, interrupts, None
+        )
     assert not engine.unplayed, "the job has fewer messages than it had"
     assert _are_close(figures(result), job["result"]), "the site reads another result from the same messages"
 
@@ -138,6 +161,10 @@ def _are_close(first, second):
     return first == second
 
 
+def sites_for(settings):
+    return 2 if settings.get("masked") else 1
+
+
 def read_rows(lines):
     return pd.read_csv(io.StringIO("\n".join(lines)))
 
@@ -152,21 +179,26 @@ def _draw_rows(seed, count=90):
 
 
 def _record_job(certs, address, own, rows, settings):
-    messages, engine = [], spoke._SpokeEngine
+    messages, engine, count = [], spoke._SpokeEngine, sites_for(settings)
     gather, broadcast = engine.gather, engine.broadcast
 
     def sending(self, sent):
-        messages.append(f"{self.purpose} {b64encode(sent[0]).decode()}")
+        (messages if self.rank == 1 else []).append(f"{self.purpose} {b64encode(sent[0]).decode()}")
         gather(self, sent)
 
     def receiving(self, message):
-        messages.append(f"broadcast {b64encode(received := broadcast(self, message)).decode()}")
+        received = broadcast(self, message)
+        (messages if self.rank == 1 else []).append(f"broadcast {b64encode(received).decode()}")
         return received
 
     with patch.multiple(engine, gather=sending, broadcast=receiving), ThreadPoolExecutor() as pool:
-        site = pool.submit(join, address, rows, certs=certs["a"], timeout=30)
-        serve(own, listen=address, sites=1, certs=certs["coordinator"], timeout=30, **settings)
-    return {"request": Request.make(settings, False).text, "messages": messages, "result": figures(site.result())}
+        site, *_ = [pool.submit(join, address, rows, certs=certs[name], timeout=30) for name in "ab"[:count]]
+        serve(own, listen=address, sites=count, certs=certs["coordinator"], timeout=30, **settings)
+    return {
+        "request": Request.make(settings, False, count).text,
+        "messages": messages,
+        "result": figures(site.result()),
+    }
 
 
 def record():
@@ -175,7 +207,7 @@ def record():
 
     own, lines, jobs = read_rows(_draw_rows(0)), _draw_rows(1), {}
     with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore", category=NotConvergedWarning):
-        certs = make_certificates(folder, HOST, "a")
+        certs = make_certificates(folder, HOST, "a,b")
         for name, (has_rows, settings) in JOBS.items():
             address = f"{HOST}:{free_port()}"
             jobs[name] = _record_job(certs, address, own if has_rows else None, read_rows(lines), settings)

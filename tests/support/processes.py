@@ -93,13 +93,15 @@ class Trial:
         self.verb = "path" if "--cv" in self.options else "fit"
         self.files = write_files(folder)
         make_certificates(folder / "certs", HOST, "a,b")
-        unbroken = CliRunner().invoke(app, [self.verb, *map(str, self.files), *self.options, "--json"])
-        self.expected = json.loads(unbroken.stdout)
+        command = [self.verb, *map(str, self.files), *self.options, "--json"]
+        self.expected = self.unmasked = self.masked = json.loads(CliRunner().invoke(app, command).stdout)
+        if "--method" not in self.options:  # as between sites
+            self.masked = json.loads(CliRunner().invoke(app, [*command, "--masked"]).stdout)
         self.thinwire = [sys.executable, __file__, seconds / self.expected["rounds"]]
 
     def launch(self, engine, *more):
         """The processes of a new run."""
-        self.runs += 1
+        self.runs, self.expected = self.runs + 1, self.masked if engine == "sites" else self.unmasked
         run = self.run = self.folder / f"run{self.runs}"
         run.mkdir()
 
@@ -112,7 +114,7 @@ class Trial:
             return {engine: Process(command, run / f"{engine}.log")}
         address, (own, *others) = f"{HOST}:{free_port()}", self.files
         commands = {"coordinator": ["serve", own, "--listen", address, "--sites", 2, *self.options]}
-        commands |= {name: ["join", address, file] for name, file in zip("ab", others, strict=True)}
+        commands |= {name: ["join", address, file, "--allow-unmasked"] for name, file in zip("ab", others, strict=True)}
         return {
             name: Process(
                 [

@@ -1,7 +1,7 @@
 """The first round of a masked job: reports that the coordinator reads, and counts of which it reads only the totals."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +18,8 @@ COUNT_BITS, GUARD_BITS = 40, 16
 class Guard(Protocol):
     """A site's check of counts over all sites. No other sum leaves before it has passed."""
 
+    contents: Sequence[tuple[str, int]]  # what the last counts were, as `Network.describe` takes it
+
     def count(self, outline: Any, cap: int) -> np.ndarray:
         """This site's counts for the columns and levels of `outline`, none above `cap`."""
 
@@ -29,7 +31,7 @@ class Counting:
     """The masked counts that go with one agreement. Each process makes the same calls.
 
     Counts mean the same at two nodes only if they follow the same `outline`, which is any JSON value. It enters the
-    masks, so counts that do not belong together cannot be added up. The guards' counts are not in the ledger: like the
+    masks, so counts that do not belong together cannot be added up. The guards' bytes are not in the ledger: like the
     greetings, they belong to the admission of sites, and a job in one process has none.
     """
 
@@ -39,18 +41,19 @@ class Counting:
         self._counts: list[bytes] | None = None
         self._guards: list[bytes] | None = None
 
-    def send(self, outline: Any, counts: np.ndarray) -> None:
-        """One row of `counts` for each local node. The coordinator's is ignored."""
+    def send(self, outline: Any, counts: np.ndarray, names: Sequence[str]) -> None:
+        """One row of `counts` for each local node, and their `names`. The coordinator's is ignored."""
         network, layout = self._network, to_json(outline)
-        network.describe(("rows, by label, and rows left out or filled in; then flags", counts.shape[1]))
+        network.describe(*((name, 1) for name in names))
         self._counts = network.gather_masked(Integers(counts, COUNT_BITS), layout, "setup", AGREEMENT)
         if network.engine.checks_counts:
-            cap = min(255, (2**GUARD_BITS - 1) // network.nodes)
-            own = np.zeros(0, np.int64) if self._guard is None else self._guard.count(outline, cap)
-            network.describe((f"rows that a feature sets apart, counted up to {cap}", len(own)))
-            self._guards = self._uncounted.gather_masked(
-                Integers(own[None], GUARD_BITS), layout, THRESHOLDS, THRESHOLDS
-            )
+            self._send_guard(outline)
+
+    def check_again(self) -> None:
+        """One round for the guards alone, whose counts follow the agreed features."""
+        self._network.ledger.rounds += 1
+        self._send_guard(None)
+        self.check()
 
     def agree(self, reports: list[Any], decide: Callable[[list[Any]], Any]) -> Any:
         return self._network.agree(Revealed.COLUMNS, reports, decide, label=AGREEMENT)
@@ -74,6 +77,12 @@ class Counting:
                 if len(message) % 2:
                     raise MessageError("its length is wrong")
                 self._guard.check(np.frombuffer(message, "<u2").astype(np.int64))
+
+    def _send_guard(self, outline: Any) -> None:
+        network, cap = self._uncounted, min(255, (2**GUARD_BITS - 1) // self._network.nodes)
+        own = np.zeros(0, np.int64) if self._guard is None else self._guard.count(outline, cap)
+        network.describe(*self._guard.contents if self._guard else ())
+        self._guards = network.gather_masked(Integers(own[None], GUARD_BITS), to_json(outline), THRESHOLDS, THRESHOLDS)
 
     def _added(self, messages: list[bytes] | None, bits: int) -> np.ndarray:
         assert messages is not None

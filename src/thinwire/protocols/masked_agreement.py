@@ -9,7 +9,7 @@ from thinwire.data import DataOptions, Rows, limits
 from thinwire.data.agreement import REPLY, REPORT, unpack
 from thinwire.data.hidden_counts import Outline, SplitReport, find_gaps, with_means, with_totals, without_sums
 from thinwire.network import Network
-from thinwire.network.counting import Counting, Guard
+from thinwire.network.counting import AGREEMENT, Counting, Guard
 
 
 class MaskedAgreement:
@@ -17,12 +17,13 @@ class MaskedAgreement:
 
     def __init__(self, network: Network, guard: Guard | None = None) -> None:
         self._network, self._counting = network, Counting(network, guard)
+        self._has_agreed = False
 
     def add(self, values: np.ndarray) -> np.ndarray:
-        self._network.describe(
-            ("sums for the means that fill missing cells, or for centres and knots", values.shape[1])
-        )
-        return self._network.all_sum(values, "setup")
+        """Until the sites' thresholds have passed, the `values` must be counts of rows."""
+        what = "sums for the means that fill missing cells, or for centres and knots"
+        self._network.describe((what if self._has_agreed else "rows of a level", values.shape[1]))
+        return self._network.all_sum(values, "setup" if self._has_agreed else AGREEMENT)
 
     def agree(
         self,
@@ -42,7 +43,8 @@ class MaskedAgreement:
         bare: list[Any] = []
 
         def send(outline: Outline) -> None:
-            counting.send(outline, np.array([each.in_order(outline) for each in own], np.int64))
+            names = [" ".join(place).strip() for place in outline.places(options)]
+            counting.send(outline, np.array([each.in_order(outline) for each in own], np.int64), names)
 
         def conclude(outline: Outline) -> list[Any]:
             """The coordinator's own counts need no mask, and may be of other levels."""
@@ -71,5 +73,6 @@ class MaskedAgreement:
             send(outline)
             reply = network.decide(lambda: conclude(outline))
         counting.check()
+        self._has_agreed = True
         *head, extra = unpack(reply, REPLY, what)
         return [*head, extra | {"columns": with_means(extra.get("columns", []), local, options, self.add)}]

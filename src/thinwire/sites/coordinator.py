@@ -9,19 +9,32 @@ from typing import Any
 from thinwire._utils.errors import InputError, NodeError, StorageError
 from thinwire._utils.interrupts import Interrupted, Interrupts
 from thinwire._utils.storage import AnyPath
-from thinwire.data import no_rows
+from thinwire.data import READING, Rows, no_rows
 from thinwire.methods.driver import Callback
-from thinwire.network.remote import Address, Credentials, Hub, Patience, Restart
-from thinwire.network.remote.frames import Kind, Reason
-from thinwire.network.remote.hub import COORDINATOR
-from thinwire.results.result import Result
+from thinwire.network import Network
+from thinwire.network.counting import Counting
+from thinwire.network.files import FileHub, Mailbox, Waiting
+from thinwire.network.remote import Address, Credentials, Hub, Identity, Patience, Reason, Restart
+from thinwire.network.remote.ends import CoordinatorEnd
+from thinwire.network.remote.identity import COORDINATOR
 from thinwire.runtime.backends import process
 from thinwire.runtime.job import Job
-from thinwire.settings import takes
+from thinwire.settings import Settings, takes
 from thinwire.settings.catalogue import FOR_SERVE
 from thinwire.sites.certificates import split_names
-from thinwire.sites.participant import attempt, check_paths, finish, one_node, save
+from thinwire.sites.participant import (
+    attempt,
+    check_outputs_suit,
+    check_paths,
+    check_transport,
+    counts_again,
+    finish,
+    load_plan,
+    one_node,
+    save,
+)
 from thinwire.sites.request import Request
+from thinwire.study import read_node
 
 log = logging.getLogger("thinwire")
 MAX_SITES = 1_000
@@ -31,17 +44,23 @@ MAX_SITES = 1_000
 def serve(
     data: Any = None,
     *,
-    listen: str,
+    listen: str | None = None,
     sites: int | str | Sequence[str],
     certs: AnyPath,
+    plan: Any = None,
     path: bool = False,
+    exchange: AnyPath | None = None,
+    step: bool = False,
     checkpoint: AnyPath | None = None,
     timeout: float | None = None,
     out: AnyPath | None = None,
+    report: AnyPath | None = None,
     callback: Callback | None = None,
     **keywords: Any,
-) -> Result:
-    """Coordinate a fit, or a path, to the rows of sites that join.
+) -> Any:
+    """Coordinate a fit, a path or a study on the rows of sites that join.
+
+    With two or more sites, their sums are masked unless the method or ``masked=False`` rules that out.
 
     Parameters
     ----------
@@ -53,20 +72,30 @@ def serve(
         How many sites take part, or their names.
     certs
         The coordinator's certificate folder.
+    plan
+        A study's plan, or its TOML file, in place of the keywords of one model.
     path
         Fit a path, as giving any keyword of `PathSettings`, such as `cv`, implies.
+    exchange
+        A folder for files, in place of `listen`.
+    step
+        With `exchange`: do what can be done now, and raise `Waiting` for the rest. It needs a `checkpoint`.
+    report
+        A folder for a study's report and tables.
     out
         Where to save the model before the sites are released.
 
     Returns
     -------
     Result
-        The model of all rows, or a `PathResult`.
+        The model of all rows, a `PathResult` or a `StudyResult`.
 
     Raises
     ------
     NodeError
         If sites decline, fail or stay away. It names each, with the kind of its reason.
+    Waiting
+        If a `step` has done what it can. Its message says which files go where.
     ResultStorageError
         If `out` cannot be written. The sites get the model all the same, and the error holds the `result`.
 
@@ -91,38 +120,64 @@ def serve(
     >>> result.coef.round(1), site.result().converged
     (array([2., 0.]), True)
     """
-    request, address, patience = Request.make(keywords, path), Address.parse(listen), Patience.of(timeout)
-    expected, credentials = _expected(sites), Credentials.load(certs, COORDINATOR)
+    check_transport(listen, "--listen HOST:PORT", exchange, step=step)
+    request, patience = Request.make(keywords, path, _expected(sites), load_plan(plan)), Patience.of(timeout)
+    address, credentials = listen and Address.parse(listen), Credentials.load(certs, COORDINATOR)
     check_paths(data, checkpoint, out)
-    rows = no_rows(COORDINATOR) if data is None else one_node(data, request.settings)
+    check_outputs_suit(request, out, report)
+    node = _own_node(request, data, {name: value for name, value in keywords.items() if name in READING})
+    if not request.is_masked:
+        reason = "there is only one site" if request.count == 1 else "each site must join with --allow-unmasked"
+        log.info(f"the sums of this job are not masked: {reason}")
     with process("local"), Interrupts() as interrupts:
-        hub = Hub(address, credentials, expected, request.text, patience, interrupts)
-        result: Result | None = None
-        unwritten: StorageError | None = None
+        hub: CoordinatorEnd
+        if address:
+            hub = Hub(address, credentials, request.sites, request.text, patience, interrupts)
+        else:
+            mailbox = Mailbox(str(exchange), checkpoint, Identity(credentials), step, timeout, interrupts)
+            hub = FileHub(mailbox, request.sites, request.text)
+        result = unwritten = None
         problem: str | None = "it met an error, which its own output names"  # that error may quote a cell
         try:
             while problem is not None:
                 try:
-                    engine, start = hub.start(checkpoint is not None)
-                    job = Job.agree(engine, [rows], request.settings)
-                    result = attempt(request, job, start, checkpoint, interrupts, callback)
-                    unwritten = save(result, out)
-                    hub.receive(Kind.DONE)
+                    engine, start = hub.start(checkpoint is not None and request.study is None, request.is_masked)
+                    folder = checkpoint if start.saves else None
+                    result = attempt(request, engine, node, _agree, folder, interrupts, callback)
+                    unwritten = save(result, out, report)
+                    hub.conclude()
                     problem = None
                 except Restart:
                     log.info("a site has been started again; all go back to the last checkpoint, or to the start")
+        except Waiting:
+            problem = None
+            raise
         except (NodeError, Interrupted) as error:
-            problem = str(error)
+            problem = None if exchange and checkpoint and isinstance(error, Interrupted) else str(error)
             if result is None:
                 raise
             log.warning(f"the fit is complete, but not every site has confirmed that it has the model: {error}")
         except (StorageError, MemoryError) as error:
             problem = f"it {(Reason.MEMORY if isinstance(error, MemoryError) else Reason.STORAGE).text}"
             raise
+        except InputError:
+            problem = None if step else problem  # it can be mended before the next step
+            raise
         finally:
             hub.close(problem)
-    assert result is not None
     return finish(result, unwritten)
+
+
+def _own_node(request: Request, data: Any, reading: dict[str, Any]) -> Any:
+    if request.study is None:
+        return no_rows(COORDINATOR) if data is None else one_node(data, request.settings)
+    return read_node(request.study, data, reading, COORDINATOR if data is None else None)
+
+
+def _agree(name: str, settings: Settings, network: Network, rows: Rows) -> Job:
+    if counts_again(job := Job.agree(network, [rows], settings)):
+        Counting(network, None).check_again()
+    return job
 
 
 def _expected(sites: int | str | Sequence[str]) -> int | list[str]:

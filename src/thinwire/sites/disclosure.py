@@ -29,6 +29,14 @@ class Profile(NamedTuple):
     deviation: np.ndarray
 
 
+class Tally(NamedTuple):
+    """One entry for each column: the effective size of its known cells that are not 0, of those not 1, and of all."""
+
+    nonzero: np.ndarray
+    not_one: np.ndarray
+    known: np.ndarray
+
+
 def effective_size(weights: np.ndarray) -> float:
     """Kish's effective sample size, or infinity if no row has weight.
 
@@ -50,24 +58,50 @@ def profile(X: Any, weights: np.ndarray) -> Profile:
     return Profile(*np.concatenate(found).T)
 
 
-def largest_leverage(X: Any, weights: np.ndarray, columns: np.ndarray, found: Profile) -> float:
-    """The hat matrix's largest diagonal entry, for these `columns` and an intercept.
+def tally(X: Any, weights: np.ndarray) -> Tally:
+    """Count each column's rows, by their effective size.
 
-    It is 1 exactly if some combination of the columns is constant in all rows but one.
+    >>> tally(np.array([[0.0], [1], [2], [np.nan]]), np.ones(4))
+    Tally(nonzero=array([2.]), not_one=array([2.]), known=array([3.]))
     """
-    shares, height = weights / weights.sum(), BLOCK_ENTRIES // len(columns)
+    weights, found = _scaled(weights), [np.empty((0, len(Tally._fields)))]
+    for starts, rows, values in _column_blocks(X):
+        found.append(_tally_columns(starts, rows, values, weights, _weigh(weights)))
+    return Tally(*np.floor(np.concatenate(found)).T)
 
-    def bands() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for first in range(0, len(shares), height):
-            rows = first + np.flatnonzero(shares[first : first + height])
-            band = X[np.ix_(rows, columns)] if isinstance(X, np.ndarray) else X[rows][:, columns].toarray()
-            band = (band - found.mean[columns]) / found.deviation[columns] * np.sqrt(shares[rows, None])
-            yield shares[rows], np.where(np.isnan(band), 0.0, band)
 
-    values, vectors = np.linalg.eigh(sum(band.T @ band for _, band in bands()))
+def leverages(X: Any, weights: np.ndarray, columns: np.ndarray, found: Profile) -> np.ndarray:
+    """The hat matrix's diagonal, for these `columns` and an intercept.
+
+    A row's is 1 exactly if some combination of the columns is constant in all other rows.
+    """
+    values, vectors = _spectrum(X, weights, columns, found)
+    whitening, diagonal = vectors / np.sqrt(values), weights / weights.sum()
+    for rows, band in _bands(X, weights, columns, found):
+        diagonal[rows] += ((band @ whitening) ** 2).sum(axis=1)
+    return diagonal
+
+
+def determined(X: Any, weights: np.ndarray, columns: np.ndarray, found: Profile) -> np.ndarray:
+    """Which of these `columns` take part in no combination of them that is constant."""
+    return (_spectrum(X, weights, columns, found)[1] ** 2).sum(axis=1) > 1 - FLAT**0.5
+
+
+def _spectrum(X: Any, weights: np.ndarray, columns: np.ndarray, found: Profile) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues of the columns' correlations that are not zero, and their vectors."""
+    values, vectors = np.linalg.eigh(sum(band.T @ band for _, band in _bands(X, weights, columns, found)))
     firm = values > FLAT * values[-1]
-    whitening = vectors[:, firm] / np.sqrt(values[firm])
-    return max((own + ((band @ whitening) ** 2).sum(axis=1)).max(initial=0) for own, band in bands())
+    return values[firm], vectors[:, firm]
+
+
+def _bands(X: Any, weights: np.ndarray, columns: np.ndarray, found: Profile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Some rows with weight at a time, standardised, and scaled by the roots of their shares."""
+    shares, height = weights / weights.sum(), BLOCK_ENTRIES // len(columns)
+    for first in range(0, len(shares), height):
+        rows = first + np.flatnonzero(shares[first : first + height])
+        band = X[np.ix_(rows, columns)] if isinstance(X, np.ndarray) else X[rows][:, columns].toarray()
+        band = (band - found.mean[columns]) / found.deviation[columns] * np.sqrt(shares[rows, None])
+        yield rows, np.where(np.isnan(band), 0.0, band)
 
 
 def _scaled(weights: np.ndarray) -> np.ndarray:
@@ -101,6 +135,27 @@ def _size(weight: Weight) -> float:
 @exact_kernel
 def _with_row(weight: Weight, row: float) -> Weight:
     return weight[0] + (row > 0), weight[1] + row, weight[2] + row * row
+
+
+@exact_kernel
+def _tally_columns(
+    starts: np.ndarray, rows: np.ndarray, values: np.ndarray, weights: np.ndarray, whole: Weight
+) -> np.ndarray:
+    found = np.zeros((len(starts) - 1, 3))
+    for column in range(len(found)):
+        stored = nonzero = not_one = known = (0.0, 0.0, 0.0)
+        for at in range(starts[column], starts[column + 1]):
+            weight, value = weights[rows[at]], values[at]
+            stored = _with_row(stored, weight)
+            if not np.isnan(value):
+                known = _with_row(known, weight)
+                nonzero, not_one = _with_row(nonzero, weight * (value != 0)), _with_row(not_one, weight * (value != 1))
+        zeros = whole[0] - stored[0], max(whole[1] - stored[1], 0.0), max(whole[2] - stored[2], 0.0)
+        for at, (count, total, squares) in enumerate((nonzero, not_one, known)):
+            if at and zeros[0]:
+                count, total, squares = count + zeros[0], total + zeros[1], squares + zeros[2]
+            found[column, at] = _size((count, total, squares)) if count else 0.0
+    return found
 
 
 @exact_kernel

@@ -1,89 +1,105 @@
-"""The one way out of a site: a gate that is closed until the site's checks pass, and the log of what went through."""
+"""The one way out of a site: a gate that is closed until the site's checks pass, and the record of what passed."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import numpy as np
 
-from thinwire._utils.errors import StorageError
-from thinwire._utils.storage import AnyPath
 from thinwire.data import OwnRows, Rows, encode_alone
-from thinwire.network import Engine
-from thinwire.network.remote.frames import Start
+from thinwire.network import Network, Revealed
+from thinwire.network.counting import AGREEMENT, THRESHOLDS, Counting
+from thinwire.network.masks import digest
+from thinwire.network.remote.ends import Outgoing
+from thinwire.runtime.checkpoint.identity import rows_digest
 from thinwire.runtime.formulation import named_class_weights
 from thinwire.runtime.job import Job
 from thinwire.selection.folds import deal
+from thinwire.sites.audit import Audit, in_words, meaning
+from thinwire.sites.consent import Analysis
+from thinwire.sites.participant import counts_again
 from thinwire.sites.policy import Policy
-from thinwire.sites.request import Request
+from thinwire.sites.pooled import PooledCheck
 
 
 class Gate:
-    """Every message that a site's engine sends passes `release`, and only `open` lets any through.
+    """The `Outlet` of a site's engine. An analysis's messages pass only once `agree` or `pass_table` has checked it.
 
-    Parameters
-    ----------
-    policy : Policy
-        The site's thresholds.
-    log : path or None
-        A file that gets a line of JSON for each message.
+    Under masks the thresholds apply to pooled counts, so until those have passed, only they may leave.
     """
 
-    def __init__(self, policy: Policy, log: AnyPath | None) -> None:
-        self._policy, self._log, self._is_open = policy, log, False
-        self._append("")
+    def __init__(self, policy: Policy, audit: Audit) -> None:
+        self._policy, self._audit, self._is_masked = policy, audit, False
+        self._open: dict[str, PooledCheck | None] = {}  # by analysis, with any check that must pass first
+        self._features: dict[str, list[str]] = {}
 
-    def open(self, rows: Rows, request: Request, begin: Callable[[], tuple[Engine, Start]]) -> tuple[Job, Start]:
-        """Check the rows for this request, and only then agree on columns with the other nodes.
+    def check_alone(self, analyses: Iterable[Analysis], is_masked: bool) -> bytes:
+        """Close the gate, and make the checks that need no other node. Returns a digest of the models' rows."""
+        self._open, self._is_masked, digests = {}, is_masked, []
+        for each in analyses:
+            self._policy.check_count(each.rows)
+            if each.settings is not None:
+                own = encode_alone(each.rows, each.settings.data_options)
+                self._policy.check_rows(own, each.settings, is_masked)
+                digests.append(rows_digest(own.shard).encode())
+        return digest(*digests)
 
-        `begin` waits for the other sites. It also tells this one its number, on which its folds depend.
-        """
-        self._is_open = False
-        policy, settings = self._policy, request.settings
-        folds = request.plan.cv if request.plan and isinstance(request.plan.cv, int) else 0
-        policy.check_count(rows)
-        own = encode_alone(rows, settings.data_options)
-        policy.check_rows(own, settings)
-        engine, start = begin()
-        if folds:
-            places = deal(own.shard, settings.seed, engine.rank, folds, own.labels is not None)
-            policy.check_folds(own, settings, places, folds)
-        del own
+    def agree(self, analysis: Analysis, network: Network, rows: Rows) -> Job:
+        """Agree on a model's columns with the other nodes, and make the checks that depend on them."""
+        policy, settings, folds, places = self._policy, analysis.settings, analysis.folds, None
+        assert settings is not None
+        is_pooled = self._is_masked
+        if folds or rows is not analysis.rows:  # as with weights or predictions from another model
+            policy.check_count(rows)
+            own, node = encode_alone(rows, settings.data_options), network.engine.rank
+            policy.check_rows(own, settings, is_pooled)
+            if folds:
+                places = (deal(own.shard, settings.seed, node, folds, own.labels is not None) + node) % folds
+                policy.check_folds(own, settings, places, folds, is_pooled)
+            del own
+        guard = PooledCheck(policy, rows, settings, folds, places) if network.engine.checks_counts else None
 
-        self._is_open = True
+        self._open[analysis.name] = guard
         # Site intercepts would send the name of the rows, which is a path; the coordinator has the certificate's.
         unnamed = replace(rows, name="this site") if settings.site_intercepts else rows
-        job = Job.agree(engine, [unnamed], settings, policy.min_level_rows)
+        job = Job.agree(network, [unnamed], settings, policy.min_level_rows, guard)
+        self._features[analysis.name] = job.schema.features if job.schema.columns else []
 
-        self._is_open = False
-        if settings.missing not in ("error", "drop") or settings.class_weight is not None:  # other nodes have a say
-            agreed = _as_fitted(job)
-            policy.check_rows(agreed, settings)
-            if folds:
-                policy.check_folds(agreed, settings, places, folds)
-        self._is_open = True
-        return job, start
+        del self._open[analysis.name]
+        if guard is not None and settings.missing == "mean":
+            guard.check_filling(job.schema)
+        # Other nodes have a say in the means that fill cells, a formula's knots, pooled levels and class weights.
+        depends = settings.missing not in ("error", "drop") or settings.formula or settings.data_options.min_frequency
+        if settings.class_weight is not None or (depends and not is_pooled):
+            policy.check_rows(agreed := _as_fitted(job), settings, is_pooled)
+            if places is not None:
+                policy.check_folds(agreed, settings, places, folds, is_pooled)
+        guard = PooledCheck(policy, rows, settings, folds, places, _as_fitted(job)) if counts_again(job) else None
+        self._open[analysis.name] = guard
+        if guard is not None:
+            Counting(network, guard).check_again()
+        return job
 
-    def release(self, purpose: str, size: int) -> None:
-        """Let through a message that may describe rows, and note it. One that cannot be noted stays here."""
-        if not self._is_open:
-            raise RuntimeError(f"a {purpose} message was about to leave before the site's checks had passed")
-        self.note(purpose, size)
+    def pass_table(self, analysis: Analysis, rows: Rows) -> None:
+        """A table checks its own cells, against a threshold that the site has seen to be no lower than its own."""
+        self._policy.check_count(rows)
+        self._open[analysis.name] = None
 
-    def note(self, purpose: str, size: int) -> None:
-        """Add a message to the log."""
-        time = datetime.now(UTC).isoformat(timespec="milliseconds")
-        self._append(json.dumps({"time": time, "purpose": purpose, "bytes": size}) + "\n")
+    def admit(self, message: Outgoing) -> None:
+        lane = message.lane if message.lane in self._open else ""
+        guard = self._open.get(lane)
+        is_checked = guard is None or guard.has_passed or message.purpose in (AGREEMENT, THRESHOLDS)
+        is_checked |= message.note.revealed == Revealed.COLUMNS
+        if lane not in self._open or not is_checked:
+            raise RuntimeError(f"a {message.purpose} message was about to leave before the site's checks had passed")
+        if self._is_masked and not (message.note.is_masked or message.note.revealed or message.purpose == "checkpoint"):
+            raise RuntimeError(f"a {message.purpose} message was about to leave without its mask")
 
-    def _append(self, text: str) -> None:
-        if self._log is None:
-            return
-        try:
-            with open(self._log, "a", encoding="utf-8") as file:
-                file.write(text)
-        except OSError as error:
-            raise StorageError(f"cannot write {self._log}: {error.strerror}") from error
+    def record(self, message: Outgoing) -> None:
+        details = {"masked": message.note.is_masked, "part": message.lane}
+        self._audit.write(message.purpose, meaning(message, self._is_masked), len(message.payload), **details)
+
+    def explain(self, message: Outgoing) -> str:
+        return in_words(message, self._is_masked, self._features.get(message.lane) or self._features.get("", []))
 
 
 def _as_fitted(job: Job) -> OwnRows:
@@ -94,8 +110,11 @@ def _as_fitted(job: Job) -> OwnRows:
         if isinstance(given, Mapping):
             factors = named_class_weights(schema.classes, given)
         else:  # the pooled shares of the classes are not known before sums are sent, so the site's own stand in
-            totals = np.bincount(labels, shard.row_weights)
+            totals = (
+                np.array(schema.counts.classes) if job.network.is_masked else np.bincount(labels, shard.row_weights)
+            )
             factors = 1 / np.where(totals > 0, totals, np.inf)
         shard = replace(shard, weights=shard.row_weights * factors[labels])
-    columns = [column.name for column in schema.columns for _ in range(column.width)]
+    columns = [name for name, places in schema.terms.items() for _ in places] if schema.columns else []
+    columns += schema.features[len(columns) :] if columns else []
     return OwnRows(shard, columns or schema.features, shard.y if schema.classes else None, 0)

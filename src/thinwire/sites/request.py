@@ -9,9 +9,12 @@ import numpy as np
 
 from thinwire._utils.errors import InputError, NodeError
 from thinwire.data import READING
+from thinwire.data.structure import matches
 from thinwire.problem.losses import Loss
 from thinwire.settings import PathSettings, Settings
 from thinwire.settings.options import declared
+from thinwire.study import Plan
+from thinwire.study.parts import ModelPart
 
 # A site takes these settings and no others. None is a path, and each name in them is looked up in a fixed table.
 SENT, PLAN = ({name for name, option in declared(kind).items() if option.sent} for kind in (Settings, PathSettings))
@@ -21,47 +24,75 @@ DEPTH = 3  # of the lists and mappings in a setting
 
 @dataclass(frozen=True)
 class Request:
-    """A fit or, with a `plan`, a path."""
+    """A fit, a `path` or a `study`, and the `sites` that are asked: how many, or their names in order."""
 
     settings: Settings
-    plan: PathSettings | None
+    path: PathSettings | None
+    study: Plan | None
+    sites: int | list[str]
     text: str
 
+    @property
+    def count(self) -> int:
+        return self.sites if isinstance(self.sites, int) else len(self.sites)
+
+    @property
+    def is_masked(self) -> bool:
+        """Sums are masked wherever they can be, unless the coordinator says otherwise."""
+        models = [(self.settings, self.path)]
+        if self.study is not None:
+            models = [(part.settings, part.path) for part in self.study.parts if isinstance(part, ModelPart)]
+        can_be = all(settings.can_be_masked and not (path and path.cv == "sites") for settings, path in models)
+        return self.count > 1 and can_be and (self.study or self.settings).masked is not False
+
     @classmethod
-    def make(cls, keywords: Mapping[str, Any], path: bool) -> "Request":
+    def make(
+        cls, keywords: Mapping[str, Any], path: bool, sites: int | list[str] = 1, study: Plan | None = None
+    ) -> "Request":
         """The coordinator, too, runs what it decodes, so that all run the same; but it reads its files its own way."""
         reading = {name: value for name, value in keywords.items() if name in READING}
         keywords = {name: value for name, value in keywords.items() if name not in READING}
+        if study is not None and (keywords or path):
+            raise InputError(f"a plan holds all settings of its models, so put {min(keywords, default='path')} in it")
         path = path or bool(PLAN & set(keywords))
         settings, plan = PathSettings.split(keywords) if path else (Settings.from_keywords(keywords), None)
         for name, reason in REFUSED.items():
-            if getattr(settings, name) is not None and getattr(settings, name) != getattr(_DEFAULTS, name):
+            if keywords.get(name) is not None and getattr(settings, name) != getattr(_DEFAULTS, name):
                 raise InputError(f"sites cannot take {name}: {reason}")
         _check_star(settings)
+        if settings.masked and plan is not None and plan.cv == "sites":
+            raise InputError("--cv sites shows each site's own sums, so it cannot be masked")
         given = {name: _plain(name, getattr(settings, name)) for name in sorted(SENT)}
         given = {name: value for name, value in given.items() if value != _plain(name, getattr(_DEFAULTS, name))}
         steps = plan and {name: _plain(name, value) for name, value in asdict(plan).items()}
-        sent = cls.decode(json.dumps([given, steps], separators=(",", ":")))
+        sent = cls.decode(json.dumps([given, steps, sites, study and study.text], separators=(",", ":")))
         return replace(sent, settings=replace(sent.settings, **reading))
 
     @classmethod
     def decode(cls, text: str) -> "Request":
         try:
-            given, steps = json.loads(text)
+            given, steps, sites, study = json.loads(text)
             if unknown := (set(given) - SENT) | (set(steps or ()) - PLAN):
                 raise InputError(f"a site takes no setting {min(unknown)!r}")
+            if not (sites and (matches(sites, int) or matches(sites, [str]))):
+                raise InputError("they name no sites")
             settings = Settings(**{name: _restored(value) for name, value in given.items()})
             plan = None if steps is None else PathSettings(**{name: _restored(item) for name, item in steps.items()})
             _check_star(settings)
             if plan is not None and plan.at(settings, 1.0) != settings:
                 raise InputError("they do not suit a path")
+            if study is not None:
+                study = Plan.parse(study)
         except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RecursionError) as error:
             raise NodeError(f"the coordinator sent settings that cannot be used: {str(error)[:300]}") from error
-        return cls(settings, plan, text)
+        return cls(settings, plan, study, sites, text)
 
     def differences(self, other: "Request") -> list[str]:
         """The names of the settings that differ."""
-        own, others = (given | (steps or {}) for given, steps in map(json.loads, (self.text, other.text)))
+        own, others = (
+            given | (steps or {}) | {"sites": sites, "plan": study}
+            for given, steps, sites, study in map(json.loads, (self.text, other.text))
+        )
         return sorted(name for name in own | others if own.get(name) != others.get(name))
 
 

@@ -36,6 +36,16 @@ class Reason(IntEnum):
     FOLDS = 5
     STORAGE = 6
     MEMORY = 7
+    JOB = 8
+    UNMASKED = 9
+
+    @classmethod
+    def of(cls, number: Any) -> "Reason":
+        return cls(number if matches(number, range(len(cls))) else 0)
+
+    @property
+    def is_refusal(self) -> bool:
+        return self in (Reason.POLICY, Reason.FOLDS, Reason.JOB, Reason.UNMASKED)
 
     @property
     def text(self) -> str:
@@ -48,6 +58,8 @@ class Reason(IntEnum):
             "declines folds that hold so few of its rows, or of a class or level (use fewer folds, or --cv sites)",
             "cannot write to its disk, which may be full",
             "ran out of memory",
+            "does not agree to this job, or to its plan, columns or sites",
+            "declines a job whose sums are not masked, as it has not been given --allow-unmasked",
         )[self]
 
 
@@ -79,6 +91,8 @@ class Hello(NamedTuple):
     received: int
     saves: bool  # whether it keeps checkpoints
     min_batch: int
+    checks_counts: bool  # whether it has a threshold for counts
+    card: list  # its certificate, and a fresh key for masks with its signature
 
 
 class Welcome(NamedTuple):
@@ -92,6 +106,9 @@ class Start(NamedTuple):
     nodes: int
     saves: bool  # whether every process keeps checkpoints
     min_batch: int  # the strictest site's; methods size their steps by it, so all must use the same
+    checks_counts: bool  # whether any site has a threshold for counts
+    attempt: str  # random; a site makes masks for it only once
+    cards: list  # all sites'
 
 
 def encode(note: Hello | Welcome | Start) -> bytes:

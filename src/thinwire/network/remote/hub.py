@@ -14,12 +14,13 @@ from thinwire._utils.interrupts import Interrupted, Interrupts
 from thinwire._utils.text import printable
 from thinwire.network.engine import NOT_YET, Engine
 from thinwire.network.remote import frames
+from thinwire.network.remote.ends import RemoteEngine, coordinator_view
 from thinwire.network.remote.frames import Frame, Hello, Kind, Reason, Start, Welcome
+from thinwire.network.remote.identity import COORDINATOR
 from thinwire.network.remote.link import PARTING_SECONDS, POLL_SECONDS, Link, Patience, Restart
 from thinwire.network.remote.tls import AUTHORITY, CERTIFICATE, KEY, Address, Credentials, channel_options, load_grpc
 
 log = logging.getLogger("thinwire")
-COORDINATOR = "coordinator"
 LATECOMER_SECONDS = 10.0  # sites that come this long after another has declined still learn of it
 
 
@@ -31,7 +32,7 @@ class _Site(Link):
 
 
 class Hub:
-    """Listens from its creation until `close`. `sites` is how many to wait for, or their names."""
+    """The `CoordinatorEnd` that listens from its creation until `close`. `sites` is a count, or their names."""
 
     def __init__(
         self,
@@ -65,16 +66,18 @@ class Hub:
         self._server.start()
         log.info(f"listening on {address._replace(port=port)} for {self._count} site{'s' * (self._count > 1)}")
 
-    def start(self, saves: bool) -> tuple[Engine, Start]:
+    def start(self, saves: bool, masked: bool) -> tuple[Engine, Start]:
         """Wait for all sites and begin an attempt."""
         self._attempt, self._epoch = self._gather_sites(), (self._epoch + 1) % frames.EPOCHS
         lacking = [COORDINATOR] * (not saves) + [site.name for site in self._attempt if not site.hello.saves]
         if 0 < len(lacking) <= self._count:
             log.warning(f"no checkpoint will be kept, since {', '.join(lacking)} gave no folder for it")
-        start = Start(0, self._count + 1, not lacking, max(site.hello.min_batch for site in self._attempt))
+        hellos = [site.hello for site in self._attempt]
+        terms = max(hello.min_batch for hello in hellos), any(hello.checks_counts for hello in hellos)
+        start = Start(0, self._count + 1, not lacking, *terms, secrets.token_hex(16), [hello.card for hello in hellos])
         for node, site in enumerate(self._attempt, 1):
             site.send(Frame(Kind.START, 0, self._epoch, frames.encode(start._replace(node=node))))
-        return _HubEngine(self, [COORDINATOR, *(site.name for site in self._attempt)]), start
+        return _HubEngine(self, start, *coordinator_view([site.name for site in self._attempt], masked)), start
 
     def send(self, flags: int, payload: bytes) -> None:
         frame = Frame(Kind.DATA, flags, self._epoch, payload)
@@ -99,6 +102,9 @@ class Hub:
         if len(arrived) < len(self._attempt):
             raise NodeError(_failures(self._attempt))
         return arrived
+
+    def conclude(self) -> None:
+        self.receive(Kind.DONE)
 
     def close(self, problem: str | None = None) -> None:
         """Tell the sites that all have the result, or of the `problem` that ends the run."""
@@ -196,8 +202,7 @@ class Hub:
             for message in incoming:
                 frame = site.accept(connection, message)
                 if frame.kind == Kind.ABORT:
-                    reason = Reason(frame.payload[0] if frame.payload and frame.payload[0] <= max(Reason) else 0)
-                    site.failure = reason.text
+                    site.failure = Reason.of(frame.payload[0] if frame.payload else 0).text
         except MessageError as error:
             site.failure = f"sent a malformed message: {error}"
         except MemoryError:
@@ -208,13 +213,11 @@ class Hub:
             log.warning(f"lost site {site.name}; waiting for it to come back")
 
 
-class _HubEngine(Engine):
+class _HubEngine(RemoteEngine):
     """The sites' flags ride on their gathers, and the union on the broadcasts."""
 
-    is_trusted = False
-
-    def __init__(self, hub: Hub, names: list[str]) -> None:
-        super().__init__([1] * len(names), 0, names)
+    def __init__(self, hub: Hub, *view: Any) -> None:
+        super().__init__(*view)
         self._hub, self._heard, self._told = hub, NOT_YET, NOT_YET
 
     def gather(self, messages: list[bytes]) -> list[bytes]:

@@ -5,22 +5,24 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 from thinwire._utils.errors import InputError, MessageError, NodeError, StorageError, ThinwireError
 from thinwire._utils.interrupts import Interrupted, Interrupts
 from thinwire.network.engine import NOT_YET, Engine
+from thinwire.network.masks import new_secret
 from thinwire.network.remote import frames
+from thinwire.network.remote.ends import Outgoing, Outlet, RemoteEngine, site_view
 from thinwire.network.remote.frames import Frame, Hello, Kind, Reason, Start, Welcome
+from thinwire.network.remote.identity import Identity, Peer
 from thinwire.network.remote.link import PARTING_SECONDS, POLL_SECONDS, Link, Patience, Restart
 from thinwire.network.remote.tls import (
     AUTHORITY,
     CERTIFICATE,
     KEY,
     Address,
-    Credentials,
     channel_options,
     diagnose,
     load_grpc,
@@ -29,34 +31,28 @@ from thinwire.network.remote.tls import (
 log = logging.getLogger("thinwire")
 RETRY_SECONDS = 0.25
 DIAGNOSES = 3  # equal ones in a row are believed; a single one may be a coordinator's death in mid-handshake
-MAX_NODES = 100_000
-
-
-class Outlet(Protocol):
-    """Is told the purpose and the size of every message that a site sends."""
-
-    def release(self, purpose: str, size: int) -> None:
-        """Before a message that may describe rows. An error keeps the message at the site."""
-
-    def note(self, purpose: str, size: int) -> None:
-        """For a greeting, a refusal or a confirmation, which describe none."""
 
 
 class Spoke:
-    """Dials from its creation until `close`."""
+    """The `SiteEnd` that dials from its creation until `close`. Its key for masks is never stored."""
+
+    is_under_way = False
 
     def __init__(
         self,
         address: Address,
-        credentials: Credentials,
-        saves: bool,
-        min_batch: int,
+        identity: Identity,
+        terms: tuple[bool, int, bool],
         patience: Patience,
         interrupts: Interrupts,
         outlet: Outlet,
     ) -> None:
-        self._address, self._credentials, self._saves, self._min_batch = address, credentials, saves, min_batch
+        """The site's `terms` are those of its `Hello`, from `saves` on."""
+        self._address, self._identity, self._credentials, self._terms = address, identity, identity.credentials, terms
         self._patience, self._interrupts, self._outlet = patience, interrupts, outlet
+        self._secret, self._attempts = new_secret(), set[str]()
+        self.peers: Sequence[Peer] = ()
+        self.coordinator = f"the coordinator at {address}, certified for that host by {identity.authority}"
         self._grpc, self._process = load_grpc(), secrets.token_hex(8)
         self._latest = Link(""), ""  # the dialling thread's newest link, and its job
         self._link = self._latest[0]  # that of the attempt under way
@@ -72,40 +68,42 @@ class Spoke:
             with suppress(StorageError):  # it is raised below, once there is a link over which to report it
                 self._check()
             time.sleep(POLL_SECONDS / 10)
-        link, job = self._latest
+        link, self._job = self._latest
         if link is not self._link:
             self._link, self._start = link, b""
         if isinstance(self._failure, StorageError):
             raise self._failure
-        return job
+        return self._job
 
-    def start(self) -> tuple[Engine, Start]:
-        """Wait for an attempt to begin."""
+    def start(self, masked: bool, is_checked: bool, rows: bytes) -> tuple[Engine, Start]:
+        """Wait for an attempt to begin. Each has masks of its own, so the `rows` do not matter."""
         while not self._start:
             self._next()
-        message, self._start = self._start, b""
+        (message, self._start), (saves, min_batch, checks_counts) = (self._start, b""), self._terms
         try:
             start = frames.decode(Start, message)
-            if not 0 < start.node < start.nodes <= MAX_NODES:
-                raise MessageError("this site has no such place")
-            if start.saves > self._saves or start.min_batch < self._min_batch:
+            if start.saves > saves or start.min_batch < min_batch or start.checks_counts < checks_counts:
                 raise MessageError("it ignores this site's terms")
+            if start.attempt in self._attempts:
+                raise MessageError("it repeats an earlier attempt, whose masks are spent")
         except MessageError as error:
             raise NodeError(f"the coordinator sent a malformed message: {error}") from error
-        if self._saves and not start.saves:
+        self._attempts.add(start.attempt)
+        if saves and not start.saves:
             log.warning("no checkpoint will be kept, since another process gave no folder for it")
-        names = ["this site" if node == start.node else f"site {node}" for node in range(1, start.nodes)]
-        return _SpokeEngine(self, start.node, ["the coordinator", *names]), start
+        names, masks, self.peers = site_view(start, self._job, self._identity, self._secret, masked, is_checked)
+        return _SpokeEngine(self, start, names, masks), start
 
-    def send(self, purpose: str, payload: bytes, flags: int) -> None:
+    def send(self, message: Outgoing, flags: int) -> None:
         """The only call that puts a caller's bytes on the link."""
-        self._outlet.release(purpose, len(payload))
-        self._link.send(Frame(Kind.DATA, flags, self._epoch, payload))
+        self._outlet.admit(message)
+        self._outlet.record(message)
+        self._link.send(Frame(Kind.DATA, flags, self._epoch, message.payload))
 
     def confirm(self) -> None:
         """Say that this site has the result, and wait until all have."""
         self._link.send(Frame(Kind.DONE, 0, self._epoch, b""))
-        self._outlet.note("confirmation", 0)
+        self._outlet.record(Outgoing("confirmation", b""))
         self.receive(Kind.DONE)
 
     def receive(self, kind: Kind) -> Frame:
@@ -121,7 +119,7 @@ class Spoke:
         if self._link.absent_since is None and not self._closed.is_set():
             self._link.send(Frame(Kind.ABORT, 0, self._epoch, bytes([reason])))
             with suppress(StorageError):  # the caller is raising the first error
-                self._outlet.note("refusal", 1)
+                self._outlet.record(Outgoing("refusal", bytes([reason])))
 
     def close(self) -> None:
         self._closed.set()
@@ -181,7 +179,9 @@ class Spoke:
     def _converse(self) -> None:
         """One connection. Raises gRPC's error if it ends before the welcome."""
         grpc, link, read = self._grpc, self._latest[0], self._credentials.read
-        hello = frames.encode(Hello(self._process, link.token, link.received, self._saves, self._min_batch))
+        hello = frames.encode(
+            Hello(self._process, link.token, link.received, *self._terms, self._identity.card(self._secret))
+        )
         after_hello: queue.SimpleQueue[Iterator[bytes]] = queue.SimpleQueue()
 
         def outgoing() -> Iterator[bytes]:
@@ -195,7 +195,7 @@ class Spoke:
                 if (greeting := next(call, None)) is None:
                     return
                 try:
-                    self._outlet.note("greeting", len(hello))
+                    self._outlet.record(Outgoing("greeting", hello))
                 except StorageError as error:  # the link is still needed, to say so
                     self._failure = error
                 welcome = frames.decode(Welcome, greeting)
@@ -222,17 +222,15 @@ class Spoke:
             link.disconnect(connection)
 
 
-class _SpokeEngine(Engine):
+class _SpokeEngine(RemoteEngine):
     """A gather does not wait, so a round costs one round trip however many messages it has."""
 
-    is_trusted = False
-
-    def __init__(self, spoke: Spoke, node: int, names: list[str]) -> None:
-        super().__init__([1] * len(names), node, names)
+    def __init__(self, spoke: Spoke, *view: Any) -> None:
+        super().__init__(*view)
         self._spoke, self._told = spoke, NOT_YET
 
     def gather(self, messages: list[bytes]) -> None:
-        self._spoke.send(self.purpose, messages[0], self.flags)
+        self._spoke.send(self.outgoing(messages[0]), self.flags)
 
     def broadcast(self, message: bytes | None) -> bytes:
         frame = self._spoke.receive(Kind.DATA)

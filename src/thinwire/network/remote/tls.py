@@ -14,6 +14,7 @@ from thinwire.network.remote.frames import MAX_MESSAGE
 from thinwire.network.remote.link import Patience
 
 FILES = AUTHORITY, CERTIFICATE, KEY = "ca.pem", "cert.pem", "key.pem"
+SITES, REQUEST = "sites.pem", "request.pem"  # the sites' certificates, for a coordinator; a site's signing request
 WINDOW = 16 << 20  # bytes in flight on one link; fixed, so that no probes are sent to find it
 PROBE_SECONDS = 5.0
 MIN_RSA_BITS = 2048
@@ -122,12 +123,12 @@ class Credentials:
 
 def _unusable_key(certificate: Any, intermediates: list[Any], authorities: list[Any]) -> str | None:
     """Why gRPC could not use these certificates, if their kind of key is the cause. It would only fail to connect."""
-    if not _has_usable_key(certificate, is_authority=False):
+    if not has_usable_key(certificate, is_authority=False):
         return (
             f"the key of {CERTIFICATE} is of a kind that cannot be used; gRPC needs ECDSA on P-256 or P-384, or RSA "
             f"(of {MIN_RSA_BITS} bits or more), and takes no other curve, such as P-521, Ed25519 or Ed448"
         )
-    if not (all(map(_has_usable_key, intermediates)) and any(map(_has_usable_key, authorities))):
+    if not (all(map(has_usable_key, intermediates)) and any(map(has_usable_key, authorities))):
         return (
             "an authority's key is of a kind that cannot be used; gRPC checks signatures by ECDSA on P-256, P-384 or "
             f"P-521, by Ed25519, or by RSA (of {MIN_RSA_BITS} bits or more)"
@@ -135,7 +136,7 @@ def _unusable_key(certificate: Any, intermediates: list[Any], authorities: list[
     return None
 
 
-def _has_usable_key(certificate: Any, is_authority: bool = True) -> bool:
+def has_usable_key(certificate: Any, is_authority: bool = True) -> bool:
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 

@@ -76,10 +76,8 @@ def splits(folder):
         for name, parts, settings in real_splits(folder):
             plain, hidden = (outcome(certs, parts, settings, masked) for masked in (False, True))
             counts.update(splits=1, unmasked=bool(plain), masked=bool(hidden), small_sites="--min-rows" in hidden)
-            print(
-                f"{name:36} {len(parts):2} sites  unmasked {'declined' if plain else 'taken':8}  masked: {hidden[:90] or 'taken'}",
-                flush=True,
-            )
+            verdicts = f"unmasked {'declined' if plain else 'taken':8}  masked: {hidden[:130] or 'taken'}"
+            print(f"{name:36} {len(parts):2} sites  {verdicts}", flush=True)
     print(", ".join(f"{what.replace('_', ' ')} {count}" for what, count in counts.items()))
 
 

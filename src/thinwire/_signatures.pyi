@@ -547,13 +547,22 @@ def path(
     """
 
 def join(
-    address: str,
+    address: str | None,
     data: Any,
     *,
     certs: AnyPath,
+    plan: Any = None,
+    allow_columns: str | Sequence[str] | None = None,
+    allow_unmasked: bool = False,
+    sites: str | Sequence[str] | None = None,
+    approve: Callable[[str], bool] | None = None,
+    exchange: AnyPath | None = None,
+    step: bool = False,
+    review: bool = False,
     checkpoint: AnyPath | None = None,
     timeout: float | None = None,
     out: AnyPath | None = None,
+    report: AnyPath | None = None,
     log: AnyPath | None = None,
     callback: Callback | None = None,
     delimiter: str | None = None,
@@ -564,26 +573,45 @@ def join(
     min_rows: int = 10,
     min_batch: int = 10,
     min_level_rows: int = 5,
-) -> Result:
+) -> Any:
     """Take part in a coordinator's job as a site. The rows stay here, and only sums over them leave.
 
-    The thresholds count rows or, where rows have weights, the equal rows that they are worth. A site never takes them,
-    or the options for reading its file, from the coordinator.
+    The job is put into words, and logged, before anything about the rows is sent. The thresholds count rows or, where
+    rows have weights, the equal rows that they are worth. A site never takes them, or the options for reading its file,
+    from the coordinator.
 
     Parameters
     ----------
-    address : str
-        The coordinator's ``HOST:PORT``.
+    address : str | None
+        The coordinator's ``HOST:PORT``, or None with `exchange`.
     data : Any
         The site's rows: a file, a DataFrame, ``(X, y[, weights[, offset]])``, or a folder, whose files are pooled.
     certs : AnyPath
         The site's certificate folder.
+    plan : Any, default=None
+        A study's plan, or its TOML file. The site then runs that plan, and refuses any other job.
+    allow_columns : str | Sequence[str] | None, default=None
+        The only columns that a job may use.
+    allow_unmasked : bool, default=False
+        Take part even if there are other sites and the coordinator can read this one's own sums.
+    sites : str | Sequence[str] | None, default=None
+        The names of all sites that must take part. ``NAME=FINGERPRINT`` also fixes a site's key.
+    approve : Callable[[str], bool] | None, default=None
+        Is given the job in words, and returns whether to take part. Without it, the site does.
+    exchange : AnyPath | None, default=None
+        A folder for files, in place of the `address`.
+    step : bool, default=False
+        With `exchange`: do what can be done now, and raise `Waiting` for the rest. It needs a `checkpoint`.
+    review : bool, default=False
+        With `step`: first only write each upload in words to the checkpoint folder, and release it at the next step.
     checkpoint : AnyPath | None, default=None
         Save the run in this folder, and resume from it.
     timeout : float | None, default=None
         Seconds that a peer may stay away: 60, but 600 to join.
     out : AnyPath | None, default=None
         Where to save the model before the coordinator is told that it has arrived.
+    report : AnyPath | None, default=None
+        A folder for a study's report and tables.
     log : AnyPath | None, default=None
         Append each message's time, purpose and size to this file.
     callback : Callback | None, default=None
@@ -608,12 +636,14 @@ def join(
     Returns
     -------
     Result
-        The model of all sites' rows, or a `PathResult` if the coordinator asks for a path.
+        The model of all sites' rows, or the `PathResult` or `StudyResult` that the coordinator asks for.
 
     Raises
     ------
     InputError
         If the site declines, or cannot use its data. The coordinator learns only the kind of the reason.
+    Waiting
+        If a `step` has done what it can. Its message says which files go where.
     ResultStorageError
         If `out` cannot be written. The others get the model all the same, and the error holds the `result`.
 
@@ -630,13 +660,17 @@ def join(
 def serve(
     data: Any = None,
     *,
-    listen: str,
+    listen: str | None = None,
     sites: int | str | Sequence[str],
     certs: AnyPath,
+    plan: Any = None,
     path: bool = False,
+    exchange: AnyPath | None = None,
+    step: bool = False,
     checkpoint: AnyPath | None = None,
     timeout: float | None = None,
     out: AnyPath | None = None,
+    report: AnyPath | None = None,
     callback: Callback | None = None,
     loss: str | Loss = 'squared',
     formula: str | None = None,
@@ -692,27 +726,37 @@ def serve(
     tol: float = 1e-06,
     max_rounds: int | None = None,
     seed: int = 0,
-) -> Result:
-    """Coordinate a fit, or a path, to the rows of sites that join.
+) -> Any:
+    """Coordinate a fit, a path or a study on the rows of sites that join.
+
+    With two or more sites, their sums are masked unless the method or ``masked=False`` rules that out.
 
     Parameters
     ----------
     data : Any, default=None
         The coordinator's own rows, if any: a file, a DataFrame or ``(X, y)``. No threshold guards them.
-    listen : str
+    listen : str | None, default=None
         ``HOST:PORT`` to wait at.
     sites : int | str | Sequence[str]
         How many sites take part, or their names.
     certs : AnyPath
         The coordinator's certificate folder.
+    plan : Any, default=None
+        A study's plan, or its TOML file, in place of the keywords of one model.
     path : bool, default=False
         Fit a path, as giving any keyword of `PathSettings`, such as `cv`, implies.
+    exchange : AnyPath | None, default=None
+        A folder for files, in place of `listen`.
+    step : bool, default=False
+        With `exchange`: do what can be done now, and raise `Waiting` for the rest. It needs a `checkpoint`.
     checkpoint : AnyPath | None, default=None
         Save the run in this folder, and resume from it.
     timeout : float | None, default=None
         Seconds that a peer may stay away: 60, but 600 to join.
     out : AnyPath | None, default=None
         Where to save the model before the sites are released.
+    report : AnyPath | None, default=None
+        A folder for a study's report and tables.
     callback : Callback | None, default=None
         Gets (run, progress) after each step; True ends the fit.
     loss : str | Loss, default='squared'
@@ -827,12 +871,14 @@ def serve(
     Returns
     -------
     Result
-        The model of all rows, or a `PathResult`.
+        The model of all rows, a `PathResult` or a `StudyResult`.
 
     Raises
     ------
     NodeError
         If sites decline, fail or stay away. It names each, with the kind of its reason.
+    Waiting
+        If a `step` has done what it can. Its message says which files go where.
     ResultStorageError
         If `out` cannot be written. The sites get the model all the same, and the error holds the `result`.
 

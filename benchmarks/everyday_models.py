@@ -25,7 +25,7 @@ FAMILIES = {"logistic": sm.families.Binomial, "poisson": sm.families.Poisson, "s
 
 def design(frame):
     """The site column, a target for each loss that has one, and the features; or None if the set does not suit."""
-    frame = frame.drop(columns=["rownames"], errors="ignore")
+    frame = frame.drop(columns=["rownames"], errors="ignore").replace([np.inf, -np.inf], np.nan)
     frame = frame.loc[:, frame.isna().mean() < 0.1].dropna()
     distinct, numeric = frame.nunique(), frame.select_dtypes("number").columns
     sites = [name for name in frame if name not in numeric and 3 <= distinct[name] <= 12]

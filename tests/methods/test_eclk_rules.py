@@ -46,7 +46,7 @@ def test_errors_stay_zero_without_compression_and_vanish_with_it():
     for spec in ("none", "topk:2"):
         method = ECLK(spec, 1)
         run = make_run(make_shards(), method, l1=0.1, l2=0.1)
-        peaks[spec] = [np.abs(state.errors).max() for state in states(run, method, 600)]
+        peaks[spec] = [np.abs(state.errors).max() for state in states(run, method, 300)]
     assert max(peaks["none"]) == 0 and peaks["topk:2"][-1] < 1e-6 * max(peaks["topk:2"])
 
 

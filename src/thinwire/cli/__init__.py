@@ -21,12 +21,13 @@ COMMANDS = (
     sites.certs,
     sites.serve,
     sites.join,
+    sites.check,
     compare.compare,
     reproduce.reproduce,
 )
 app = typer.Typer(
     help="Fit regularised convex models to data split over machines, to a certified optimum, in few bytes.",
-    epilog="Exit status: 0 converged, 1 a node or link failed, 2 bad input, 3 not converged.",
+    epilog="Exit status: 0 converged, 1 a node or link failed, 2 bad input, 3 not converged, 4 waiting for files.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

@@ -43,6 +43,8 @@ class LocalFits:
             models = _quadratic_models(self._unpenalised(rows), point)
         failed = ~np.isfinite(models).all(axis=1)
         models[failed] = 0.0
+        named = [(name, 1) for name in ("has overflowed", "rows", "weight", "loss of the site's quadratic model at 0")]
+        self._network.describe(*named, ("its gradient", rows.size), ("Hessian", models.shape[1] - 2 - rows.size))
         self._totals = self._network.sum(np.column_stack([failed, np.diff(rows.starts), models]), "setup")
 
     def expansion(self, problem: LinearProblem) -> Expansion | None:

@@ -21,6 +21,7 @@ from thinwire.protocols.setup import can_pool
 from thinwire.protocols.tracked import Precision, TrackedSum
 
 PURPOSE = "updates"
+SCALARS = ("loss", "rows", "is sparse", "loss at the start", "bound on a row, to a power", "checksum of the scaling")
 POWER = 8  # a maximum is no sum, but the root of a sum of high powers bounds it
 
 
@@ -65,6 +66,7 @@ class Newton(Method[NewtonState]):
         pooled = _upload(run, state, x, found)
         totals = None
         if run.summands and last.next == Next.EVALUATE_LAST:
+            run.network.describe(*run.summands.sizes.items())
             totals = run.network.sum(run.summands.at(x), "inference")
         if pooled is not None and planner is not None:
             at, objective = pooled, pooled.value + problem.penalty.value(x)
@@ -110,6 +112,8 @@ def _upload(run: Run, state: NewtonState, x: np.ndarray, found: Evaluation) -> E
     triangles = np.array(
         [triangle(problem.hessian(found, node, coordinates)) if len(coordinates) else [] for node in nodes]
     )
+    named = [(name, 1) for name in SCALARS[: len(columns)]]
+    network.describe(("Hessian in scaled columns", triangles.shape[1]), *named, ("gradient", problem.size))
     sums, rounding = None, 0.0
     if message.precision:
         precision = Precision.even(triangles.shape[1], message.precision)

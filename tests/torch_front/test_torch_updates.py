@@ -237,6 +237,17 @@ def test_layers_may_be_thawed_added_or_unused():
     assert all((models[0][at].weight != network()[at].weight).all() for at in (0, 2))
 
 
+def test_a_frozen_layer_that_keeps_its_gradient_stays_equal():
+    def work(model, group, rank):
+        optimizer = trained(5)(model, group, rank)
+        model[0].requires_grad_(False)
+        optimizer.zero_grad(set_to_none=False)
+        optimizer.step()  # each rank's own momentum still moves the layer
+        optimizer.synchronize()
+
+    assert_one_model(on_ranks(2, work)[0])
+
+
 def test_weights_loaded_after_synchronize_are_kept():
     other = network(5)
 

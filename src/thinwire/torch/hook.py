@@ -49,9 +49,7 @@ class _Step:
     snapshots: list[Snapshot] = field(default_factory=list)  # under a scaler, the memories before the pass
     output_sums: list[Tensor] = field(default_factory=list)  # under a scaler, not finite if the step is skipped
     in_use: list[object] = field(default_factory=list)  # what other threads and CUDA streams may still read
-    under_way: list[Iterator[None]] = field(
-        default_factory=list
-    )  # exchanges through owners; each yields between stages
+    under_way: list[Iterator[None]] = field(default_factory=list)  # exchanges through owners
 
     def advance(self) -> None:
         """Take each exchange through owners to its next stage.

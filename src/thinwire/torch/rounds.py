@@ -55,10 +55,10 @@ class Rounds:
         for anchor, parameter in zip(self.anchors, self.parameters, strict=True):
             anchor.copy_(_flat(parameter))
 
-    def run(self, is_stepping: bool, gains: Tensor) -> tuple[bool, float | None]:
-        """Move all ranks to the same new weights.
+    def run(self, is_stepping: bool, gains: Tensor, outer_steps: Sequence[float]) -> tuple[bool, float | None]:
+        """Move all ranks to the same new weights: each parameter by its outer step times the mean change.
 
-        Return whether any rank is still stepping, and how many times longer a rank's change was than the shared one,
+        Return whether any rank is still stepping, and how many times longer a rank's change was than the mean,
         if all ranks made a whole round of steps. A parameter's correction grows by its mean gain times what this
         rank's change had beyond the mean. A gain of NaN on any rank holds it still.
         """
@@ -85,7 +85,7 @@ class Rounds:
             mean = _add(chunk, [totals[owner]], 1 / self._group.size(), square.new_zeros(sum(chunk.codec.sizes)))
             square += mean.dot(mean)
             for (at, entries), piece in zip(chunk.pieces, mean.split(chunk.codec.sizes), strict=True):
-                weights[at][entries].copy_(self.anchors[at][entries].add_(piece))
+                weights[at][entries].copy_(self.anchors[at][entries].add_(piece, alpha=outer_steps[at]))
             # Exactly what each rank contributed, so that the corrections of all ranks add up to zero.
             if owner == rank:
                 self._correct(chunk, _add(chunk, others, -1.0, mean.mul_(len(others))), mean_gains)

@@ -43,7 +43,7 @@ class CompressedUpdates(Optimizer):
     correct_drift : bool
         Add to each rank's gradients a correction for how its data differs from the others'.
     scale_rate : bool
-        For Adam and its kin, lengthen the local steps by the factor that averaging shortens them.
+        For Adam and its kin, lengthen the steps by the factor that averaging shortens them.
     process_group : ProcessGroup, optional
         The ranks that train together, if not the default group.
 
@@ -57,7 +57,7 @@ class CompressedUpdates(Optimizer):
         The length of this rank's messages, and of the gradients that they replace. With n ranks, 2 (n - 1) / n times
         as many bytes would leave the rank in either case.
     rate_factor : float
-        What `scale_rate` multiplies the learning rate by at present: from 1 to the square root of the number of ranks.
+        How much `scale_rate` lengthens the steps at present: from 1 to the square root of the number of ranks.
 
     Examples
     --------
@@ -98,8 +98,7 @@ class CompressedUpdates(Optimizer):
         self._rate_sums: dict[int, float] = {}  # over those steps, for each parameter group
         self._is_settled = True  # from `synchronize` to the next step, while the user may change the weights
         self._rounds: Rounds | None = None
-        parameters = [parameter for group in self.param_groups for parameter in group["params"]]
-        self._device = parameters[0].device
+        parameters = self._parameters()
         self._model = replicas.find_model(parameters) if model is None else model
         if isinstance(self._model, nn.parallel.DistributedDataParallel) and self._model.process_group is self._group:
             raise InputError("CompressedUpdates replaces DistributedDataParallel, which would send every gradient")
@@ -180,7 +179,7 @@ class CompressedUpdates(Optimizer):
             )
         state, rounds = saving.of_this_rank(state_dict, self._group, "CompressedUpdates"), None
         if "trained" in state:
-            parameters = [parameter for group in self.param_groups for parameter in group["params"]]
+            parameters = self._parameters()
             if any(at >= len(parameters) or parameters[at].shape != shape for at, shape in state["trained"]):
                 raise InputError("the loaded state of CompressedUpdates belongs to a model with other parameters")
             rounds = Rounds([parameters[at] for at, _ in state["trained"]], self.compressor, self._group)
@@ -201,14 +200,22 @@ class CompressedUpdates(Optimizer):
     def _group(self) -> dist.ProcessGroup:
         return self.process_group or dist.distributed_c10d._get_default_group()
 
+    @property
+    def _device(self) -> torch.device:
+        return self._parameters()[0].device
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
     def _trained(self) -> list[Tensor]:
-        return [each for group in self.param_groups for each in group["params"] if each.requires_grad and each.numel()]
+        """An optimizer also moves a frozen parameter that still has a gradient."""
+        return [each for each in self._parameters() if (each.requires_grad or each.grad is not None) and each.numel()]
 
     def _own(self, rounds: Rounds) -> list[Tensor]:
         return [*rounds.parameters, *replicas.saved_buffers(self._model)]
 
     def _places(self, rounds: Rounds) -> list[tuple[int, tuple[int, ...]]]:
-        places = {each: at for at, each in enumerate(each for group in self.param_groups for each in group["params"])}
+        places = {each: at for at, each in enumerate(self._parameters())}
         return [(places[parameter], tuple(parameter.shape)) for parameter in rounds.parameters]
 
     def _is_laid_out_for(self, trained: list[Tensor]) -> bool:
@@ -288,12 +295,15 @@ class CompressedUpdates(Optimizer):
     @contextmanager
     def _scaled_rates(self) -> Iterator[None]:
         """Adam's steps have about the same length for any batch, but the mean of n noisy steps is up to sqrt(n) times
-        shorter. Decoupled weight decay has no noise, so it keeps its strength.
+        shorter. The root of that factor goes on the learning rate here, and again on the mean change: all of it in
+        either place overshoots sooner. Decoupled weight decay has no noise, so it keeps its strength.
         """
         scaled = [group for group in self.param_groups if self.rate_factor != 1 and _normalises(group)]
-        saved = [{name: group[name] for name in ("lr", "weight_decay") if name in group} for group in scaled]
+        saved: list[dict[str, Any]] = [
+            {name: group[name] for name in ("lr", "weight_decay") if name in group} for group in scaled
+        ]
         for group in scaled:
-            group["lr"] = group["lr"] * self.rate_factor
+            group["lr"] = group["lr"] * self.rate_factor**0.5
             if group.get("decoupled_weight_decay"):
                 group["weight_decay"] = group["weight_decay"] / self.rate_factor
         try:
@@ -306,7 +316,9 @@ class CompressedUpdates(Optimizer):
         """Return whether any rank is still stepping."""
         any_stepping = False
         if rounds := self._rounds:
-            any_stepping, shrinkage = rounds.run(is_stepping, gains)
+            scaled = {each for group in self.param_groups if _normalises(group) for each in group["params"]}
+            outer_steps = [self.rate_factor**0.5 if each in scaled else 1.0 for each in rounds.parameters]
+            any_stepping, shrinkage = rounds.run(is_stepping, gains, outer_steps)
             self.bytes_sent += rounds.message_bytes
             if self.scale_rate and shrinkage is not None:
                 self.rate_factor = min(max(1.0, shrinkage), self._group.size() ** 0.5)

@@ -95,7 +95,7 @@ def _settings(l1: float, l2: float) -> Settings:
 def _contenders(mu: float, rows: float) -> dict[str, Method[Any]]:
     """L-Katyusha sends float32, as the compressors do."""
     methods: dict[str, Method[Any]] = {}
-    families = ECLK(mu=mu, **RAW), ECLSVRG(**RAW), EFSGD(batch=1, gamma=16.0)
+    families: list[Method[Any]] = [ECLK(mu=mu, **RAW), ECLSVRG(**RAW), EFSGD(batch=1, gamma=16.0)]
     for name, method in zip(FAMILIES, families, strict=True):
         methods |= {f"{name} {label}": make_method(method, {"compressor": spec}) for label, spec in COMPRESSORS.items()}
     plain = [LKatyusha("none:32", p=p, mu=mu, **RAW) for p in (1 / rows, 0.1)]
@@ -105,7 +105,10 @@ def _contenders(mu: float, rows: float) -> dict[str, Method[Any]]:
 def _repeated(study: Study, harness: Harness, method: Method[Any], target: Target) -> list[Trace]:
     """Tune on one seed, then run two more."""
     rounds = study.sized(20_000, 1000)
-    options = {"measure": _objective_at_y if isinstance(method, ECLK) else None, "resolution": study.sized(25, 8)}
+    options: dict[str, Any] = {
+        "measure": _objective_at_y if isinstance(method, ECLK) else None,
+        "resolution": study.sized(25, 8),
+    }
     tuned = harness.tune(method, target, rounds, study.sized(6, 2), **options)
     seeds = () if study.quick or isinstance(method, FISTA) else (1, 2)
     return [tuned, *(harness.trace(tuned.method, target, rounds, seed, **options) for seed in seeds)]

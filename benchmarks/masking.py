@@ -3,8 +3,8 @@
     python benchmarks/masking.py cost DIR [--nodes 4 8 32]     # DIR holds optima.json and its files
     python benchmarks/masking.py splits DIR                    # DIR/studies holds answers.json and its files
 
-A split gives a model's rows to sites by the values of a real column that the model does not use. Its sites are threads
-that talk TLS over loopback.
+A split gives a model's rows to sites by the values of a real column that the model does not use, or by its quantiles. Its
+sites are threads that talk TLS over loopback.
 """
 
 import argparse
@@ -46,8 +46,12 @@ def real_splits(folder):
         frame = pd.read_csv(folder / "studies" / case["file"])
         used = set(re.findall(r"\w+", json.dumps(case["settings"])))
         for column in frame.columns.difference(list(used)):
-            if 2 <= frame[column].nunique() <= MOST_SITES:
-                yield f"{name} by {column}", [rows for _, rows in frame.groupby(column)], case["settings"]
+            values = frame[column]
+            for count in (4, 12) if values.nunique() > MOST_SITES else (0,):
+                groups = pd.qcut(values.rank(method="dense"), count, duplicates="drop") if count else values
+                if groups.nunique() > 1:
+                    parts = [rows for _, rows in frame.groupby(groups, observed=True)]
+                    yield f"{name} by {column}", parts, case["settings"]
     hospitals = sorted((folder / "heart").glob("*.csv"))
     model = {"target": "num", "positive": (1, 2, 3, 4), "loss": "logistic", "missing": "mean"}
     yield "heart by hospital", hospitals, model
@@ -58,15 +62,16 @@ def outcome(certs, parts, settings, masked):
     address, names = f"{HOST}:{free_port()}", [f"s{at:02}" for at in range(len(parts))]
     with ThreadPoolExecutor(len(parts) + 1) as pool:
         place = {"listen": address, "sites": names, "certs": certs["coordinator"]}
-        pool.submit(thinwire.serve, masked=masked, **place, **settings)
+        served = pool.submit(thinwire.serve, masked=masked, **place, **settings)
         sites = [
             pool.submit(thinwire.join, address, rows, certs=certs[name], allow_unmasked=True)
             for name, rows in zip(names, parts, strict=True)
         ]
     errors = [error for site in sites if (error := site.exception())]
-    return next(
-        (str(error) for error in errors if isinstance(error, thinwire.InputError)), "".join(map(str, errors[:1]))
-    )
+    reasons = [str(error) for error in errors if isinstance(error, thinwire.InputError)]
+    if errors and not reasons:
+        raise served.exception() or errors[0]
+    return "".join(reasons[:1])
 
 
 def splits(folder):

@@ -119,6 +119,8 @@ class FileHub:
             is_short = isinstance(sites, int) and len(names) < sites
             return [] if is_short else [[Letter(self._run, self._step, name, COORDINATOR, {})] for name in names]
 
+        for name in self._keys:
+            self._mailbox.withdraw_notice(Letter(self._run, self._step, COORDINATOR, name, {}))
         letters = self._mailbox.fetch(wanted, f"a file 01-NAME-to-{COORDINATOR}.tw from each of {sites} sites")
         if stopped := [(each.sender, each.note[STOP]) for each, _ in letters if STOP in each.note]:
             failures = [f"site {name} {Reason.of(reason).text}" for name, reason in stopped]

@@ -69,7 +69,7 @@ class Mailbox:
         self.record = Path(record) if record is not None else Path(self._scratch.name)  # type: ignore[union-attr]
         if self.record.resolve().is_relative_to(self.folder.resolve()):
             raise InputError("the checkpoint folder holds this process's own numbers, so keep it out of the exchange")
-        self._letters = make_folder(self.record / "letters")
+        self._letters = make_folder(self.record / f"letters-{quote(identity.name, safe='')}")
         self._last: list[Letter] = []  # written, and perhaps not yet delivered
 
     def remember(self, name: str, make: Callable[[], str] = lambda: secrets.token_hex(16)) -> str:
@@ -106,6 +106,12 @@ class Mailbox:
         if not self.has_sent(letter):
             with suppress(StorageError):  # the caller is raising the first error
                 write_atomically(self.folder / name_of(letter), self._sealed(letter, key))
+
+    def withdraw_notice(self, letter: Letter) -> None:
+        """Remove a `STOP` that an earlier command has left in this letter's place."""
+        if not self.has_sent(letter):
+            with suppress(OSError):
+                (self.folder / name_of(letter)).unlink()
 
     def fetch(self, wanted: Callable[[], Sequence[Sequence[Letter]]], lacking: str = "") -> list[tuple[Letter, Peer]]:
         """Wait for one letter out of each group that is `wanted`. While none is, wait for what is `lacking`."""

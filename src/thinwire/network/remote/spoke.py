@@ -235,6 +235,8 @@ class _SpokeEngine(RemoteEngine):
     def broadcast(self, message: bytes | None) -> bytes:
         frame = self._spoke.receive(Kind.DATA)
         self._told = frame.flags
+        if self.masks is not None:  # also of what passes no `Network`, such as the choice of a checkpoint
+            self.masks.hear(frame.payload)
         return frame.payload
 
     def confer(self) -> int:

@@ -89,14 +89,14 @@ class Basis:
 
 
 def split_dependent(
-    gram: np.ndarray, settled: np.ndarray, barred: np.ndarray, pivot: float = PIVOT
+    gram: np.ndarray, settled: np.ndarray, barred: np.ndarray, pivot: float = PIVOT, floors: Any = 0.0
 ) -> tuple[np.ndarray, np.ndarray]:
     """Extend the `settled` columns by all that are far from their span, by pivoted Cholesky.
 
     Returns which are then settled, and the least-squares coefficients on them of each other column. `barred` columns
-    are never settled.
+    are never settled, nor are those whose remainders are below their `floors`.
     """
-    scale = np.where(gram.diagonal() > 0, gram.diagonal(), np.inf) ** -0.5
+    scale = np.where(gram.diagonal() > 0, np.maximum(gram.diagonal(), floors**2 / pivot), np.inf) ** -0.5
     gram = gram * scale * scale[:, None]
 
     def explain(known: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -36,10 +36,8 @@ def orthogonalise(
     basis = Basis(lines, np.eye(len(lines)), nothing, nothing, np.hypot(scale, centre), scale * ~last)
     settled, telling = last & rows.intercept, np.zeros((len(rows.shards), len(lines)))
     known, rescaled = _known_gram(problem, lines, constant), None
-    is_known = (
-        fits is not None
-        and network.broadcast(bytes([known is not None]) if network.is_coordinator else None, PURPOSE) == b"\1"
-    )
+    own_flag = bytes([known is not None]) if network.is_coordinator else None
+    is_known = fits is not None and network.broadcast(own_flag, PURPOSE) == b"\1"
 
     def pool(with_gram: bool) -> tuple[np.ndarray | None, Pooled | None]:
         """One round: the Gram matrix, and the scales of the columns that were replaced."""
@@ -49,12 +47,14 @@ def orthogonalise(
         replaced = np.isin(np.arange(rows.width), lines[basis.replaced])
         return totals, pool_scaling(network, rows, pooled, replaced) if replaced.any() else None
 
-    for _ in range(PASSES):
-        totals, pivot = known if is_known and known else (None, PIVOT if fits is None else NEWTON_PIVOT)
-        if not is_known:
-            totals, rescaled = pool(with_gram=True)
-        barred, is_known = basis.aliased | constant | (last & ~settled), False
-        settled, aliased, coefficients, remainders = _split(network, totals, basis, settled, barred, scale, pivot)
+    for number in range(PASSES):
+        if is_known and not number:
+            totals, pivot = known or (None, 0.0)
+        else:
+            (totals, rescaled), pivot = pool(with_gram=True), PIVOT if fits is None else NEWTON_PIVOT
+        barred, is_rough = basis.aliased | constant | (last & ~settled), is_known and number == 1
+        found = _split(network, totals, basis, settled, barred, scale, pivot, is_rough)
+        settled, aliased, coefficients, remainders = found
         pending = ~(settled | aliased | last)
         if not (basis.replaced | pending).any():
             return problem
@@ -66,13 +66,24 @@ def orthogonalise(
         was_aliased = basis.aliased
         basis = replace(basis, matrix=matrix, replaced=basis.replaced | pending, aliased=aliased)
         if pending.any() or (aliased != was_aliased).any():
-            centre[pending], constant, rescaled = 0.0, nothing, None
+            centre[pending], constant = 0.0, nothing
+            rescaled = None if pending.any() or rescaled is None else _zeroed(rescaled, lines[aliased])
             shards, counts = zip(*(basis.apply(shard, remainders) for shard in problem.rows.shards), strict=True)
             rows, telling = RowBlock(shards, rows.intercept, rows.outputs, rows.given), np.array(counts)
             rows.scaling[:, columns] = 1 / scale[:-1], centre[:-1]
         if not pending.any():
             break
     return problem.varied(rows=rows, pooled=rescaled or pool(with_gram=False)[1], basis=basis)
+
+
+def _zeroed(pooled: Pooled, columns: np.ndarray) -> Pooled:
+    """`pooled` for rows in which these columns have become zero."""
+    kept = ~np.isin(np.arange(len(pooled.scale)), columns)
+    view = pooled.view and replace(
+        pooled.view, squares=pooled.view.squares * kept, own_squares=pooled.view.own_squares * kept
+    )
+    scale, centre = np.where(kept, pooled.scale, 1.0), pooled.centre * kept
+    return replace(pooled, scale=scale, centre=centre, constant=pooled.constant | ~kept, view=view)
 
 
 def _known_gram(problem: LinearProblem, lines: np.ndarray, constant: np.ndarray) -> tuple[np.ndarray, float] | None:
@@ -104,22 +115,25 @@ def _split(
     barred: np.ndarray,
     scale: np.ndarray,
     pivot: float,
+    is_rough: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Answer a pooled Gram matrix. Returns the settled and the aliased columns; then, for those that are neither,
     their coefficients on the settled ones; and roughly what each column's remainder will measure.
 
-    A remainder is aliased if it is no more than rounding, over all rows and in each.
+    A remainder is aliased if it is no more than rounding, over all rows and in each. One that `is_rough`, as those
+    from the set-up's Hessian are, still holds traces of other columns, and must not be settled for their sake.
     """
     size, message = len(basis.lines), None
     if totals is not None:
         gram, tells = hessians.from_triangle(totals[: (pairs := size * (size + 1) // 2)]), totals[pairs:]
         roots = np.sqrt(gram.diagonal().clip(0)) * scale
-        aliased = basis.aliased.copy()
-        if len(tells):
-            aliased |= basis.replaced & ~settled & (roots <= ROUNDING * basis.magnitudes) & (tells == 0)
-        now, coefficients = split_dependent(gram, settled, barred | aliased, pivot)
+        rounding = ROUNDING * basis.magnitudes * (basis.replaced & ~settled)
+        is_blank = (rounding > 0) & (tells == 0) if len(tells) else np.zeros(size, bool)
+        aliased = basis.aliased | (is_blank & (roots <= rounding))
+        now, coefficients = split_dependent(gram, settled, barred | aliased, pivot, is_rough * rounding / scale)
         left = np.sqrt((gram.diagonal()[~now] - (gram[np.ix_(now, ~now)] * coefficients).sum(axis=0)).clip(0))
         roots[~now] = left * scale[~now]
+        aliased |= is_blank & ~now & (roots <= rounding)
         pending = ~(now | aliased)
         pending[-1] = False
         numbers = np.append(coefficients[:, pending[~now]], roots * bool((pending | basis.replaced).any()))

@@ -66,6 +66,17 @@ def test_a_column_with_a_huge_mean_costs_a_round_and_no_digits():
     assert result.inference.standard_error[1:] == pytest.approx(peer.bse[1:], rel=1e-7)
 
 
+@given(st.integers(0, 10**6), st.floats(0, 2.5), st.sampled_from(["squared", "logistic"]))
+def test_a_dependent_column_is_named_whatever_the_set_up_loses_to_rounding(seed, digits, loss):
+    X, y = make_rows(loss, seed, 600, 4)
+    X = X + 10**digits * X.std(axis=0)
+    with pytest.warns(thinwire.DataWarning, match="not identified"):
+        result = thinwire.fit(shards(np.column_stack([X, X[:, 0] - 3 * X[:, 1]]), y), loss=loss, inference=True)
+    alone = thinwire.fit(shards(X, y), loss=loss, inference=True)
+    assert result.undetermined.not_identified == ["x0", "x1", "x4"] and result.rounds <= alone.rounds + 2
+    assert result.inference.standard_error[3:5] == pytest.approx(alone.inference.standard_error[3:], rel=0.01)
+
+
 def test_tiny_and_one_class_sites_and_a_level_that_most_lack():
     X, y = make_rows("logistic", 5, 1500, 6)
     X[:, 0] = np.arange(1500) >= 1470

@@ -128,6 +128,7 @@ def _upload(run: Run, state: NewtonState, x: np.ndarray, found: Evaluation) -> E
     if first:
         planner.objective = float(np.nan_to_num(first[0], nan=np.inf)) + problem.penalty.value(state.base)
         planner.longest_row = float(first[1]) ** (1 / POWER)
+        planner.rows = max(float(count), problem.pooled.weight)
         check_scaling(problem, network.nodes, first[2])
     if not (np.isfinite(sums[0]).all() and np.isfinite(sums[1]).all()):
         loss, count = np.inf, 0

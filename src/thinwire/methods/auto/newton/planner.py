@@ -27,6 +27,7 @@ class NewtonPlanner:
     last: Expansion | None = None  # at the base, once one has been accepted
     plain: np.ndarray | None = None  # Newton's own step from there, unless a leap or a shorter one was taken
     longest_row: float = 0.0
+    rows: float = 0.0  # or their weight, if that is more
     is_rounding: bool = True  # large Hessians, until a step has gone where that hides the curvature
     setbacks: int = 0  # rejected steps, failed checks and steps that gained nothing
 
@@ -98,17 +99,22 @@ class NewtonPlanner:
         return True
 
     def _has_steady_errors(self, run: Run, at: Expansion, target: np.ndarray, found: newton_gap.Bounds) -> bool:
-        """Whether standard errors at the expansion hold at the target: provably, or to judge by the last step."""
+        """Whether standard errors at the expansion hold at the target: provably, or to judge by the last step.
+
+        The target itself is off by the same share of the step, which must be a small part of a standard error too.
+        """
         if found.resolution > TUNING.inference_resolution:
             return False
-        if found.reach / 2 <= TUNING.error_change or not self._has_trend(at):
-            return found.reach / 2 <= TUNING.error_change
+        in_errors = math.sqrt(abs((move := target - at.point) @ at.hessian @ move) * self.rows)
+        allowed = TUNING.error_change / max(in_errors, 1.0)
+        if found.reach / 2 <= allowed or not self._has_trend(at):
+            return found.reach / 2 <= allowed
         assert self.last is not None
         known = np.ix_(*[newton_gap.identified(run.problem.linear)] * 2)
         before, now = (np.linalg.pinv(each.hessian[known], hermitian=True).diagonal() for each in (self.last, at))
         change, moves = np.abs(np.log(now / before)).max() / 2, np.array([target, self.last.point]) - at.point
         shares = np.divide(*(moves**2).sum(axis=1)), np.divide(*(moves @ at.hessian * moves).sum(axis=1))
-        return change * max(change, math.sqrt(max(shares))) <= TUNING.error_change
+        return change * max(change, math.sqrt(max(shares))) <= allowed
 
     def _has_trend(self, at: Expansion) -> bool:
         return self.last is not None and np.array_equal(self.last.coordinates, at.coordinates)

@@ -120,8 +120,8 @@ def _split(
     """Answer a pooled Gram matrix. Returns the settled and the aliased columns; then, for those that are neither,
     their coefficients on the settled ones; and roughly what each column's remainder will measure.
 
-    A remainder is aliased if it is no more than rounding, over all rows and in each. One that `is_rough`, as those
-    from the set-up's Hessian are, still holds traces of other columns, and must not be settled for their sake.
+    A remainder is aliased if it is no more than rounding, over all rows and in each. It may still hold traces of other
+    columns, for whose sake it must not be settled. Those from the set-up's Hessian, which `is_rough`, hold most.
     """
     size, message = len(basis.lines), None
     if totals is not None:
@@ -130,7 +130,8 @@ def _split(
         rounding = ROUNDING * basis.magnitudes * (basis.replaced & ~settled)
         is_blank = (rounding > 0) & (tells == 0) if len(tells) else np.zeros(size, bool)
         aliased = basis.aliased | (is_blank & (roots <= rounding))
-        now, coefficients = split_dependent(gram, settled, barred | aliased, pivot, is_rough * rounding / scale)
+        floors = (is_blank | is_rough) * rounding / scale
+        now, coefficients = split_dependent(gram, settled, barred | aliased, pivot, floors)
         left = np.sqrt((gram.diagonal()[~now] - (gram[np.ix_(now, ~now)] * coefficients).sum(axis=0)).clip(0))
         roots[~now] = left * scale[~now]
         aliased |= is_blank & ~now & (roots <= rounding)

@@ -77,6 +77,18 @@ def test_a_dependent_column_is_named_whatever_the_set_up_loses_to_rounding(seed,
     assert result.inference.standard_error[3:5] == pytest.approx(alone.inference.standard_error[3:], rel=0.01)
 
 
+@pytest.mark.parametrize("prefer", [None, "bytes"])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_column_in_other_units_is_named_and_not_fitted_to_its_rounding(seed, prefer):
+    X, y = make_rows("logistic", seed, 220, 3, uneven=False)
+    steps = np.rint(7000 + 3000 * X[:, 0])
+    X = np.column_stack(
+        [steps, np.rint(steps / 25 + 9 * X[:, 1]), np.round(steps / 2300 + X[:, 2] / 20, 2), steps / 1e3]
+    )
+    with pytest.warns(thinwire.DataWarning, match="'x0', 'x3': not identified"):
+        assert thinwire.fit(shards(X, y), loss="logistic", prefer=prefer).converged
+
+
 def test_tiny_and_one_class_sites_and_a_level_that_most_lack():
     X, y = make_rows("logistic", 5, 1500, 6)
     X[:, 0] = np.arange(1500) >= 1470

@@ -169,7 +169,7 @@ def _from_pandas(series: Any) -> Any:
     """Arrow would store periods and the intervals of `pandas.cut` as bare numbers, so they are spelled out."""
     if series.dtype.kind == "c":
         raise InputError(f"column {shown(series.name)} must hold real numbers, not {series.dtype}")
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":  # Arrow takes these far quicker bare
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiubO":  # Arrow takes these far quicker bare
         return series.to_numpy()
     if series.dtype.name == "category" and series.dtype.categories.dtype.kind == "O":
         return series.array.rename_categories(str)

@@ -130,6 +130,7 @@ def test_a_least_squares_path_of_ill_scaled_columns_takes_three_rounds(seed):
     "given",
     [
         {"metric": "r2"},
+        {"masked": True, "tol": 1e-7},
         {"l1_ratio": 0, "metric": "rmse"},
         {"group": True, "groups": [0, 0, 1, 1, 1, -1, 2, 3]},
         {"intercept": False, "nonnegative": True},

@@ -17,7 +17,7 @@ _FILES = "One node each: tables with named columns. With none, the plan is only 
 @with_options(FOR_READING, "engine")
 def study(
     plan: Annotated[Path, Argument(metavar="PLAN.toml", help="The study's tables, curves and models.")],
-    files: Annotated[list[Path] | None, Argument(metavar="FILE...", help=_FILES)] = None,
+    files: Annotated[list[str] | None, Argument(metavar="FILE...", help=_FILES)] = None,
     report: Report = None,
     as_json: AsJson = False,
     **keywords: Any,

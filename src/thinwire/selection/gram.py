@@ -6,6 +6,7 @@ the same, and walks the ordinary, certified path on those by itself.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,7 @@ MAX_ENTRIES = 650_000  # in all folds' Gram matrices: 5 MB from each node, or 50
 MAX_POOLED = 100_000_000  # the same over all nodes, which the coordinator holds at once
 ROWS_PER_COLUMN = 2  # with fewer, the matrix is as large as the rows, and nearly gives them away
 ROUNDING = 4e-16  # of an entry of a Gram matrix with a unit diagonal
+BOUND = 4  # on its entries, since the columns are scaled. Masked sums have errors of that size, whatever the entry
 ROUNDING_SHARE = 0.25  # of the tolerance, which is set aside for that
 ENDINGS = (None, GAP, RESIDUAL, EXACT_FIT, driver.ROUND_LIMIT, driver.DIVERGED, driver.STUCK, *HALTS)
 
@@ -57,7 +59,8 @@ def gram_path(
 ) -> Outcome | None:
     """Costs one round trip. None if the matrices' rounding errors could exceed the tolerance."""
     job, network = path.job, path.job.network
-    totals = network.sum(_own_grams(path.problem, [fold.test for fold in folds] or [None]), "updates")
+    masks: list[Any] = [fold.test for fold in folds] or [None]
+    totals = network.sum(_own_grams(path.problem, masks), "updates", BOUND)
     outcome = table = None
     if totals is not None:
         grams = [hessians.from_triangle(part) for part in totals.reshape(max(len(folds), 1), -1)]
@@ -71,7 +74,9 @@ def gram_path(
         raise NodeError(f"{network.engine.names[0]} sent a malformed path")
     if not count:
         return None
-    lines = network.share(outcome and _encode(outcome), count * (job.schema.width + 5), "result").reshape(count, -1)
+    lines = network.share(_encode(outcome) if outcome else None, count * (job.schema.width + 5), "result").reshape(
+        count, -1
+    )
     fits = outcome.fits if outcome else [_decode(line, path) for line in lines]
     validation = share_validation(network, plan, [fold.name for fold in folds], table, count) if is_scored else None
     return Outcome(lines[:, 0].copy(), fits, validation, ENDINGS[ending])
@@ -94,6 +99,7 @@ class _Coordinator:
 
     def __init__(self, path: WarmPath, plan: PathSettings, callback: driver.Callback | None) -> None:
         job, self.plan, self.pooled = path.job, plan, path.problem.pooled
+        self.least_square = BOUND * job.network.is_masked
         self.network, self.tol = Network(LocalEngine(1)), job.settings.tol
         lend_interrupts(job, self.network)
         settings = replace(job.settings, tol=self.tol * (1 - ROUNDING_SHARE), max_rounds=None, prefer="rounds")
@@ -104,13 +110,13 @@ class _Coordinator:
         """The path of all rows, and the table of the folds' scores."""
         if not np.isfinite(grams).all():
             return None, None
-        path = WarmPath(self._job(sum(grams)))
+        path = WarmPath(self._job(whole := np.sum(grams, axis=0)))
         alphas = strengths(path, self.plan)
-        walks = [self._walk(path, alphas, sum(grams))]
+        walks = [self._walk(path, alphas, whole)]
         for at, held_out in enumerate(grams if len(grams) > 1 else ()):
             if self.walker.halted_by or None in walks:
                 break
-            rest = sum(gram for other, gram in enumerate(grams) if other != at)  # a difference would lose digits
+            rest = np.sum(grams[:at] + grams[at + 1 :], axis=0)  # a difference would lose digits
             walk = self._walk(WarmPath(self._job(rest)), alphas, rest)
             if walk is not None:
                 scorer = Scorer(self.network, self._job(held_out).shards, walk.fits[0].model, [self.plan.metric])
@@ -125,7 +131,7 @@ class _Coordinator:
         return Outcome(alphas[: len(fits)], fits, None, shortfall), table
 
     def _walk(self, path: WarmPath, alphas: np.ndarray, gram: np.ndarray) -> Walk | None:
-        """The fits, with their bounds lowered by what rounding may hide; None if that is too much."""
+        """The fits, with their bounds lowered by what rounding may hide; None if they are not proven."""
         empty = gram[-1, -1] / gram[-2, -2] * self.pooled.target_spread**2 / 2  # the objective without any column
         if self._doubt(path, alphas[-1], empty, gram) > ROUNDING_SHARE * self.tol:  # lower objectives only add to it
             return None
@@ -134,7 +140,8 @@ class _Coordinator:
         doubt = self._doubt(path, alphas[len(walk.fits) - 1], least, gram)
         for fit in walk.fits:
             fit.progress.lower_bound -= doubt * fit.progress.objective
-        return walk if doubt <= ROUNDING_SHARE * self.tol or self.walker.halted_by else None
+        is_proven = doubt <= ROUNDING_SHARE * self.tol and not walk.shortfall
+        return walk if is_proven or self.walker.halted_by else None
 
     def _doubt(self, path: WarmPath, alpha: float, objective: float, gram: np.ndarray) -> float:
         """The share of the objective by which rounding errors in the matrix could move the optimum.
@@ -147,7 +154,9 @@ class _Coordinator:
         job, own, width = path.job, path.problem.pooled, path.job.schema.width
         problem = path.run(make_penalty(self.plan.at(job.settings, alpha), job.schema, 1, own.deviation)).problem
         stiffness = problem.penalty.thresholds((problem.size,)) ** 2 / objective + problem.penalty.split_ridge()[0] / 2
-        squares = gram.diagonal() / gram[width, width]
+        if self.least_square and job.settings.standardize and (own.constant & ~self.pooled.constant).any():
+            return np.inf  # the column may vary by less than masked sums resolve
+        squares = gram.diagonal().clip(self.least_square) / gram[width, width]
         live = np.flatnonzero((squares[:width] > 0) & ~self.pooled.constant)
         matrix = (_moments(gram)[1] if job.settings.intercept else gram / gram[width, width])[np.ix_(live, live)]
         matrix += np.diag(stiffness[live] * (own.scale / self.pooled.scale)[live] ** 2)

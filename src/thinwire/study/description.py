@@ -33,9 +33,9 @@ class _Conversation:
     def __init__(self, network: Network, part: TablePart, rows: Sequence[Rows], least: int) -> None:
         self.network, self.part, self.least, self.names = network, part, least, part.variables
         self.is_weighted = bool(part.weighting or part.options.weights)
-        columns = [*self.names, *[part.by] * bool(part.by)]
-        self.samples = [Sample.of(own, columns) for own in rows]  # type: ignore[arg-type]
-        self.outline = outline(network, self.samples, columns, part.by, part.options, least)  # type: ignore[arg-type]
+        columns = [*self.names, *filter(None, [part.by])]
+        self.samples = [Sample.of(own, columns) for own in rows]
+        self.outline = outline(network, self.samples, columns, part.by, part.options, least)
         self.labels = [*map(str, self.outline.levels[-1] or ()), OTHER] if part.by else [""]
         self.levels = {at: own for at, own in enumerate(self.outline.levels[: len(self.names)]) if own is not None}
         self.numbers = [at for at in range(len(self.names)) if at not in self.levels and self.outline.is_known[at]]
@@ -113,7 +113,7 @@ class _Conversation:
 
     def _fine(self, node: int) -> Sums:
         return {
-            self._grid_name(at, group, number): quartiles.Window(*window).count(values, weights / self.unit)
+            self._grid_name(at, group, number): quartiles.Window(*window).weigh(values, weights / self.unit)
             for at, by_group in self.windows.items()
             for group, (values, weights) in enumerate(self._values(node, at))
             for number, window in enumerate(by_group[group])
@@ -179,8 +179,8 @@ class _Conversation:
         table = self._table(at)
         weights = self.moments[f"{self.names[at]}: weight by level and group"] if self.is_weighted else table
         hidden, labels = hidden_cells(table, self.least), [*map(str, self.levels[at]), OTHER]
-        counts, weights = _with_totals(table), _with_totals(weights)
-        counts, percents = (self._published(each, hidden) for each in (counts, 100 * weights / weights.sum(axis=0)))
+        counts, weights = self._published(_with_totals(table), hidden), _with_totals(weights)
+        percents = self._published(100 * weights / weights.sum(axis=0), hidden)
         kept = len(labels) - (not table[-2].any())
         return {
             "name": self.names[at],

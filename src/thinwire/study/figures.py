@@ -136,7 +136,11 @@ def balance_plot(found: Balance) -> str:
 def forest_plot(found: SiteEstimates, term: dict[str, Any], names: Sequence[str], pooled: Sequence[Any]) -> str:
     """The sites under these `names`, their random-effects summary, and the `pooled` model's estimate and interval."""
     *sites, summary = found.intervals(term)
-    lines = [*((name, *site[1:]) for name, site in zip(names, sites, strict=True)), summary, ("pooled rows", *pooled)]
+    lines: list[Any] = [
+        *((name, *site[1:]) for name, site in zip(names, sites, strict=True)),
+        summary,
+        ("pooled rows", *pooled),
+    ]
     bottom, neutral = LINE * (len(lines) + 1.5), 1.0 if found.ratio_name else 0.0
     drawing = Drawing(f"Forest plot of {term['term']}", bottom + 46)
     x = Axis([neutral, *(end for line in lines for end in line[1:])], 200, WIDTH - 190, bool(found.ratio_name))

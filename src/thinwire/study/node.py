@@ -65,7 +65,8 @@ def read_node(
     """
     names = [part.name for part in plan.parts]
     if data is None:
-        return Node(name or "", *[dict.fromkeys(names, no_rows(name or ""))] * 2)
+        empty = dict.fromkeys(names, no_rows(name or ""))
+        return Node(name or "", empty, empty)
     is_file = isinstance(data, str | os.PathLike)
     if not (is_file or has_named_columns(data)) or (is_file and as_path(data).is_dir()):
         raise InputError(f"{name or 'a node'}: a study reads one table for each node: a file or a DataFrame")
@@ -92,9 +93,7 @@ def _clean(node: Node, part: Part) -> None:
         rows = select_rows(raw, options)
     elif isinstance(part, TablePart):  # its missing cells are counted, and it needs no target
         rows = select_rows(raw, options)
-        for column in [part.by] * bool(part.by) + [options.weights] * bool(
-            options.weights and options.missing == "drop"
-        ):
+        for column in filter(None, [part.by, options.weights if options.missing == "drop" else None]):
             if (spelled := rows.find([column])[0]) in rows.columns:
                 rows = _without(rows, is_missing(rows.column(spelled)))
         rows = clean(replace(rows, target=np.zeros(len(rows))), replace(options, missing="indicator"))

@@ -165,7 +165,7 @@ class TablePart(Part):
             raise InputError("by must be the name of one column")
         if by in columns:
             raise InputError(f"{shown(by)} makes the groups, so leave it out of columns")
-        settings = Settings(columns=[*columns, *[by] * bool(by)], **given)
+        settings = Settings(columns=[*columns, *filter(None, [by])], **given)
         options = replace(settings.data_options, weights=None) if source else settings.data_options
         return cls(
             name=name, options=options, source=source, variables=tuple(columns), by=by, weight_kind=settings.weight_kind

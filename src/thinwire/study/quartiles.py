@@ -26,7 +26,7 @@ class Window(NamedTuple):
     def between(cls, low: float, high: float) -> "Window":
         return cls(low, high, math.floor(math.log10((high - low) / LEAST_STEPS)))
 
-    def count(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def weigh(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The weight at each point of the grid."""
         inside, (first, last) = (values >= self.low) & (values < self.high), self._steps(np.array(self[:2]))
         if not 0 <= last - first <= 20 * LEAST_STEPS:

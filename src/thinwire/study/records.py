@@ -153,13 +153,14 @@ class Curves(OfRows):
     def sections(self) -> list[Section]:
         rows = [
             [
-                f"{self.by} = {group}" * (not time) if self.by else "",
+                f"{self.by} = {curve['group']}" * (not time) if self.by else "",
                 f"{time:,g}",
-                count(at_risk),
-                count(events),
-                with_interval(*figures, ".3f"),
+                count(curve["at_risk"][at]),
+                count(curve["events"][at]),
+                with_interval(curve["survival"][at], curve["lower"][at], curve["upper"][at], ".3f"),
             ]
-            for group, time, at_risk, events, *figures, _ in self.lines().rows
+            for curve in self.curves
+            for at, time in enumerate(self.times)
         ]
         notes = [f"{self.formula}. A row that is censored inside an interval is at risk for its share of it."]
         if any(None in curve["survival"] for curve in self.curves):
@@ -290,7 +291,7 @@ class Performance(OfRows):
     calibration: list[dict[str, Any]]
 
     def sections(self) -> list[Section]:
-        rows = [[name, with_interval(*own, ".3f", "-")] for name, own in self.measures.items()]  # type: ignore[call-arg]
+        rows = [[name, with_interval(own[0], own[1], own[2], ".3f", "-")] for name, own in self.measures.items()]
         note = "A calibrated model has a slope of 1 and an intercept of 0."
         note += " Any rows that it was fitted to flatter it." * bool(self.model)
         return [Table([f"on {count(self.rows)} rows", "estimate (95% interval)"], rows), note]

@@ -115,12 +115,10 @@ def _program() -> str:
 
 def _html(*sections: Section) -> Iterator[str]:
     for section in sections:
-        is_text = isinstance(section, str)
-        yield (
-            f'<p class="note">{escaped(section)}</p>'
-            if is_text
-            else f'<div class="table">{section._repr_html_()}</div>'
-        )  # type: ignore[union-attr]
+        if isinstance(section, str):
+            yield f'<p class="note">{escaped(section)}</p>'
+        else:
+            yield f'<div class="table">{section._repr_html_()}</div>'
 
 
 def _rows(study: Any) -> Table:

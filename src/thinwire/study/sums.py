@@ -133,7 +133,7 @@ def _tallies(sample: Sample) -> Sums:
     return {
         "rows used, excluded and dropped": [len(sample.weights), sample.rows.excluded, sample.rows.dropped],
         "known cells": known,
-        "cells other than 0 and 1": np.subtract(known, binary),
+        "cells other than 0 and 1": np.array(known) - np.array(binary),
     }
 
 

@@ -34,7 +34,7 @@ def hidden_cells(counts: np.ndarray, least: int) -> np.ndarray:
     [[0, 1, 1], [0, 1, 1], [0, 0, 0]]
     """
     totals, small = counts.sum(axis=1), is_small(counts, least)
-    lines, hides_totals = small.any(axis=1), bool(is_small(totals, least).any())
+    lines, hides_totals = small.sum(axis=1) > 0, bool(is_small(totals, least).any())
 
     def is_safe() -> bool:
         by_group, by_line = counts[lines].sum(axis=0), totals[:, None]

@@ -17,6 +17,7 @@ from thinwire.study.sums import OTHER, Sample, Sums, add_up, count_up, outline, 
 from thinwire.study.suppression import is_small
 
 Z = 1.959963984540054  # for 95% intervals
+PARTS = 4  # of an interval, to which a time inside it is rounded: it may be the only one in its sum
 COUNTS, WEIGHTS = "events, and rows at risk, by group and time", "weighted events and time at risk, by group and time"
 
 
@@ -44,7 +45,7 @@ def estimate_curves(network: Network, part: CurvePart, rows: Sequence[Rows], lea
     def result() -> dict[str, Any]:
         is_frequency = part.weight_kind == "frequency"
         curves = [
-            {"group": labels[group], **_curve(*counts[COUNTS][at], *weights[WEIGHTS][at], least, is_frequency)}
+            {"group": labels[group], **_curve(counts[COUNTS][at], weights[WEIGHTS][at], least, is_frequency)}
             for at, group in enumerate(shown)
         ]
         tallies = found.counts | ({"rows": None} if too_small else {})  # it would give the small group's size
@@ -57,9 +58,8 @@ def estimate_curves(network: Network, part: CurvePart, rows: Sequence[Rows], lea
 def _sums(sample: Sample, among: np.ndarray, grid: np.ndarray) -> Sums:
     """For each time of the grid, and the interval that ends at it. The first time, 0, has no interval."""
     rows, weights, empty = sample.rows, sample.weights[among], np.zeros(len(among))
-    time, entry, event = (
-        each[among] for each in (rows.keys.get("time", empty), rows.keys.get("entry", empty), rows.target)
-    )  # type: ignore[index]
+    outcomes: dict[str, Any] = {"time": empty, "entry": empty, **rows.keys, "event": rows.target}
+    time, entry, event = (outcomes[name][among] for name in ("time", "entry", "event"))
     interval = np.searchsorted(grid, time).clip(1)
     happened = (event == 1) & (interval < len(grid))
     end = np.where(happened, grid[interval.clip(max=len(grid) - 1)], time)
@@ -71,7 +71,8 @@ def _sums(sample: Sample, among: np.ndarray, grid: np.ndarray) -> Sums:
         """The sum of the factors times the share of each interval that lies before `until`."""
         places = np.searchsorted(grid, until := until.clip(max=grid[-1])).clip(1)
         later = by_interval(places, factors)[::-1].cumsum()[::-1][1:]
-        return later + by_interval(places, factors * (until - grid[places - 1]) / np.diff(grid)[places - 1])[:-1]
+        shares = np.rint(PARTS * (until - grid[places - 1]) / np.diff(grid)[places - 1]) / PARTS
+        return later + by_interval(places, factors * shares)[:-1]
 
     entered = np.searchsorted(np.sort(entry), grid) + (grid == 0) * np.count_nonzero(entry == 0)
     at_risk = entered - np.searchsorted(np.sort(time), grid)
@@ -82,21 +83,14 @@ def _sums(sample: Sample, among: np.ndarray, grid: np.ndarray) -> Sums:
     }
 
 
-def _curve(
-    events: np.ndarray,
-    at_risk: np.ndarray,
-    lost: np.ndarray,
-    exposed: np.ndarray,
-    squares: np.ndarray,
-    least: int,
-    is_frequency: bool,
-) -> dict[str, Any]:
+def _curve(counted: np.ndarray, weighed: np.ndarray, least: int, is_frequency: bool) -> dict[str, Any]:
     """Greenwood's variance, with each interval's effective number of rows, and intervals on the log(-log) scale.
 
     A time is left out if few rows are at risk, or if few events have happened since the last time that is shown.
     """
+    (events, at_risk), (lost, exposed, squares) = counted, weighed
     with np.errstate(all="ignore"):
-        hazard = np.where(events > 0, lost / exposed, 0.0).clip(0, 1)
+        hazard = np.where(events > 0, lost / np.maximum(exposed, lost), 0.0)
         rows, survival = exposed if is_frequency else exposed**2 / squares, np.cumprod(1 - hazard)
         deviation = np.sqrt(np.cumsum(np.where(events > 0, hazard / (1 - hazard) / rows, 0.0)))
         factor = np.exp(Z * np.where(survival < 1, deviation / np.log(survival), 0.0))
@@ -107,7 +101,7 @@ def _curve(
         shown[at] = at == 0 or (at_risk[at] >= least and not is_small(total[at] - last, least))
         last = total[at] if shown[at] else last
     known = shown & ~is_small(at_risk, least)
-    counts = {"at_risk": np.where(known, at_risk, None), "events": np.where(shown, total, None)}  # type: ignore[call-overload]
+    counts: dict[str, Any] = {"at_risk": np.where(known, at_risk, None), "events": np.where(shown, total, None)}  # type: ignore[call-overload]
     return {name: np.where(shown, line, np.nan) for name, line in lines.items()} | {
         name: line.tolist() for name, line in counts.items()
     }

@@ -99,7 +99,7 @@ class _Coordinator:
 
     def __init__(self, path: WarmPath, plan: PathSettings, callback: driver.Callback | None) -> None:
         job, self.plan, self.pooled = path.job, plan, path.problem.pooled
-        self.least_square = BOUND * job.network.is_masked
+        self.least_square = job.network.is_masked * job.network.nodes**0.5 / 4  # below, `BOUND` sets the error
         self.network, self.tol = Network(LocalEngine(1)), job.settings.tol
         lend_interrupts(job, self.network)
         settings = replace(job.settings, tol=self.tol * (1 - ROUNDING_SHARE), max_rounds=None, prefer="rounds")
@@ -133,21 +133,23 @@ class _Coordinator:
     def _walk(self, path: WarmPath, alphas: np.ndarray, gram: np.ndarray) -> Walk | None:
         """The fits, with their bounds lowered by what rounding may hide; None if they are not proven."""
         empty = gram[-1, -1] / gram[-2, -2] * self.pooled.target_spread**2 / 2  # the objective without any column
-        if self._doubt(path, alphas[-1], empty, gram) > ROUNDING_SHARE * self.tol:  # lower objectives only add to it
+        if self._doubt(path, alphas[-1], empty, gram, 0.0) > ROUNDING_SHARE * self.tol:  # any model only adds to it
             return None
         walk = self.walker.fit(path, alphas, self.network)
         least = walk.fits[-1].progress.objective
-        doubt = self._doubt(path, alphas[len(walk.fits) - 1], least, gram)
+        largest = np.abs([fit.model.coef for fit in walk.fits]).max(axis=0)
+        doubt = self._doubt(path, alphas[len(walk.fits) - 1], least, gram, largest)
         for fit in walk.fits:
             fit.progress.lower_bound -= doubt * fit.progress.objective
         is_proven = doubt <= ROUNDING_SHARE * self.tol and not walk.shortfall
         return walk if is_proven or self.walker.halted_by else None
 
-    def _doubt(self, path: WarmPath, alpha: float, objective: float, gram: np.ndarray) -> float:
+    def _doubt(self, path: WarmPath, alpha: float, objective: float, gram: np.ndarray, coef: Any) -> float:
         """The share of the objective by which rounding errors in the matrix could move the optimum.
 
-        They count by the squared length of the coefficients, in columns of unit mean square. The fitted variance and
-        the penalty together bound that length, and least tightly at the weakest strength.
+        They change the gradient at `coef` in proportion to its length, in columns of unit mean square. By convexity,
+        that counts times the distance to the true optimum. The fitted variance and the penalty together bound how far
+        out that lies, and least tightly at the weakest strength.
         """
         if not objective > 0:
             return np.inf
@@ -162,8 +164,10 @@ class _Coordinator:
         matrix += np.diag(stiffness[live] * (own.scale / self.pooled.scale)[live] ** 2)
         lowest = np.linalg.eigvalsh(matrix / np.sqrt(np.outer(squares[live], squares[live]))).min(initial=np.inf)
         target = squares[-1] * self.pooled.target_spread**2
-        length = (target + objective) / lowest if lowest > 0 else np.inf
-        return float(ROUNDING * np.sqrt(width + 2) * (length + target) / 2 / objective)
+        error = ROUNDING * np.sqrt(width + 2)
+        length = np.sqrt(target) + np.linalg.norm(coef * self.pooled.scale * np.sqrt(squares[:width]))
+        reach = np.sqrt((target + objective) / (lowest - error)) if lowest > error else np.inf
+        return float(error * length * (length + reach) / objective)
 
     def _job(self, gram: np.ndarray) -> Job:
         """On one more row than columns, in the user's units, with the weight, means and covariances of the matrix."""

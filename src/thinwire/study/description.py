@@ -51,6 +51,7 @@ class _Conversation:
         self.merged, self.unit, frames = publish(network, lambda: self._frames(raw))
         self.frames = dict(zip(self.numbers, frames, strict=True))
 
+        self.values = [self._sorted(node) for node in nodes]
         self.moments = add_up(network, [self._moments(node) for node in nodes])
         coarse = add_up(network, [self._coarse(node) for node in nodes], 1.0)
         self.searches = {at: list(self._searches(at, coarse)) for at in self.numbers if network.is_coordinator}
@@ -83,17 +84,19 @@ class _Conversation:
         sums = {f"{self.names[at]}: weight, sum, squares": _power_sums(*_known(sample, at))[:3] for at in self.numbers}
         return {"weight": sample.weights.sum(), **sums}
 
-    def _values(self, node: int, at: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The known values and their weights: of all rows, and of each group if the coordinator has allowed that."""
-        sample = self.samples[node]
-        yield _known(sample, at)
-        for members in self.merged if self.frames[at]["by_group"] else ():
-            yield _known(sample, at, np.isin(self.groups[node], members))
+    def _sorted(self, node: int) -> dict[int, list[tuple[np.ndarray, np.ndarray]]]:
+        """Each column's known values and their weights: of all rows, and of each group if that has been allowed."""
+        sample, found = self.samples[node], {}
+        rows = [slice(None), *(np.flatnonzero(np.isin(self.groups[node], members)) for members in self.merged)]
+        for at, frame in self.frames.items():
+            parts = (_known(sample, at, among) for among in rows[: None if frame["by_group"] else 1])
+            found[at] = [_by_value(*part) if self.is_weighted else (np.sort(part[0]), part[1]) for part in parts]
+        return found
 
     def _moments(self, node: int) -> Sums:
         sums = {
             f"{self.names[at]}: moments by group": [
-                _power_sums(values - frame["centre"], weights) for values, weights in self._values(node, at)
+                _power_sums(values - frame["centre"], weights) for values, weights in self.values[node][at]
             ]
             for at, frame in self.frames.items()
         }
@@ -106,7 +109,7 @@ class _Conversation:
         return {
             f"{self.names[at]}: share in coarse bins, by group": [
                 quartiles.coarse_counts(frame["cuts"], values, weights / self.unit)
-                for values, weights in self._values(node, at)
+                for values, weights in self.values[node][at]
             ]
             for at, frame in self.frames.items()
         }
@@ -115,7 +118,7 @@ class _Conversation:
         return {
             self._grid_name(at, group, number): quartiles.Window(*window).weigh(values, weights / self.unit)
             for at, by_group in self.windows.items()
-            for group, (values, weights) in enumerate(self._values(node, at))
+            for group, (values, weights) in enumerate(self.values[node][at])
             for number, window in enumerate(by_group[group])
         }
 
@@ -226,14 +229,19 @@ class _Conversation:
         return self.frames[at]["centre"] + total / weight, math.sqrt(variance)
 
 
-def _known(sample: Sample, at: int, among: Any = True) -> tuple[np.ndarray, np.ndarray]:
-    kept = ~np.isnan(sample.cells[at]) & among
-    return sample.cells[at][kept], sample.weights[kept]
+def _known(sample: Sample, at: int, among: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+    values, weights = sample.cells[at][among], sample.weights[among]
+    return (values[~gaps], weights[~gaps]) if (gaps := np.isnan(values)).any() else (values, weights)
+
+
+def _by_value(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    order = values.argsort(kind="stable")
+    return values[order], weights[order]
 
 
 def _power_sums(values: np.ndarray, weights: np.ndarray) -> list[float]:
     with np.errstate(over="ignore"):
-        return [weights.sum(), (weights * values).sum(), (weights * values**2).sum(), (weights**2).sum()]
+        return [weights.sum(), (weighted := weights * values).sum(), weighted @ values, weights @ weights]
 
 
 def _with_totals(by_group: np.ndarray) -> np.ndarray:

@@ -80,9 +80,11 @@ class Part:
         weights = self.weighting.name if self.weighting else self.options.weights
         weighted = f", weighted by {shown(weights)}" if weights else ""
         revealed = f" It also reveals {self.reveals}." if self.reveals else ""
-        return f"{self.title}: {self._subject()}, on {rows}{weighted}. A site sends {self.statistics}.{revealed}"
+        return f"{self.title}: {self.subject}, on {rows}{weighted}. A site sends {self.statistics}.{revealed}"
 
-    def _subject(self) -> str:
+    @property
+    def subject(self) -> str:
+        """What it does, in a few words."""
         raise NotImplementedError
 
 
@@ -131,7 +133,8 @@ class ModelPart(Part):
         terms = "every term" if self.by_site is True else listed(self.by_site or ())
         return f"each site's rows used, and its own estimate and standard error of {terms}" if self.by_site else None
 
-    def _subject(self) -> str:
+    @property
+    def subject(self) -> str:
         options, kind = (
             self.options,
             f"a {'path' if self.path else 'fit'} with the {self.settings.loss_function.name} loss",
@@ -171,7 +174,8 @@ class TablePart(Part):
             name=name, options=options, source=source, variables=tuple(columns), by=by, weight_kind=settings.weight_kind
         )
 
-    def _subject(self) -> str:
+    @property
+    def subject(self) -> str:
         return f"a description of {listed(self.variables, MAX_COLUMNS)}" + f" by {shown(self.by)}" * bool(self.by)
 
 
@@ -209,7 +213,8 @@ class CurvePart(Part):
             name=name, options=options, source=source, times=tuple(times), by=by, weight_kind=settings.weight_kind
         )
 
-    def _subject(self) -> str:
+    @property
+    def subject(self) -> str:
         return f"Kaplan-Meier curves of {self.options.formula} at the times {listed(self.times, 30)}"
 
 
@@ -240,7 +245,8 @@ class WeightsPart(Part):
             raise InputError("clip must be a number from 0 to below 0.5")
         return cls(name=name, options=model.options, source=model, estimand=estimand, stabilize=stabilize, clip=clip)
 
-    def _subject(self) -> str:
+    @property
+    def subject(self) -> str:
         assert self.source is not None
         kind, clipped = "stabilised " * self.stabilize, f", with propensities kept {self.clip:g} from 0 and 1"
         weights = f"{kind}propensity weights for {ESTIMANDS[self.estimand]} from {self.source.title}"
@@ -278,7 +284,8 @@ class ValidationPart(Part):
             raise InputError("a model with an intercept for each site cannot be validated")
         return cls(name=name, options=options, source=source, saved=saved, settings=_calibration(loss, kind, given))
 
-    def _subject(self) -> str:
+    @property
+    def subject(self) -> str:
         model = self.source.title if self.source else f"a saved model of {shown(self.options.target)}"
         columns = f" from {listed(self.options.columns, 100)}" if self.saved else ""
         return f"the discrimination and calibration of {model}{columns}"

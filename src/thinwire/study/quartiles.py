@@ -27,8 +27,8 @@ class Window(NamedTuple):
         return cls(low, high, math.floor(math.log10((high - low) / LEAST_STEPS)))
 
     def weigh(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The weight at each point of the grid."""
-        inside, (first, last) = (values >= self.low) & (values < self.high), self._steps(np.array(self[:2]))
+        """The weight at each point of the grid. The values are sorted."""
+        inside, (first, last) = slice(*np.searchsorted(values, self[:2])), self._steps(np.array(self[:2]))
         if not 0 <= last - first <= 20 * LEAST_STEPS:
             raise ValueError("the grid is too fine")
         return np.bincount(self._steps(values[inside]) - first, weights[inside], last - first + 1)
@@ -54,8 +54,8 @@ def coarse_cuts(mean: float, deviation: float, spread: float) -> list[float]:
 
 
 def coarse_counts(cuts: list[float], values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The weight below the first cut, between the cuts, and from the last on."""
-    return np.bincount(np.searchsorted(cuts, values, "right"), weights, len(cuts) + 1)
+    """The weight below the first cut, between the cuts, and from the last on. The values are sorted."""
+    return np.diff(np.append(0, weights.cumsum())[[0, *np.searchsorted(values, cuts), len(values)]])
 
 
 class Search:

@@ -65,7 +65,8 @@ class Sample:
         if rows.weights is not None and not rows.weights.all():
             rows = rows.take(np.flatnonzero(rows.weights))
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        return cls(rows, [rows.column(name) for name in rows.find(names)], weights)
+        cells = map(rows.column, rows.find(names))
+        return cls(rows, [own if is_text(own) else np.ascontiguousarray(own, np.float64) for own in cells], weights)
 
     def codes(self, column: int, levels: Sequence[Label]) -> np.ndarray:
         """Each cell's place among the levels. `OTHER` comes after them, and then a missing cell."""

@@ -65,7 +65,7 @@ def compare(rscript, width, sites, in_days, enters_late, robust):
         coxph, *coef = map(float, subprocess.check_output([rscript, *arguments]).split())
     assert (np.abs(result.coef - coef) < 0.01 * result.inference.standard_error).all()
     lifelines = np.nan
-    if not (robust or enters_late):  # these take it many minutes
+    if not (robust or enters_late):  # it is timed on the plain cases alone
         used = frame[[*columns, "time", "dead", "site"]]
         lifelines = least_time(lambda: CoxPHFitter().fit(used, "time", "dead", strata=["site"]), 1)[0]
     return f"{result.rounds:7}{own:10.2f}{coxph:7.2f}{lifelines:11.2f}{own / coxph:9.2f}{own / lifelines:13.2f}"

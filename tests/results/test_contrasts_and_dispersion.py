@@ -130,3 +130,12 @@ def test_the_unit_of_a_positive_target_moves_only_the_intercept(loss, unit):
     plain, scaled = (fit("cost ~ age", ROWS.assign(cost=ROWS.cost * u), loss=loss) for u in (1, unit))
     assert scaled.stopped_by == "duality gap" and scaled.coef == pytest.approx(plain.coef, rel=1e-4)
     assert scaled.intercept == pytest.approx(plain.intercept + np.log(unit), abs=1e-3)
+
+
+def test_a_fit_that_a_callback_ends_between_turns_resumes_to_the_same_theta(tmp_path):
+    settings = {"formula": "visits ~ age + arm", "loss": "negative-binomial"}
+    with pytest.warns(thinwire.NotConvergedWarning, match="callback"):
+        fit(**settings, checkpoint=tmp_path, callback=lambda _, progress: progress.converged)
+    resumed, whole = fit(**settings, checkpoint=tmp_path), fit(**settings)
+    assert resumed.resumed_from_round and resumed.theta == whole.theta
+    assert resumed.inference.covariance == pytest.approx(whole.inference.covariance)

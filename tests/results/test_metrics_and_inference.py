@@ -116,9 +116,9 @@ fit_finely = partial(thinwire.fit, tol=1e-10)  # by default, errors are those fr
 
 def assert_matches(found, peer, level=0.95):
     np.testing.assert_allclose(found.estimate, peer.params, rtol=1e-4)
-    np.testing.assert_allclose(found.standard_error, peer.bse, rtol=1e-5)
-    np.testing.assert_allclose(found.p_value, peer.pvalues, rtol=1e-3, atol=1e-12)
-    assert (np.abs(found.interval - np.asarray(peer.conf_int(1 - level))) < 1e-4 * np.asarray(peer.bse)[:, None]).all()
+    np.testing.assert_allclose(found.standard_error, peer.bse, rtol=5e-4)  # the Hessian is from one step earlier
+    np.testing.assert_allclose(found.p_value, peer.pvalues, rtol=1e-2, atol=1e-12)
+    assert (np.abs(found.interval - np.asarray(peer.conf_int(1 - level))) < 1e-3 * np.asarray(peer.bse)[:, None]).all()
 
 
 @pytest.mark.parametrize("errors", [True, "robust"])

@@ -44,11 +44,12 @@ def centred(shards: Sequence[Shard]) -> list[Shard]:
 
     That keeps the Hessian's digits, and turns a column that the baselines absorb into zeros.
     """
-    found = [RiskSets(shard, shard.row_weights > 0) for shard in shards]
-    return [
-        CentredShard(**vars(shard) | {"X": sets.centred(widened(shard.X)), "sets": sets})
-        for shard, sets in zip(shards, found, strict=True)
-    ]
+    found: list[Shard] = []
+    for shard in shards:
+        sets = RiskSets(shard, shard.row_weights > 0)
+        changed: dict[str, Any] = {"X": sets.centred(widened(shard.X)), "sets": sets}
+        found.append(CentredShard(**vars(shard) | changed))
+    return found
 
 
 class PartialLikelihood:

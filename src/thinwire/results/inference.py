@@ -15,8 +15,8 @@ from thinwire.problem.losses import Binomial
 from thinwire.protocols.run import Run
 from thinwire.results.model import Model
 from thinwire.results.records import ChiSquared, Inference
-from thinwire.results.summands import Summands
-from thinwire.results.survival import ALL, CoxSummands, proportional_hazards
+from thinwire.results.summands import CLUSTERS, INFORMATION, MEAT, NULL, PEARSON, ROWS, SATURATED, Summands
+from thinwire.results.survival import ALL, ONCE, PAIRS, CoxSummands, proportional_hazards
 from thinwire.results.terms import Undetermined, term_groups, term_names, terms_along
 from thinwire.settings import Settings
 
@@ -87,7 +87,7 @@ def infer(
         )
     estimate = np.column_stack([np.ravel(model.intercept), np.atleast_2d(model.coef)])
     estimate = estimate if problem.rows.outputs == 1 else estimate[1:] - estimate[0]
-    tested = _determined_groups(model.schema, undetermined) if "hessians" in summands.sizes else {}
+    tested = _determined_groups(model.schema, undetermined) if ONCE in summands.sizes else {}
     sizes, reply = np.cumsum([len(STATISTICS), 2 * len(tested), estimate.size * (estimate.size + 1) // 2]), None
     if network.is_coordinator:
         assert uploaded.totals is not None and objective is not None
@@ -116,13 +116,15 @@ def _reply(
     summands: Summands, sums: dict[str, np.ndarray], hessian: Any, objective: float, tested: list[list[int]]
 ) -> np.ndarray:
     """The `STATISTICS`, any tests of proportional hazards, and the covariance's triangle."""
-    if "information" in sums:
-        hessian = hessians.from_triangle(sums["information"])
+    if INFORMATION in sums:
+        hessian = hessians.from_triangle(sums[INFORMATION])
     else:
         hessian = hessian[np.ix_(summands.compared, summands.compared)]
     with np.errstate(all="ignore"):
         statistics, covariance = _conclude(summands, sums, hessian, objective)
-        tests = proportional_hazards(summands.problem, sums, hessian, tested).ravel() if tested else []
+        tests = np.zeros(0)
+        if isinstance(summands, CoxSummands) and tested:
+            tests = proportional_hazards(summands.problem, sums, hessian, tested).ravel()
     return np.concatenate([[statistics.get(name, np.nan) for name in STATISTICS], tests, hessians.triangle(covariance)])
 
 
@@ -164,25 +166,25 @@ def _conclude(
 ) -> tuple[dict[str, float], np.ndarray]:
     """The `STATISTICS` that are defined, and the covariance of the user's terms, class by class."""
     problem, loss, weight = summands.problem, summands.problem.loss, summands.problem.pooled.weight
-    meat = hessians.from_triangle(sums["meat"]) if "meat" in sums else None
+    meat = hessians.from_triangle(sums[MEAT]) if MEAT in sums else None
     covariance, rank = _covariance(summands, hessian, meat)
-    rows = weight if summands.weight_kind == "frequency" else sums["rows"][0]
+    rows = weight if summands.weight_kind == "frequency" else sums[ROWS][0]
     deviance, freedom = 2 * weight * max(objective, 0.0), rows - rank
     found = {"residual_degrees_of_freedom": freedom, "deviance": deviance}
-    if "null" in sums:
-        found["null_deviance"] = 2 * weight * sums["null"][0]
+    if NULL in sums:
+        found["null_deviance"] = 2 * weight * sums[NULL][0]
     if summands.weight_kind != "sampling":
-        found["log_likelihood"] = loss.log_likelihood(deviance, weight * sums["saturated"][0], rows, weight)
+        found["log_likelihood"] = loss.log_likelihood(deviance, weight * sums[SATURATED][0], rows, weight)
         found["aic"] = 2 * (rank + summands.further_parameters - found["log_likelihood"])
         if loss.target_kind in ("number", "count"):
-            pearson = weight * sums["pearson"][0] if "pearson" in sums else deviance
+            pearson = weight * sums[PEARSON][0] if PEARSON in sums else deviance
             found["dispersion"] = pearson / freedom if freedom > 0 else np.nan
-    if "clusters" in sums:
-        found["clusters"] = clusters = sums["clusters"][0]
+    if CLUSTERS in sums:
+        found["clusters"] = clusters = sums[CLUSTERS][0]
         # R's sandwich package corrects for the number of clusters, and its survival package does not.
-        covariance *= np.nan if clusters < 2 else 1 if "pairs" in sums else clusters / (clusters - 1)
-    if "pairs" in sums:
-        found["concordance"] = sums["pairs"][0] / sums["pairs"][1]
+        covariance *= np.nan if clusters < 2 else 1 if PAIRS in sums else clusters / (clusters - 1)
+    if PAIRS in sums:
+        found["concordance"] = sums[PAIRS][0] / sums[PAIRS][1]
     if summands.errors == "classical" and loss.dispersion == "estimated":
         covariance *= found["dispersion"]
     return found, covariance / problem.pooled.weight

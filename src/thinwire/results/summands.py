@@ -18,6 +18,15 @@ from thinwire.settings import Settings
 
 CLUSTER_BLOCK = 4096  # clusters whose gradients are held at once
 
+# The sums' names, as a site's audit record shows them.
+ROWS = "the number of rows"
+SATURATED = "the log-likelihood's constant"
+NULL = "the loss without features"
+CLUSTERS = "the number of clusters"
+PEARSON = "Pearson's statistic"
+INFORMATION = "information matrix"
+MEAT = "information in the gradients' products, for robust errors"
+
 
 class Summands:
     """What standard errors and the statistics of a fit need of each node, beside the Hessian and the objective.
@@ -47,13 +56,13 @@ class Summands:
         self.compared = np.flatnonzero(np.arange(problem.size) % outputs >= (outputs > 1))
         self.pairs = len(self.compared) * (len(self.compared) + 1) // 2
         self.sizes = {
-            "rows": 1,
-            "saturated": 1,
-            "null": not (schema.has_offset and problem.rows.intercept),
-            "clusters": self.errors == "clustered",
-            "pearson": loss.target_kind in ("number", "count") and type(loss) is not Squared,  # there, the deviance
-            "information": self.pairs * (with_hessian or type(loss).information is not Loss.information),
-            "meat": self.pairs * (self.errors != "classical"),
+            ROWS: 1,
+            SATURATED: 1,
+            NULL: not (schema.has_offset and problem.rows.intercept),
+            CLUSTERS: self.errors == "clustered",
+            PEARSON: loss.target_kind in ("number", "count") and type(loss) is not Squared,  # there, the deviance
+            INFORMATION: self.pairs * (with_hessian or type(loss).information is not Loss.information),
+            MEAT: self.pairs * (self.errors != "classical"),
         }
 
     def for_problem(self, problem: LinearProblem) -> "Summands":
@@ -86,17 +95,17 @@ class Summands:
 
     def _sums(self, point: np.ndarray) -> dict[str, np.ndarray]:
         problem, rows, sums = self.problem, self.problem.rows, dict(self._counts)
-        if not (self.sizes["pearson"] or self.sizes["information"] or self.sizes["meat"]):
+        if not (self.sizes[PEARSON] or self.sizes[INFORMATION] or self.sizes[MEAT]):
             return sums
         found = problem.evaluate(point, keep=Keep.PREDICTIONS)
         information = problem.loss.information(found.predictions, found.curvatures)
-        if self.sizes["pearson"]:
-            sums["pearson"] = rows.node_sums(np.where(rows.weights > 0, found.duals**2 / information, 0.0))
-        if self.sizes["information"]:
-            sums["information"] = hessians.triangles(rows, information, self.compared)
-        if self.sizes["meat"]:
+        if self.sizes[PEARSON]:
+            sums[PEARSON] = rows.node_sums(np.where(rows.weights > 0, found.duals**2 / information, 0.0))
+        if self.sizes[INFORMATION]:
+            sums[INFORMATION] = hessians.triangles(rows, information, self.compared)
+        if self.sizes[MEAT]:
             meat = self._cluster_meat if self.errors == "clustered" else self._row_meat
-            sums["meat"] = np.array([hessians.triangle(meat(node, found)) for node in range(len(rows.shards))])
+            sums[MEAT] = np.array([hessians.triangle(meat(node, found)) for node in range(len(rows.shards))])
         return sums
 
     @cached_property
@@ -106,14 +115,14 @@ class Summands:
         counted, weights = rows.weights > 0, rows.weights * problem.pooled.weight
         precisions = np.where(counted & (self.weight_kind != "frequency"), weights, 1.0)
         sums = {
-            "rows": np.array([np.count_nonzero(counted[own]) for own in rows.node_rows]),
-            "saturated": rows.node_sums(problem.loss.saturated(rows.targets, precisions) / precisions),
+            ROWS: np.array([np.count_nonzero(counted[own]) for own in rows.node_rows]),
+            SATURATED: rows.node_sums(problem.loss.saturated(rows.targets, precisions) / precisions),
         }
-        if self.sizes["null"]:
-            sums["null"] = problem.evaluate(problem.start).losses
-        if self.sizes["clusters"]:
+        if self.sizes[NULL]:
+            sums[NULL] = problem.evaluate(problem.start).losses
+        if self.sizes[CLUSTERS]:
             own = zip(rows.shards, rows.node_rows, strict=True)
-            sums["clusters"] = np.array(
+            sums[CLUSTERS] = np.array(
                 [self._members(shard, counted[at]).sum(axis=1).astype(bool).sum() for shard, at in own]
             )
         return sums

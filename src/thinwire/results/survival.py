@@ -6,10 +6,14 @@ from thinwire.data import Schema
 from thinwire.problem import hessians
 from thinwire.problem.cox import CoxProblem, PartialLikelihood, dense_parts
 from thinwire.results.records import quadratic_form
-from thinwire.results.summands import Summands
+from thinwire.results.summands import INFORMATION, MEAT, SATURATED, Summands
 from thinwire.settings import Settings
 
 ALL = "(all)"  # names the test of all terms together
+PAIRS = "counts of concordant and comparable pairs"
+GRADIENTS = "gradients for the test of proportional hazards"
+ONCE = "Hessian weighted by the share that has failed"
+TWICE = "Hessian weighted by its square"
 
 
 class CoxSummands(Summands):
@@ -21,25 +25,25 @@ class CoxSummands(Summands):
 
     def __init__(self, problem: CoxProblem, settings: Settings, schema: Schema, with_hessian: bool = False) -> None:
         super().__init__(problem, settings, schema, with_hessian)
-        self.sizes["pairs"] = 2
+        self.sizes[PAIRS] = 2
         if self.weight_kind != "sampling":  # a score test would take such weights for rows
-            self.sizes |= {"gradients": 2 * problem.size, "hessians": 2 * self.pairs}
+            self.sizes |= {GRADIENTS: 2 * problem.size, ONCE: self.pairs, TWICE: self.pairs}
 
     def _sums(self, point: np.ndarray) -> dict[str, np.ndarray]:
         problem, sums, evaluation = self.problem, dict(self._counts), self.problem.evaluate(point)
         found = evaluation.curvatures
-        sums["saturated"] = np.array([own.saturated(problem.pooled.weight) for own in found])
-        sums["pairs"] = np.array([own.pairs() for own in found])
-        if self.sizes["information"]:
-            sums["information"] = problem.triangles(evaluation, self.compared)
-        if self.sizes["meat"]:
-            sums["meat"] = np.array([hessians.triangle(self._meat(node, own)) for node, own in enumerate(found)])
-        if "hessians" in self.sizes:
+        sums[SATURATED] = np.array([own.saturated(problem.pooled.weight) for own in found])
+        sums[PAIRS] = np.array([own.pairs() for own in found])
+        if self.sizes[INFORMATION]:
+            sums[INFORMATION] = problem.triangles(evaluation, self.compared)
+        if self.sizes[MEAT]:
+            sums[MEAT] = np.array([hessians.triangle(self._meat(node, own)) for node, own in enumerate(found)])
+        if ONCE in self.sizes:
             failed = [own.sets.failed for own in found]
             slopes = np.concatenate([own.slopes(g) for own, g in zip(found, failed, strict=True)])
-            sums["gradients"] = np.hstack([evaluation.gradients, problem.gradients(slopes)])
-            powers = failed, [g**2 for g in failed]
-            sums["hessians"] = np.hstack([problem.triangles(evaluation, self.compared, each) for each in powers])
+            sums[GRADIENTS] = np.hstack([evaluation.gradients, problem.gradients(slopes)])
+            sums[ONCE] = problem.triangles(evaluation, self.compared, failed)
+            sums[TWICE] = problem.triangles(evaluation, self.compared, [g**2 for g in failed])
         return sums
 
     def _meat(self, node: int, at: PartialLikelihood) -> np.ndarray:
@@ -57,8 +61,8 @@ def proportional_hazards(
     problem: CoxProblem, sums: dict[str, np.ndarray], hessian: np.ndarray, groups: list[list[int]]
 ) -> np.ndarray:
     """For each group of the user's columns: Grambsch and Therneau's score statistic, and its degrees of freedom."""
-    (gradient, weighted), (once, twice) = sums["gradients"].reshape(2, -1), sums["hessians"].reshape(2, -1)
-    once, twice = hessians.from_triangle(once), hessians.from_triangle(twice)
+    gradient, weighted = sums[GRADIENTS].reshape(2, -1)
+    once, twice = hessians.from_triangle(sums[ONCE]), hessians.from_triangle(sums[TWICE])
     if not np.isfinite([hessian, once, twice]).all():
         return np.full((len(groups), 2), np.nan)
     roots = hessians.Spectrum.of(hessian).roots

@@ -103,7 +103,7 @@ def term_names(schema: Schema, by_class: bool) -> list[str]:
 
 def term_groups(schema: Schema) -> dict[str, list[int]]:
     """The places of the features that belong together: a text column's levels, or those of a formula's term."""
-    terms = schema.terms or {name: [at] for at, name in enumerate(schema.features)}
+    terms = schema.terms or {name: range(at, at + 1) for at, name in enumerate(schema.features)}
     return {name: list(places) for name, places in terms.items() if len(places)}
 
 

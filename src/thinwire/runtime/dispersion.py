@@ -22,6 +22,7 @@ from thinwire.results.summands import Summands
 from thinwire.settings import Settings
 
 PURPOSE = "adaptation"
+SLOPES = "the likelihood's derivatives in theta"
 STENCIL = np.array(
     [-4.0, -1.5, 0.0, 1.5, 4.0]
 )  # changes of log(theta); between the inner ones a cubic errs by about 1%
@@ -42,6 +43,10 @@ class _WithSlopes:
     others: Summands | None
     depends_on_point = True
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {**(self.others.sizes if self.others else {}), SLOPES: 2 * len(STENCIL)}
+
     def at(self, point: np.ndarray) -> np.ndarray:
         return np.hstack([*([self.others.at(point)] if self.others else []), slopes(self.problem, point)])
 
@@ -50,11 +55,19 @@ def fit_with_theta(
     run: Run, method: Method[Any], max_rounds: int | None, callback: driver.Callback | None = None
 ) -> tuple[Run, driver.Progress]:
     """The last solve, whose loss has the estimate. Its gap is that of the coefficients at that theta."""
-    problem, point = run.problem.linear, None
+    problem, point = run.problem.linear, run.problem.linear.warm_start
     theta, largest = problem.loss.parameters[0], LARGEST * max(float(problem.pooled.target_mean[0]), 1.0)
+    wants_end = False
+
+    def watch(run: Run, progress: driver.Progress) -> bool:
+        """A solve that has just converged ignores the callback's wish, but the next one should not start."""
+        nonlocal wants_end
+        wants_end = bool(callback and callback(run, progress))
+        return wants_end
+
     for turn in range(MOST_TURNS):
         own = _at(run, problem.with_loss(NegativeBinomial(theta)), run.tol if turn else max(run.tol, FIRST_TOL))
-        progress = driver.solve(own, method, driver.begin(own, method, point), max_rounds, callback)
+        progress = driver.solve(own, method, driver.begin(own, method, point), max_rounds, watch)
         if not progress.converged:
             return own, progress
         problem, point, previous = own.problem.linear, progress.point, theta
@@ -63,13 +76,15 @@ def fit_with_theta(
             if theta == largest:
                 warnings.warn(NO_EXCESS, DataWarning, stacklevel=4)
             return own, progress
-    progress.stopped_by = UNSETTLED
+        if wants_end:
+            break
+    progress.stopped_by = driver.CALLBACK if wants_end else UNSETTLED
     return own, progress
 
 
 def _at(run: Run, problem: LinearProblem, tol: float) -> Run:
     """Sums that travel with a Hessian would make a large model pool one, so only a small one's do."""
-    others = run.summands and cast(Summands, run.summands).for_problem(problem)
+    others = cast(Summands, run.summands).for_problem(problem) if run.summands else None
     is_riding = others is not None or problem.size <= TUNING.small_hessian
     return replace(run, problem=problem, tol=tol, summands=_WithSlopes(problem, others) if is_riding else None)
 
@@ -78,11 +93,12 @@ def _agree_on_step(run: Run, progress: driver.Progress) -> float:
     """In log(theta). It takes the slopes out of what was uploaded, and otherwise costs a round."""
     problem, count = run.problem.linear, 2 * len(STENCIL)
     if progress.uploaded is None:
+        run.network.describe((SLOPES, count))
         totals = run.network.sum(slopes(problem, progress.point), PURPOSE)
     elif (totals := progress.uploaded[0]) is not None:
         totals, progress.uploaded = totals[-count:], (totals[:-count], progress.uploaded[1])
-    step = None if totals is None else [_step(totals * problem.pooled.weight)]
-    if not abs(agreed := float(run.network.share(step and np.array(step), 1, PURPOSE)[0])) <= STENCIL[-1]:
+    step = None if totals is None else np.array([_step(totals * problem.pooled.weight)])
+    if not abs(agreed := float(run.network.share(step, 1, PURPOSE)[0])) <= STENCIL[-1]:
         raise InputError("the counts are too large for theta to be estimated; give it, as in negative-binomial:2")
     return agreed
 
@@ -92,8 +108,8 @@ def pilot_settings(settings: Settings, schema: Schema) -> Settings:
 
     Its ridge on standardised columns is worth one row for each column, so it is slight unless they are many.
     """
-    plain = {"l1": 0.0, "group_l1": 0.0, "l1_weights": None, "groups": None, "max_rounds": None, "metrics": False}
-    return replace(settings, **plain, l2=schema.width / max(schema.counts.used or 1, 1), standardize=True)
+    ridge = schema.width / (schema.counts.used or 1)
+    return replace(settings, l1=0.0, l2=ridge, group_l1=0.0, l1_weights=None, groups=None, standardize=True)
 
 
 def slopes(problem: LinearProblem, point: np.ndarray) -> np.ndarray:

@@ -1,7 +1,9 @@
 """Dask and Spark on this machine's loopback interface, without dashboards."""
 
 import os
+import re
 import sys
+from pathlib import Path
 
 
 def dask_client(workers=2, threads=1, **options):
@@ -20,3 +22,14 @@ def spark_session(master="local[2]", **options):
     loopback = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
     small = {"spark.sql.shuffle.partitions": "4", "spark.sql.execution.arrow.pyspark.enabled": "false"}
     return SparkSession.builder.master(master).config(map=quiet | loopback | small | options).getOrCreate()
+
+
+def run_example(library):
+    """Run the manual's example for a library in this folder, on the demo's files. Returns its variables."""
+    from thinwire.cli import demo
+
+    demo._write(Path(), demo.example_tables())
+    page = (Path(__file__).parents[2] / "docs" / "dask-and-spark.md").read_text()
+    (code,) = (block for block in re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE) if library in block)
+    exec(code, names := {})
+    return names

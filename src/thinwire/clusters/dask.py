@@ -6,11 +6,11 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import dask
 from distributed import Client, Future, fire_and_forget, futures_of, get_worker, secede, wait
 
 from thinwire._utils import jit
@@ -23,7 +23,7 @@ from thinwire.frames.dask import aligned, joined
 
 JOIN_SECONDS = 300  # a worker may be busy with others' tasks, or paused for lack of memory
 WATCH_SECONDS = 0.5  # how often the client looks for workers that are gone
-CAUSE_SECONDS = 2  # after a broken link, how long it waits to hear why
+CAUSE_SECONDS = 20  # after a broken link, the longest that it waits to hear why
 _LISTENERS: dict[str, socket.socket] = {}  # on a coordinating worker, by fit: opened, and not yet taken by its task
 
 Blocks = dict[int, Sequence[Any]]  # by partition: X's block, and those of the vectors that are no columns of it
@@ -54,7 +54,10 @@ def run(client: Client, request: Request, work: Work) -> list[Outcome]:
 
 def _holders(client: Client, collections: Sequence[Any]) -> dict[str, Blocks]:
     """Compute the partitions, unless they are cached. One that several workers hold goes to the one with fewest."""
-    futures = [sorted(futures_of(each), key=lambda future: future.key[1:]) for each in dask.persist(*collections)]
+    collections = client.persist(list(collections))
+    futures = [sorted(futures_of(each), key=lambda future: future.key[1:]) for each in collections]
+    if any(len(own) != each.npartitions for own, each in zip(futures, collections, strict=True)):
+        raise InputError("some partitions are one and the same; give their rows weights instead")
     wait(everything := [future for own in futures for future in own])
     for failed in (future for future in everything if future.status == "error"):
         failed.result()
@@ -78,7 +81,7 @@ def _each(client: Client, name: str, task: Any, arguments: dict[str, tuple[Any, 
     outcomes, deadline = dict[str, Outcome](), float("inf")
     try:
         while pending := {worker: future for worker, future in futures.items() if worker not in outcomes}:
-            with suppress(TimeoutError):
+            with suppress(TimeoutError, CancelledError):
                 wait(list(pending.values()), WATCH_SECONDS, "FIRST_COMPLETED")
             if not (ended := [worker for worker, future in pending.items() if future.done()]):
                 for worker in pending.keys() - client.nthreads(list(pending)).keys():

@@ -30,23 +30,21 @@ JOIN_SECONDS = 60  # the tasks are all running by then, so only a fault of the n
 UNFIT_FOR_BARRIER = "BarrierJobUnsupportedRDDChainException"  # of a union, or of partitions that were coalesced
 
 
+class _UnfitForBarrier(NodeError):
+    """The frame's partitions cannot each have a task of one barrier stage."""
+
+
 def run(request: Request, work: Work) -> list[Outcome]:
     """More partitions than slots are joined on the executors that hold them, without a shuffle."""
     frame, request = projected(request)
     slots = _slots(frame.sparkSession)
-    if (partitions := frame.rdd.getNumPartitions()) == 0:
-        raise InputError("there are no rows: the frame has no partition")
     try:
-        if partitions <= slots:
-            try:
-                return _stage(frame, partitions, request, work)
-            except Py4JJavaError as error:
-                if UNFIT_FOR_BARRIER not in str(error):
-                    raise
+        with suppress(_UnfitForBarrier):
+            return _stage(frame, slots, request, work)
         # A barrier stage refuses to read coalesced partitions, but not a copy that has forgotten its origin.
         copy = frame.coalesce(slots).localCheckpoint()
         try:
-            return _stage(copy, copy.rdd.getNumPartitions(), request, work)
+            return _stage(copy, slots, request, work)
         finally:
             copy._jdf.queryExecution().analyzed().rdd().unpersist(False)
     except (Py4JJavaError, PySparkException) as error:
@@ -67,25 +65,30 @@ def _slots(session: Any) -> int:
     return max(1, int(context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile())))
 
 
-def _stage(frame: Any, tasks: int, request: Request, work: Work) -> list[Outcome]:
+def _stage(frame: Any, slots: int, request: Request, work: Work) -> list[Outcome]:
     context, key, is_over = frame.sparkSession.sparkContext, make_key(), threading.Event()
     host, tag = context.getConf().get("spark.driver.host"), f"thinwire-{secrets.token_hex(8)}"
-    with listen(context.getConf().get("spark.driver.bindAddress", host)) as listener:
+    with listen(context.getConf().get("spark.driver.bindAddress", host)) as listener, ExitStack() as stack:
         task = partial(_take_part, key, (host, listener.getsockname()[1]), request, work)
-        tracker = threading.Thread(target=_introduce, args=(Links(key, is_over.is_set), listener, tasks), daemon=True)
-        tracker.start()
+        stage = frame.mapInArrow(task, "outcome binary", barrier=True)
         context.addJobTag(tag)
+        stack.callback(context.removeJobTag, tag)
         try:
-            ended = frame.mapInArrow(task, "outcome binary", barrier=True).collect()
+            tasks = stage._jdf.queryExecution().toRdd().getNumPartitions()  # of the very plan that will run
+            if tasks > slots:
+                raise _UnfitForBarrier(f"{tasks} tasks do not fit into {slots} slots")
+            tracker = threading.Thread(target=_introduce, args=(Links(key, is_over.is_set), listener, tasks))
+            tracker.start()
+            stack.callback(tracker.join)
+            stack.callback(is_over.set)
+            ended = stage.collect()
         except KeyboardInterrupt:
             context.cancelJobsWithTag(tag)
             raise
-        finally:
-            is_over.set()
-            with suppress(OSError):
-                listener.shutdown(socket.SHUT_RDWR)
-            tracker.join()
-            context.removeJobTag(tag)
+        except Py4JJavaError as error:
+            if UNFIT_FOR_BARRIER in str(error):
+                raise _UnfitForBarrier(str(error)) from error
+            raise
     outcomes = [pickle.loads(row.outcome) for row in ended]  # as Spark returns any task's Python value
     if not any(outcome.error or outcome.value is not None for outcome in outcomes):
         raise InputError("there are no rows: every partition is empty")
@@ -97,7 +100,7 @@ def _introduce(links: Links, listener: socket.socket, tasks: int) -> None:
     with links, suppress(LinkError, OSError):  # Spark, or the tasks, will say why
         callers = links.accept(listener, tasks)
         reports = sorted((json.loads(link.receive()) for link in callers), key=lambda own: (-own["rows"], own["task"]))
-        roster = [[own["task"] for own in reports if own["rows"]], reports[0]["address"]]
+        roster = [[own["task"] for own in reports if own["rows"]], reports and reports[0]["address"]]
         for link in callers:
             link.send([json.dumps(roster).encode()])
 

@@ -34,7 +34,7 @@ def _module(request: Request) -> Any:
 def options_for(schema: Schema, X: Any, **how: Any) -> DataOptions:
     """The schema's options for new rows. A fit to one vector column keeps the `columns` that chose it."""
     options = schema.options_for_new_rows(**how)
-    is_vector = not schema.columns and library_of(X) == "spark"
+    is_vector = not (schema.columns or options.formula) and library_of(X) == "spark"
     return replace(options, columns=schema.options.columns) if is_vector else options
 
 

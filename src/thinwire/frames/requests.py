@@ -31,7 +31,7 @@ class Request:
     vectors: Mapping[str, Any] = field(default_factory=dict)
     options: DataOptions = field(default_factory=DataOptions)
     header: Sequence[str] = ()  # all the frame's columns, of which the workers get those that are used
-    columns: Sequence[str] = ()  # the names of those, if they travel under others
+    columns: Sequence[str] = ()  # for Spark, whose columns travel under numbers: the name of each
 
     def used(self, header: Sequence[str]) -> list[str]:
         """The columns that the options, or the vectors, refer to. `v[0]` refers to the vector column v."""
@@ -57,20 +57,20 @@ class Share:
     def arrays(self) -> tuple[Any, dict[str, Any]]:
         """The features, and each vector. The share lets go of them, so that they are freed once they are encoded."""
         X, self.X = self.X, None
-        named = {role: name for role, name in self.request.vectors.items() if name is not None}
+        inside = {role: name for role, name in self.request.vectors.items() if name is not None}
         if not is_frame(X):
             return X, self.vectors
         if hasattr(X, "iloc"):
-            vectors = {role: X[name] for role, name in named.items()}
-            for name in set(named.values()):
+            vectors = {role: X[name] for role, name in inside.items()}
+            for name in set(inside.values()):
                 X = X.copy(deep=False)
                 del X[name]  # `drop` would copy the other columns
             return X, vectors
-        from thinwire.frames.vectors import unpacked
+        from thinwire.frames.vectors import named, unpacked
 
-        X = X.rename_columns(self.request.columns)
-        vectors = {role: X[name].to_numpy() for role, name in named.items()}
-        X, roles = X.drop_columns(list(set(named.values()))), self.request.options.roles
+        X = named(X, self.request.columns)
+        vectors = {role: X[name].to_numpy() for role, name in inside.items()}
+        X, roles = X.drop_columns(list(set(inside.values()))), self.request.options.roles
         found = match_names(roles.values(), X.column_names)
         features = unpacked(X, list(found.values()))
         if not is_frame(features):  # a matrix has no room for the other columns

@@ -13,6 +13,9 @@ from pyspark.sql.pandas.types import from_arrow_type
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import listed
 from thinwire.frames.requests import Request, Share
+from thinwire.frames.vectors import VECTOR_FIELDS
+
+VECTOR = "VectorUDT"  # of pyspark.ml, or of the older pyspark.mllib
 
 
 def projected(request: Request) -> tuple[DataFrame, Request]:
@@ -26,14 +29,14 @@ def predict(request: Request, function: Callable[..., np.ndarray], like: np.ndar
     columns, own = _columns(request)
     kind = pa.array(np.array(labels) if like.dtype == object else like.ravel()).type
 
-    def scored(cells: pa.Array) -> pa.Array:
-        X, vectors = Share("", own, pa.Table.from_struct_array(cells)).arrays()
+    def scored(*cells: pa.Array) -> pa.Array:
+        X, vectors = Share("", own, pa.table(list(cells), list(own.columns))).arrays()
         found = function(X, **vectors)
         flat = pa.array(found.ravel(), kind)
         return flat if found.ndim == 1 else pa.ListArray.from_arrays(np.arange(0, found.size + 1, len(labels)), flat)
 
     answer = from_arrow_type(kind if like.ndim == 1 else pa.list_(kind))
-    return functions.arrow_udf(scored, answer)(functions.struct(columns)).alias("prediction")
+    return functions.arrow_udf(scored, answer)(*columns).alias("prediction")
 
 
 def collect(request: Request, function: Callable[..., Any]) -> list[Any]:
@@ -59,7 +62,7 @@ def _check(request: Request) -> None:
 
 
 def _is_vector(kind: types.DataType) -> bool:
-    return type(kind).__name__ == "VectorUDT" or isinstance(kind, types.ArrayType)
+    return type(kind).__name__ == VECTOR or isinstance(kind, types.ArrayType)
 
 
 def _columns(request: Request) -> tuple[list[Any], Request]:
@@ -67,12 +70,15 @@ def _columns(request: Request) -> tuple[list[Any], Request]:
     _check(request)
     frame, schema, options, columns = request.X, request.X.schema, request.options, []
     vectors = [field.name for field in schema if _is_vector(field.dataType)]
-    if vectors and options.fitted and not options.columns:  # the model was fitted to a matrix
+    if vectors and options.fitted and not (options.columns or options.formula):  # the model was fitted to a matrix
         if len(vectors) > 1 and "features" not in vectors:
             raise InputError(f"select the one of the vector columns {listed(vectors)} that the model takes")
         request = replace(request, options=replace(options, columns=("features" if vectors[1:] else vectors[0],)))
-    for name in (names := request.used(schema.names)):
+    for name in request.used(schema.names):
         column = frame["`{}`".format(name.replace("`", "``"))]
-        is_wrapped = isinstance(schema[name].dataType, types.UserDefinedType)
-        columns.append((functions.unwrap_udt(column) if is_wrapped else column).alias(f"c{len(columns)}"))
-    return columns, replace(request, X=None, header=schema.names, columns=names)
+        if type(schema[name].dataType).__name__ == VECTOR:  # Spark converts the fields five times as fast as the struct
+            columns += [(name, functions.unwrap_udt(column)[part]) for part in VECTOR_FIELDS]
+        else:
+            columns.append((name, column))
+    numbered = [column.alias(f"c{at}") for at, (_, column) in enumerate(columns)]
+    return numbered, replace(request, X=None, header=schema.names, columns=[name for name, _ in columns])

@@ -1,6 +1,8 @@
 """Spark's vector and array columns, as Arrow has them, turned into matrices."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,17 @@ from thinwire._utils.errors import InputError
 from thinwire._utils.text import shown
 from thinwire.data.rows import sparse_rows
 
-VECTOR_FIELDS = ["type", "size", "indices", "values"]  # a sparse vector has the type 0, and a dense one only values
+VECTOR_FIELDS = ["size", "indices", "values"]  # a dense vector has only the last
 SPREAD_WIDTH = 2_000  # beside other features a vector becomes a dense column for each element, so it must be short
+
+
+def named(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    """The columns under these names. Those that share a name are the fields of a vector."""
+    columns = {}
+    for name, group in groupby(zip(names, table.columns, strict=True), itemgetter(0)):
+        parts = [part for _, part in group]
+        columns[name] = pc.make_struct(*parts, field_names=VECTOR_FIELDS) if parts[1:] else parts[0]
+    return pa.table(columns)
 
 
 def is_vector(kind: pa.DataType) -> bool:
@@ -44,14 +55,14 @@ def unpacked(table: pa.Table, roles: Collection[str]) -> Any:
 
 def _matrix(column: pa.ChunkedArray, name: str) -> Any:
     """Sparse, unless all the vectors are dense."""
-    if column.null_count:
-        raise InputError(f"column {shown(name)} has {column.null_count:,} missing vectors; filter out those rows")
     values = pc.struct_field(column, "values") if pa.types.is_struct(column.type) else column
+    if values.null_count:
+        raise InputError(f"column {shown(name)} has {values.null_count:,} missing vectors; filter out those rows")
     lengths, entries = pc.list_value_length(values).to_numpy(), pc.list_flatten(values).to_numpy()
     is_sparse, widths = np.zeros(len(lengths), bool), lengths
     if values is not column:
-        is_sparse = pc.struct_field(column, "type").to_numpy() == 0
-        widths = np.where(is_sparse, pc.struct_field(column, "size").fill_null(0).to_numpy(), lengths)
+        sizes = pc.struct_field(column, "size").fill_null(-1).to_numpy()
+        widths = np.where(is_sparse := sizes >= 0, sizes, lengths)
     if widths.min() != widths.max():
         raise InputError(f"column {shown(name)} has vectors of both {widths.min():,} and {widths.max():,} elements")
     if not is_sparse.any():

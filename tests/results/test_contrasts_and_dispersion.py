@@ -134,8 +134,7 @@ def test_the_unit_of_a_positive_target_moves_only_the_intercept(loss, unit):
 
 def test_a_fit_that_a_callback_ends_between_turns_resumes_to_the_same_theta(tmp_path):
     settings = {"formula": "visits ~ age + arm", "loss": "negative-binomial"}
-    with pytest.warns(thinwire.NotConvergedWarning, match="callback"):
-        fit(**settings, checkpoint=tmp_path, callback=lambda _, progress: progress.converged)
+    assert fit(**settings, checkpoint=tmp_path, callback=lambda _, at: at.converged).stopped_by == "callback"
     resumed, whole = fit(**settings, checkpoint=tmp_path), fit(**settings)
     assert resumed.resumed_from_round and resumed.theta == whole.theta
     assert resumed.inference.covariance == pytest.approx(whole.inference.covariance)

@@ -110,7 +110,7 @@ class _Fit:
         if self.is_done:
             return
         count, (scale, centre) = 1 / float(shares @ shares), rows.scaling
-        self.stride = max(1, len(shares) // max(SAMPLE_ROWS * problem.size, 2000))
+        self.stride = 1 if problem.rowwise is None else max(1, len(shares) // max(SAMPLE_ROWS * problem.size, 2000))
         means, variances = (means - centre) * scale, variances * scale**2
         variances = np.where(variances > NARROWEST * means**2, variances, np.where(means != 0, means**2, 1.0))
         variances = variances / _filled_shares(rows, node, self.stride)  # a rare level's unit is 1, not its deviation

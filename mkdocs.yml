@@ -18,6 +18,7 @@ nav:
       - docs/formulas.md
       - docs/predicting.md
       - docs/choosing-a-model.md
+      - docs/models.md
       - docs/shared-rounds.md
       - docs/estimators.md
   - Run a study:

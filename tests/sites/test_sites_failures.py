@@ -134,7 +134,7 @@ def test_the_coordinator_hears_the_kind_of_every_refusal(consortium, shards, mon
     (X, y), check = shards[0], Policy.check_count
     monkeypatch.setattr(Policy, "check_count", lambda policy, rows: (time.sleep(len(rows) / 200), check(policy, rows)))
     data = [(X[:5], y[:5]), shards[1], (X * np.nan, y), (X[:30], y[:30])]  # they answer at different times
-    served, *joined = consortium.start(None, data, cv=5)
+    served, *joined = consortium.start(None, data, cv=5, masked=False)
     told = str(served.exception(60))
     assert "site a declines under" in told and "site c cannot use its data" in told and "site d declines folds" in told
     assert "site b" not in told
@@ -166,7 +166,7 @@ def test_a_log_may_fill_the_disk_at_any_message(consortium, shards, tmp_path, mo
         note(gate, message)
 
     monkeypatch.setattr(Gate, "record", filling)
-    served, joined = consortium.start(shards[0], shards[1:2], {"log": log}, l2=0.1)
+    served, joined = consortium.start(shards[0], shards[1:2], {"log": log}, l2=0.1, prefer="bytes")
     error = joined.exception(60)
     assert isinstance(error, StorageError) and "sent.log: No space left" in str(error)
     if purpose == "confirmation":
@@ -196,5 +196,7 @@ def test_the_command_prints_a_result_that_it_cannot_save(consortium, shards, tmp
     pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(tmp_path / "a.csv", index=False)
     served = consortium.serve(None, 1, target="y", l2=0.1, callback=at_step(1, out.parent.rmdir))
     with pytest.raises(StorageError, match="cannot write"):
-        commands.join(consortium.address, tmp_path / "a.csv", consortium.certs / "a", timeout=20, out=out, as_json=True)
+        commands.join(
+            [consortium.address, tmp_path / "a.csv"], consortium.certs / "a", timeout=20, out=out, as_json=True
+        )
     assert json.loads(capsys.readouterr().out)["coef"] == served.result(60).coef.tolist()

@@ -91,4 +91,4 @@ def test_a_site_can_check_its_file_offline(plan):
     rare = check_plan(plan, frame.assign(stage=["III"] + ["I", "II"] * 149 + ["I"]), allow_columns="age,stage,arm,sick")
     assert "column 'stage'" in rare.depends[0] and "'marker'" in rare.declined[0] and len(rare.declined) == 2
     plan.write_text(TOML + f'where = "age > {frame.age.nsmallest(2).min()}"\n')
-    assert "'sick' and 'death' differ by only" in str(check_plan(plan, frame, min_level_rows=20))
+    assert "'baseline', 'sick' and those of 'death' differ by only" in str(check_plan(plan, frame, min_level_rows=20))

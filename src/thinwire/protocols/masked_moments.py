@@ -11,14 +11,16 @@ import numpy as np
 from thinwire._utils.errors import InputError
 from thinwire.compression.integers import Reader, pack_integers, pack_scale
 from thinwire.network import Network
-from thinwire.network.fields import Counts, FixedPoint, Integers
+from thinwire.network.fields import Counts, Field, FixedPoint, Integers
+from thinwire.protocols.masked_levels import Room
 
 Moments = tuple[float, np.ndarray, np.ndarray]  # weight, means, variances; the targets' come after the columns'
 PURPOSE = "setup"
 EXTREME = 1e20  # the squares of larger or smaller values, times a weight, would not fit in a masked sum
 FEW, MANY = 64, 4096  # up to so many columns all moments are exact; and beyond so many, sparse columns' are rough
 MEAN_WINDOW, SQUARE_WINDOW = (-10, 3), (-19, 5)  # the powers of two that suit indicators and standardised columns
-OCTAVES = 32  # of a sparse column's deviation, on either side of 1
+OCTAVES = 7  # of a sparse column's deviation, on either side of the node's median
+MOST_DENSE = 0.02  # the share of the columns that can be listed as dense, at a bit for each column
 DENSE = 1 / 4  # of the deviation: a smaller mean is not worth sending
 MARGIN = 8  # a variance is settled if it is so many times its rounding errors
 SECOND_BITS = 36  # below the largest column's size, at the second try
@@ -43,6 +45,7 @@ def pool_masked(network: Network, own: list[Moments], width: int, floor: float, 
     else:
         first = _in_windows(network, shares, share, means[:, :width], squares, floor)
     found, is_open = first or (np.zeros((2, width)), np.zeros(width, bool))
+    found[1] = np.maximum(found[1], shares[0] / share * variances[0, :width])  # what the coordinator's own rows show
 
     columns, bound = _ask_again(network, is_open, 0.0 if largest is None else largest[0])
     if len(columns):
@@ -155,20 +158,28 @@ def _by_octaves(
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Means of zero and the geometric mean of the nodes' variances; and the columns that some node finds dense.
 
-    A node that lacks a column takes it to be somewhat rarer than its rarest ones.
+    A node that lacks a column takes it to be somewhat rarer than its rarest ones. Each rounds coarsely, but at other
+    points, so that the mean is finer. If too many columns are dense to be listed, all count as dense.
     """
-    levels = np.log2(np.where(squares > 0, squares, np.inf)) / 2
+    levels, middles, step = np.log2(np.where(squares > 0, squares, np.inf)) / 2, [], math.sqrt(network.nodes) / 2
     for own in levels:
         seen = own[own < np.inf]
-        own[own == np.inf] = np.quantile(seen, 0.05) - 1 if len(seen) else 0.0
-    is_open = (means**2 > DENSE**2 * squares) | (np.abs(levels) >= OCTAVES - 1)
-    codes = np.where(is_open, 0, np.rint(levels) + OCTAVES)
-    fields = [Counts(codes * has_rows[:, None], 2 * OCTAVES - 1), Counts(is_open * has_rows[:, None])]
-    totals = network.sum_fields([*fields, Counts(has_rows[:, None])], PURPOSE)
-    if totals is None:
+        rare, middle = np.quantile(seen, [0.05, 0.5]) if len(seen) else (0.0, 0.0)
+        own[own == np.inf] = max(rare - 1, middle - OCTAVES)
+        own -= np.rint(middle)
+        middles.append([np.rint(middle)])
+    is_open = ((means**2 > DENSE**2 * squares) | (np.abs(levels) > OCTAVES + 0.5)) & has_rows[:, None]
+    offsets = (np.array(network.local)[:, None] + 0.5) / network.nodes
+    codes = np.floor((levels.clip(-OCTAVES, OCTAVES) + OCTAVES) / step + offsets)
+    room = Room(np.zeros(means.shape[1], np.int64), int(MOST_DENSE * means.shape[1]))
+    fields: list[Field] = [Counts(codes * has_rows[:, None], math.ceil(2 * OCTAVES / step)), Counts(has_rows[:, None])]
+    fields += [Integers(np.array(middles, np.int64), 24), *room.fields(is_open.astype(np.int64))]
+    if (totals := network.sum_fields(fields, PURPOSE)) is None:
         return None
-    variances = np.exp2(2 * (totals[0] / max(totals[2][0], 1) - OCTAVES))
-    return np.array([np.zeros(len(variances)), variances]), totals[1] > 0
+    variances = np.exp2(2 * ((totals[0] * step + totals[2][0]) / max(totals[1][0], 1) - OCTAVES))
+    dense = room.read(*totals[3:])
+    is_dense = np.ones(len(variances), bool) if dense is None else dense > 0
+    return np.array([np.zeros(len(variances)), variances]), is_dense
 
 
 def _ask_again(network: Network, is_open: np.ndarray, bound: float) -> tuple[np.ndarray, float]:

@@ -46,7 +46,7 @@ def _for_study(plan: Plan, data: Any, reading: Mapping[str, Any]) -> Holding:
             part.columns(node.raw[part.name].header),
             part.options.where,
             part.statistics,
-            part.describe().split(", on ")[0].removeprefix(f"{part.title}: "),
+            part.subject,
         )
         analyses.append(Analysis(part.name, rows, *described, settings, folds, part.reveals))
     return Holding(node, analyses)

@@ -120,10 +120,13 @@ def describe(request: Request, analyses: Sequence[Analysis], coordinator: str | 
 def cautions(analyses: Sequence[Analysis], earlier: Iterable[tuple[str, int]], least: int) -> list[str]:
     """Where two sums differ by fewer than `least` rows of this site. `earlier` are dates and counts of other jobs."""
     found, so = [], "so the difference of their sums can describe those people, unless other sites have such rows too"
-    positions = {each.title: each.rows.positions() for each in analyses}
+    alike: dict[bytes, list[Analysis]] = {}
+    for each in analyses:
+        alike.setdefault(each.rows.positions().tobytes(), []).append(each)
+    positions = {", ".join(each.title for each in group): group[0].rows.positions() for group in alike.values()}
     for (first, own), (second, others) in combinations(positions.items(), 2):
         if 0 < (count := len(np.setxor1d(own, others, assume_unique=True))) < least:
-            found.append(f"the rows of {first} and {second} differ by only {count} here, {so}")
+            found.append(f"the rows of {first} and those of {second} differ by only {count} here, {so}")
     near = {(abs(len(own) - count), title, date) for date, count in set(earlier) for title, own in positions.items()}
     for difference, title, date in sorted(each for each in near if 0 < each[0] < least)[: len(positions)]:
         found.append(

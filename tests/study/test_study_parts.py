@@ -187,6 +187,13 @@ def test_processes_get_the_same_study_in_the_rounds_that_are_reported(masked):
     assert board.rounds - bool(masked) == alone.rounds == futures[1].result().rounds  # masks first exchange keys
 
 
+def test_nodes_that_are_left_without_rows_change_nothing(study):
+    found = thinwire.run_study(PLAN, [ROWS[:0], *sites(ROWS), ROWS[ROWS["age"] < 25]])
+    assert found.tables["baseline"].variables[1] == study.tables["baseline"].variables[1]
+    assert found.by_site["effect"].rows == study.by_site["effect"].rows
+    np.testing.assert_allclose(found.weights["ipw"].smd_after, study.weights["ipw"].smd_after, atol=1e-4)
+
+
 def test_a_masked_table_with_a_logistic_and_a_cox_model_takes_four_rounds():
     models = [PLAN["model"][1] | {"inference": True}, PLAN["model"][2]]
     plan = {"masked": True, "levels": PLAN["levels"], "table": PLAN["table"], "model": models}

@@ -78,7 +78,9 @@ class Description(OfRows):
             notes.append(
                 f"{HIDDEN} is suppressed: it rests on fewer than {self.min_cell} rows, or would give such a cell back."
             )
-        if self.by and (len(self.groups) < 2 or any(" + " in group for group in self.groups)):
+        if self.by and not self.groups:
+            notes.append(f"There are no two groups of {self.by} with {self.min_cell} rows or more each.")
+        if any(" + " in group for group in self.groups):
             notes.append(f"A group of fewer than {self.min_cell} rows is joined with another.")
         if any("(other)" in own for own in [self.groups, *(each.get("levels", ()) for each in self.variables)]):
             notes.append(

@@ -3,8 +3,8 @@
     python benchmarks/masking.py cost DIR [--nodes 4 8 32]     # DIR holds optima.json and its files
     python benchmarks/masking.py splits DIR                    # DIR/studies holds answers.json and its files
 
-A split gives a model's rows to sites by the values of a real column that the model does not use, or by its quantiles. Its
-sites are threads that talk TLS over loopback.
+A split gives a model's rows to sites by the values of a real column that the model does not use, or by its quantiles.
+Its sites are threads that talk TLS over loopback.
 """
 
 import argparse

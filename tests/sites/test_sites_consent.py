@@ -1,12 +1,16 @@
 """A site sees what is asked, refuses what it has not agreed to, and keeps a record."""
 
 import json
+import os
+import sys
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from thinwire import InputError, NodeError
+from thinwire.cli import sites as commands
 from thinwire.network.masks import new_secret
 from thinwire.network.remote import Credentials, Identity, hub
 from thinwire.sites import make_certificates, request_certificate
@@ -122,3 +126,18 @@ def test_sites_can_keep_their_keys_to_themselves(consortium, tmp_path):
     assert consortium.join("a", table(1), certs=tmp_path / "a", sites=f"b={keys['b']}").result(60).masked
     with pytest.raises(InputError, match="not a sound signing request"):
         make_certificates(tmp_path / "other", "127.0.0.1", requests=[tmp_path / "a" / "cert.pem"])
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
+@pytest.mark.parametrize("answer", ["y", ""])
+def test_on_a_terminal_the_command_asks(consortium, tmp_path, monkeypatch, capsys, answer):
+    table().to_csv(tmp_path / "a.csv", index=False)
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "w") as typed, open(terminal) as stdin, suppress(InputError):
+        monkeypatch.setattr(sys, "stdin", stdin)
+        print(answer, file=typed, flush=True)
+        served = consortium.serve(sites=1, **JOB)
+        commands.join([consortium.address, tmp_path / "a.csv"], consortium.certs / "a", timeout=20)
+    said = capsys.readouterr().err
+    assert said.index("columns: 'age', 'y', 'visits'") < said.index("Take part in this job? [y/N]")
+    assert (served.exception(60) is None) == (answer == "y")

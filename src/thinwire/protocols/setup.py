@@ -7,17 +7,19 @@ import numpy as np
 
 from thinwire._utils.errors import InputError, MessageError
 from thinwire.compression.integers import Reader, pack_integers, pack_scale, power
+from thinwire.data.disagreement import ENOUGH_ROWS
 from thinwire.network import Inbox, Network, Revealed
 from thinwire.problem.functions import FunctionProblem
 from thinwire.problem.linear import Pooled, View
 from thinwire.problem.rows import RowBlock, pool_moments
-from thinwire.protocols.masked_moments import Moments, pool_masked, refuse_extremes
+from thinwire.protocols.masked_moments import FEW, Moments, pool_masked, refuse_extremes
 
 Compare = Callable[[np.ndarray, np.ndarray], None]  # takes the means and the variances, with a row for each node
 PURPOSE = "setup"
 MAX_POOLED, MAX_PAIRS = 2048, 2e8  # the most coordinates of a pooled Hessian, and pairs of them over all nodes
 WIDE = 4096  # beyond this many columns, moments are much of all traffic
 ROUGH = 256  # beyond this many, a fresh scaling under masks may take more rounds, to save bytes
+LEAST_REST = 1e-4  # of the weight: with less at the other nodes, their moments cannot be had by subtraction
 CONSTANT = 2.0**-47  # a column whose spread is below this share of its mean counts as constant
 
 
@@ -87,7 +89,8 @@ def pool(
 ) -> Pooled:
     """Pool the moments, and divide `rows.weights` by their pooled sum. A star's coordinator can `compare` them.
 
-    Under masks it cannot. A `rough_weight` of all rows then saves most bytes, but may cost up to two more rounds.
+    Under masks a site compares its own with all others', and a `rough_weight` of all rows saves most bytes, but may
+    cost up to two more rounds.
     """
     width, codec = rows.width, _Codec(rows.width, rows.outputs, 0.0 if standardize else floor, standardize)
     (weight, means, variances), finer, own = _exchange(network, rows, codec, compare, rough_weight)
@@ -136,6 +139,7 @@ def _exchange(
 
     if network.is_masked:
         inbox, finer = None, pool_masked(network, own, rows.width, codec.floor, None if codec.exact else rough_weight)
+        codec = replace(codec, exact=codec.exact or rows.width <= FEW)
     else:
         heavy = rows.width > 10_000
         inbox = network.reveal(Revealed.MOMENTS, lambda at, inbox: codec.encode(subtree(at, inbox)), PURPOSE, heavy)
@@ -145,7 +149,20 @@ def _exchange(
         compare(np.array(means), np.array(variances))
     reply = network.broadcast(finer and codec.encode(finer), PURPOSE)
     with network.reading(0):
-        return codec.decode(reply), finer, own[0]
+        pooled = codec.decode(reply)
+    if compare and network.is_masked and codec.exact and rows.starts[1] >= ENOUGH_ROWS:
+        _compare_with_rest(compare, own[0], pooled, rows.width)
+    return pooled, finer, own[0]
+
+
+def _compare_with_rest(compare: Compare, own: Moments, pooled: Moments, width: int) -> None:
+    """The pooled variance of the targets is rough, so theirs is left out where little remains of it."""
+    (weight, means, variances), share = own, own[0] / (pooled[0] or 1)
+    if weight and share < 1 - LEAST_REST:
+        others = (pooled[1] - share * means) / (1 - share)
+        spread = (pooled[2] - share * variances) / (1 - share) - share * (means - others) ** 2
+        spread[width:] *= spread[width:] > pooled[2][width:] / 2
+        compare(np.array([means, others]), np.array([variances, spread * (spread > LEAST_REST**2 * pooled[2])]))
 
 
 def _scaling(rows: RowBlock, means: np.ndarray, variances: np.ndarray, floor: float) -> tuple[np.ndarray, ...]:

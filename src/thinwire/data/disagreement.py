@@ -20,7 +20,7 @@ APART = 2  # means this many times the sum of the deviations apart, and in this 
 def warn_of_other_units(schema: "Schema", names: Sequence[str], means: np.ndarray, variances: np.ndarray) -> None:
     """`means` and `variances` have a row for each of the nodes `names`: its features, and then its target."""
     enough = {node.name for node in schema.counts.by_node if node.used >= ENOUGH_ROWS}
-    nodes = [at for at, name in enumerate(names) if name in enough]
+    nodes = [at for at, name in enumerate(names) if name in enough or not schema.counts.by_node]
     variables = {
         c.name: schema.options.parsed and schema.options.parsed.variable(c.name) for c in schema.columns if not c.levels
     }

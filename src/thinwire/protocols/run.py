@@ -16,6 +16,10 @@ class Summands(Protocol):
     @property
     def depends_on_point(self) -> bool: ...
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The name and the length of each sum."""
+
     def at(self, point: np.ndarray) -> np.ndarray:
         """A line for each local node."""
 

@@ -40,6 +40,8 @@ class Planner:
         """The answer to the evaluation that the `last` message asked for."""
         subproblem = self.subproblem = self.subproblem or Subproblem(Profile(run.problem, run.network.nodes, run.tol))
         message = StepMessage(last.point, last.active, last.precision, last.penalty_parameter, Action.REPEAT)
+        if last.check == Check.ONE_ROUND and run.network.is_masked:
+            self.checks.allow_second_try()
         message.accepted = self._learn(subproblem, last, new)
         message.is_best = self.acceptance.is_best(new.objective, message.accepted)
         if self.acceptance.distrusts(self.base):
@@ -92,6 +94,10 @@ class Planner:
         gap = forecast_gap(run, base, decrease) if message.accepted else math.inf
         if message.accepted:
             message.check = self.checks.choose(profile, base, message.active, steps, remaining, gap)
+        if message.check == Check.ONE_ROUND and run.network.is_masked:
+            message.active = message.active | self.screening.near_thresholds(
+                subproblem.thresholds, base.gradient, profile.nodes
+            )
         message.action, message.objective = self.screening.spend(decrease, message.check), base.objective
         if self.multipliers.is_due(run, base, gap):
             message.action = Action.UPDATE_MULTIPLIERS

@@ -31,6 +31,7 @@ class CheckSchedule:
 
     full_checks: int = 0
     tried_one_round: bool = False  # if that failed, the coordinator's rows may miss a direction
+    has_second_try: bool = True  # under masks, where old inactive gradients make a first failure likelier
     checked_gap: float = math.inf  # the forecast at the last full check
     rounds_since: int = 0
     idle_rounds: int = 0
@@ -53,6 +54,10 @@ class CheckSchedule:
             return Check.NONE
         self.checked_gap, self.rounds_since, self.full_checks = gap, 0, self.full_checks + 1
         return Check.FULL
+
+    def allow_second_try(self) -> None:
+        """After a failed one-round certificate."""
+        self.tried_one_round, self.has_second_try = not self.has_second_try, False
 
     def gives_up(self, is_idle: bool) -> bool:
         """Note whether a round was at the limit of float64, and say whether there is no hope left."""

@@ -92,6 +92,7 @@ class Tuning:
     submatrix_work: float = 1e6  # of a round, below which the interpreter takes the time
     screening_factor: float = 6  # gradients move about this many times less than Cauchy and Schwarz allow
     masked_inactive: tuple[int, int] = (1000, 10)  # so many, and times the active ones, take most of a masked message
+    masked_steps: float = 3.5  # within that radius at most, however short they get
     masked_radius: float = 1.7  # times the next step: about every third then looks at them
 
     # The quantiser.

@@ -56,6 +56,7 @@ class Screening:
     """
 
     radius: float = 0.0  # how much further steps may go, as roots of their decreases, before all gradients are due
+    least_step: float = 0.0  # what a step takes from it at least, if masks have widened it
 
     def active_set(self, thresholds: Thresholds, last: StepMessage, gradient: np.ndarray, x: np.ndarray) -> np.ndarray:
         """A mask of the non-zeros of x, and of the coordinates that a coarse gradient could not show to be zero."""
@@ -81,8 +82,14 @@ class Screening:
         count, (fewest, multiple) = np.count_nonzero(active), TUNING.masked_inactive
         if count and len(active) - count > max(fewest, multiple * count):
             self.radius = max(self.radius, TUNING.masked_radius * math.sqrt(predicted_decrease))
+            self.least_step = self.radius / TUNING.masked_steps
+
+    def near_thresholds(self, thresholds: Thresholds, gradient: np.ndarray, nodes: int) -> np.ndarray:
+        """The coordinates whose old, coarse gradients could fail a check by changing one rounding step."""
+        margin = 1 - TUNING.inactive_error * (1 + 2 / max(nodes - 1, 1))
+        return (thresholds.scores(gradient) >= margin * thresholds.values) & bool(self.least_step)
 
     def spend(self, predicted_decrease: float, check: Check) -> Action:
         """Take a step's length from the radius, and say how to evaluate it. A check ends the radius."""
-        self.radius = self.radius - math.sqrt(predicted_decrease) if check == Check.NONE else 0.0
+        self.radius = self.radius - max(math.sqrt(predicted_decrease), self.least_step) if check == Check.NONE else 0.0
         return Action.STEP_IN_SUBMATRIX if self.radius > 0 else Action.STEP

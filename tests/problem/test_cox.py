@@ -204,3 +204,10 @@ def test_the_command_says_what_was_fitted_and_saves_a_model_of_risk_scores(tmp_p
     scored = thinwire.evaluate(model, files[:2]).pooled
     assert scored["concordance"] == pytest.approx(saved["inference"]["concordance"], abs=2e-3)
     assert scored["loss"] == pytest.approx(definition(frame, np.ones(90), model.coef)[0])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_level_without_events_is_named_within_two_checks(seed):
+    frame = make_rows(seed, 60).eval("c = (1 - dead) * c")
+    with pytest.warns(thinwire.DataWarning, match="'c': no finite estimate"):
+        assert thinwire.fit(by_site(frame), **MODEL).rounds <= 20

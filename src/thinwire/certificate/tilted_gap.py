@@ -15,7 +15,8 @@ from thinwire.problem.cox import CoxProblem
 from thinwire.problem.hessians import Spectrum, from_triangle
 
 INTERIOR = 0.5  # a step of this reach proves a finite optimum. Along a separating direction the reach stays above 1
-FAR = 100.0 ** np.arange(1, 9)  # multiples of that step, up to where float64 loses the other cells beside a huge one
+FAR = 100.0 ** np.arange(1, 7)  # multiples of that step, as far as float64 keeps the other cells beside a huge one
+BLUR = 1e-14  # what rounding may take off an event's loss for each of those steps
 
 
 class TiltedGap(StoppingTest):
@@ -50,7 +51,7 @@ class TiltedGap(StoppingTest):
         direction = _long_part(shift)
         losses = np.column_stack([problem.evaluate(x - length * direction).losses for length in FAR])
         gains = objective - problem.penalty.value(x) - network.all_sum(np.minimum(losses, 2 * objective), PURPOSE)
-        is_level = gains.max() <= run.tol * objective
+        is_level = (gains <= run.tol * objective + BLUR * FAR * problem.curvature).all()
         return known._replace(passed=RESIDUAL, separation=direction[:, None]) if is_level else known
 
     def _newton_step(self, problem: CoxProblem, free: np.ndarray) -> np.ndarray:

@@ -68,6 +68,8 @@ def formulate(
     held = winsorise(network, rows, loss) if loss.has_straight_tails and loss.is_of_residual else None
     compare = partial(warn_of_other_units, schema, network.engine.names) if schema.counts.by_node else None
     start = None if any_strength or settings.start is None else starting_lines(settings.start, loss, schema)
+    if network.is_masked and not network.engine.is_trusted:
+        compare = partial(warn_of_other_units, schema, ("this site", "the other sites"))
     fits = None if any_strength else _local_fits(network, rows, loss, settings, start)
     compare, rough_weight = compare if schema.columns else None, None if fits else schema.counts.used
     pooled = pool(network, rows, floor, settings.standardize, preconditioned, compare, rough_weight)

@@ -65,6 +65,7 @@ class LinearProblem(Problem):
     def __init__(self, rows: RowBlock, loss: Loss, penalty: Penalty, pooled: Pooled, penalised: np.ndarray) -> None:
         self.rows, self.loss, self.given_penalty, self.penalised = rows, loss, penalty, penalised
         self.size = rows.size
+        self._longest: list[Any] = [None] * 3  # the rows and scales last measured, and their lengths; copies share it
         self.description = f"the {loss.name} loss"
         self.is_piecewise_linear = isinstance(loss, PiecewiseLinear)
         self.has_gradient = not self.is_piecewise_linear
@@ -168,6 +169,15 @@ class LinearProblem(Problem):
     def hessian(self, found: Evaluation, node: int, coordinates: np.ndarray, stride: int = 1) -> np.ndarray:
         """A local node's, in some sorted coordinates, from every `stride`-th row of an evaluation with curvatures."""
         return hessian(self.rows, node, found.curvatures, coordinates, stride)
+
+    def longest_rows(self) -> np.ndarray:
+        """The length of each local node's longest row that has weight. A path asks at every strength."""
+        rows, (measured, pooled, lengths) = self.rows, self._longest
+        if measured is not rows or pooled is not self.pooled:
+            squares = np.where(rows.weights > 0, rows.squared_norms(), 0.0)
+            lengths = np.sqrt([squares[own].max(initial=0) for own in rows.node_rows])
+            self._longest[:] = rows, self.pooled, lengths
+        return lengths
 
     def first_curvatures(self, found: Evaluation) -> np.ndarray:
         """Those of the first local node's rows, from which the coordinator guesses the Hessian."""

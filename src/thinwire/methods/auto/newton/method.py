@@ -153,5 +153,7 @@ def _proven(run: Run, state: NewtonState, at: Expansion | None, totals: np.ndarr
     assert message is not None
     state.base = run.problem.penalty.project(message.point)
     verdict = Verdict(message.objective, message.lower_bound, GAP, is_attained=True)
-    uploaded = (totals, at and at.hessian) if run.summands and has_sums else None
+    uploaded = None
+    if run.summands and has_sums:
+        uploaded = totals, at and state.planner and state.planner.final_hessian(run, at, state.base)
     return Report(message.objective, state.base, verdict=verdict, uploaded=uploaded)

@@ -8,7 +8,7 @@ import numpy as np
 from thinwire.certificate import newton_gap
 from thinwire.certificate.check import predicted_gap
 from thinwire.methods.auto.newton.messages import NewtonMessage, Next
-from thinwire.methods.auto.newton.subproblem import NewtonStep, halfway, newton_step
+from thinwire.methods.auto.newton.subproblem import NewtonStep, continued, newton_step
 from thinwire.methods.auto.tuning import TUNING
 from thinwire.methods.auto.working_set import Thresholds
 from thinwire.problem.expansion import Expansion
@@ -116,6 +116,13 @@ class NewtonPlanner:
         shares = np.divide(*(moves**2).sum(axis=1)), np.divide(*(moves @ at.hessian * moves).sum(axis=1))
         return change * max(change, math.sqrt(max(shares))) <= allowed
 
+    def final_hessian(self, run: Run, at: Expansion, target: np.ndarray) -> np.ndarray:
+        """For standard errors at a proven target. A sandwich's Hessian must stay at the point of its other sum."""
+        if run.summands is None or run.summands.sizes.get("meat") or not self._has_trend(at):
+            return at.hessian
+        assert self.last is not None
+        return continued(self.last, at, target).hessian
+
     def _has_trend(self, at: Expansion) -> bool:
         return self.last is not None and np.array_equal(self.last.coordinates, at.coordinates)
 
@@ -128,7 +135,8 @@ class NewtonPlanner:
             target = at.point + TUNING.tail_steps * move
         elif self._has_trend(at) and len(at.coordinates) <= TUNING.whole_hessian and problem.loss.self_concordance:
             assert self.last is not None
-            target = newton_step(problem, halfway(self.last, at, target, blur), run.tol, blur).target
+            halfway = continued(self.last, at, (at.point + target) / 2, blur)  # as in Halley's method
+            target = newton_step(problem, halfway, run.tol, blur).target
         change = problem.penalty.value(target) - problem.penalty.value(at.point)
         self.slope, self.plain = float(at.gradient @ (target - at.point)) + change, None if is_tail else move
         message.point, message.coordinates = target, _coordinates(run, target, at)

@@ -46,21 +46,21 @@ def newton_step(problem: LinearProblem, at: Expansion, tol: float, blur: float |
     return NewtonStep(target, max(decrease(), 0.0))
 
 
-def halfway(last: Expansion, at: Expansion, target: np.ndarray, blur: float) -> Expansion:
-    """`at` with the Hessian that is expected halfway to the target, if it goes on changing as in the last step.
+def continued(last: Expansion, at: Expansion, point: np.ndarray, blur: float = 0.0) -> Expansion:
+    """`at` with the Hessian that is expected at a point, if it goes on changing as in the last step.
 
-    That is Halley's method, along the one direction in which third derivatives are known. The change is taken to be
-    geometric, as an exponential loss's curvature is, which also keeps the Hessian positive.
+    That step is the one direction in which third derivatives are known. The change is taken to be geometric, as an
+    exponential loss's curvature is, which also keeps the Hessian positive.
     """
-    before, move = (at.point - last.point)[at.coordinates], (target - at.point)[at.coordinates]
-    share = float(np.nan_to_num(move @ at.hessian @ before / (before @ at.hessian @ before)).clip(-1, 1))
+    before, move = (at.point - last.point)[at.coordinates], (point - at.point)[at.coordinates]
+    share = float(np.nan_to_num(move @ at.hessian @ before / (before @ at.hessian @ before)).clip(-0.5, 0.5))
     extra = np.diag(blur + TUNING.trend_jitter * (at.hessian.diagonal() + at.hessian.diagonal().mean()))
     try:
         ratios, vectors = eigh(last.hessian + extra, at.hessian + extra, check_finite=False)
     except LinAlgError:
         return at
     columns, limit = (at.hessian + extra) @ vectors, TUNING.most_trend
-    factors = (ratios.clip(TUNING.tiny) ** (-share / 2)).clip(1 / limit, limit)
+    factors = (ratios.clip(TUNING.tiny) ** -share).clip(1 / limit, limit)
     return replace(at, hessian=at.hessian + (columns * (factors - 1)) @ columns.T)
 
 

@@ -54,6 +54,7 @@ class Auto(Method[AutoState]):
         """Whether a fit begins with Newton's method. On a path, secant pairs carry over and beat it in bytes."""
         if self.prefer == "bytes" or loss.self_concordance == math.inf:
             return False
+        is_series &= loss.target_kind != "survival"  # Cox has no proof in one round, and so they take 8 rounds a fit
         is_worthwhile = (size <= TUNING.small_hessian or for_inference) and not is_series
         return self.prefer == "rounds" or (is_worthwhile and can_pool(network, size))
 

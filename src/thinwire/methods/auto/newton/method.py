@@ -143,8 +143,7 @@ def _longest_rows(problem: LinearProblem) -> np.ndarray:
     rows = problem.rows
     if problem.loss.self_concordance == 0:
         return np.zeros(len(rows.shards))
-    squares = np.where(rows.weights > 0, rows.squared_norms(), 0.0)
-    return np.ldexp(1.0, np.frexp(np.sqrt([squares[own].max(initial=0) for own in rows.node_rows]))[1])
+    return np.ldexp(1.0, np.frexp(problem.longest_rows())[1])
 
 
 def _proven(run: Run, state: NewtonState, at: Expansion | None, totals: np.ndarray | None, has_sums: bool) -> Report:

@@ -44,8 +44,12 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write 
     for result in results:
         figures = f"{result.objective:.7f}", f"{result.gap:.0e}", f"{result.rounds:,}", byte_size(result.bytes_per_link)
         rows.append((result.method, METHODS[result.method], *figures))
-    saving = results[-1].bytes_per_link / results[0].bytes_per_link
-    print(f"{Table(header, rows, left=2)}\n\nThe default sends {saving:.0f} times fewer bytes than uncompressed FISTA.")
+    saving, sooner = results[-1].bytes_per_link / results[0].bytes_per_link, results[-1].rounds / results[0].rounds
+    print(
+        f"{Table(header, rows, left=2)}\n\nThe default sends {saving:.0f} times fewer bytes than uncompressed FISTA",
+        end="",
+    )
+    print(f", in {sooner:.0f} times fewer rounds.")
     print(f"Next: thinwire fit {' '.join(FILES)} --target sick --loss logistic --inference")
     if not all(result.converged for result in results):
         raise Exit(NOT_CONVERGED)

@@ -26,6 +26,8 @@ nav:
       - docs/plans.md
   - Run on several machines:
       - docs/sites.md
+      - docs/privacy.md
+      - docs/exchange.md
       - docs/cluster.md
       - docs/dask-and-spark.md
       - docs/large-data.md

@@ -150,7 +150,7 @@ def test_a_refusal_reaches_the_coordinator_and_can_be_taken_back(exchange):
         exchange.step("a", min_rows=1000)
     with pytest.raises(NodeError, match="site a declines"):
         exchange.step("coordinator")
-    with pytest.raises(NodeError, match="ended the run: site a declines"):
+    with pytest.raises(NodeError, match="ended the run: a site declines"):
         exchange.step("b")
     with pytest.raises(NodeError):
         exchange.step("a")  # its upload has replaced the refusal, but the coordinator has not seen that yet

@@ -92,3 +92,66 @@ def test_the_coordinator_reads_nothing_of_one_site_but_names(consortium, tmp_pat
     messages = [entry for entry in sent(tmp_path / "a.log") if entry["purpose"] not in ("greeting", "confirmation")]
     (plain,) = (frames[0].payload for frames, entry in zip(heard, messages, strict=False) if not entry["masked"])
     assert json.loads(plain)[2:] == [[0, 0], [0, 1], {"columns": [["age", [], []], ["ward", ["east", "west"], []]]}]
+
+
+def test_a_site_is_warned_of_a_column_in_other_units(consortium):
+    months = table(3).assign(age=lambda frame: 12 * frame.age)
+    with pytest.warns(
+        thinwire.DataWarning, match=r"'age' has values of about 6.*at this site but 5\d at the other sites"
+    ):
+        consortium.run(None, [table(1), table(2), months], target="y")
+
+
+def test_a_coordinator_that_tells_sites_different_things_gets_no_total(consortium, monkeypatch):
+    """One site's trial model differs in its last bit, which would let a subtraction tell the sites' sums apart."""
+    from thinwire.network.remote import hub
+
+    send, engines = hub.Link.send, []
+
+    def two_faced(site, frame):
+        if getattr(site, "name", "") == "b" and engines and len(frame.payload) > 16:
+            frame = frame._replace(payload=frame.payload[:-8] + bytes([frame.payload[-8] ^ 1]) + frame.payload[-7:])
+        send(site, frame)
+
+    monkeypatch.setattr(hub.Link, "send", two_faced)
+    served = consortium.serve(target="y", loss="logistic", tol=1e-14, callback=lambda *_: engines.append(None))
+    sites = [
+        consortium.join(name, table(seed, y=1 * (np.cos(ROWS) > 0), x=np.cos(ROWS) + np.sin(3.0 * ROWS)))
+        for seed, name in enumerate("ab")
+    ]
+    assert "masks do not cancel" in str(served.exception(60))
+    assert all(isinstance(site.exception(60), NodeError) for site in sites)
+
+
+def test_a_site_never_makes_the_same_masks_twice(consortium, monkeypatch):
+    from thinwire.network.remote import Restart, hub
+
+    def restart_once(run, progress):
+        if not restarts:
+            restarts.append(None)
+            raise Restart
+
+    restarts, start = [], hub.Start
+    monkeypatch.setattr(hub, "Start", lambda *terms: start(*terms)._replace(attempt="the same"))
+    _, joined, _ = consortium.start(
+        None, [table(1), table(2)], target="y", loss="logistic", prefer="bytes", callback=restart_once
+    )
+    assert any(words in str(joined.exception(60)) for words in ("masks are spent", "site b failed"))
+
+
+@pytest.mark.parametrize(
+    ("rare", "job"),
+    [
+        ({"flag": 1 * (ROWS < 1)}, {}),
+        ({"flag": np.where(ROWS < 2, 9.5, 7.0)}, {}),
+        ({"flag": 1 * (ROWS < 6)}, {"cv": 3}),
+        ({"flag": np.where(ROWS < 2, ROWS, np.nan)}, {"missing": "mean"}),
+    ],
+)
+def test_a_refusal_does_not_show_which_site_has_the_rare_rows(consortium, rare, job):
+    plain = {"flag": np.full(80, rare["flag"][-1])}
+    served, *joined = consortium.start(
+        None, [table(1, **plain), table(2, **rare), table(3, **plain)], target="y", **job
+    )
+    assert len({str(site.exception(60)) for site in joined}) == 1 and "column 'flag'" in str(joined[0].exception())
+    assert all(f"site {name} declines" in str(served.exception(60)) for name in "abc")

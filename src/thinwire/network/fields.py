@@ -147,7 +147,7 @@ def _pack(limbs: np.ndarray, bits: np.ndarray, carries: np.ndarray, size: int) -
     for row in range(limbs.shape[0]):
         pending = held = at = carry = 0
         for j in range(bits.size):
-            value, width = limbs[row, j] + carry, np.int64(bits[j])
+            value, width = limbs[row, j] + carry, int(np.int64(bits[j]))
             pending |= (value & ((1 << width) - 1)) << held
             carry, held = value >> width if carries[j] else 0, held + width
             while held >= 8:
@@ -164,9 +164,9 @@ def _add_rows(rows: np.ndarray, bits: np.ndarray) -> np.ndarray:
     for row in range(rows.shape[0]):
         pending = held = at = 0
         for j in range(bits.size):
-            width = np.int64(bits[j])
+            width = int(np.int64(bits[j]))
             while held < width:
-                pending |= np.int64(rows[row, at]) << held
+                pending |= int(np.int64(rows[row, at])) << held
                 held, at = held + 8, at + 1
             sums[j] += pending & ((1 << width) - 1)
             pending, held = pending >> width, held - width

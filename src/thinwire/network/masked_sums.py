@@ -30,7 +30,7 @@ def bounded_sum(add: AddFields, values: np.ndarray, bound: float | np.ndarray, n
     """The totals of rows whose entries are at most about `bound`. If a node's are not, all totals are infinite."""
     top = np.frexp(bound)[1] + BOUND_SLACK + (nodes - 1).bit_length() + 1
     numbers = FixedPoint(values[:, None], np.maximum(top - BOUNDED_BITS, -1000), BOUNDED_BITS)
-    fits = numbers.fits(nodes).all(axis=1, keepdims=True)
+    fits = np.asarray(numbers.fits(nodes).all(axis=1, keepdims=True))
     numbers.values = np.where(fits, values, 0.0)[:, None]
     totals = add([numbers, Counts(~fits)])
     return None if totals is None else totals[0][0] + (np.inf if totals[1][0] else 0.0)

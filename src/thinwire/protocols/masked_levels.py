@@ -61,7 +61,7 @@ def _checksum(levels: np.ndarray) -> int:
 
 @exact_kernel
 def _cell(j: int, third: int, cells: int) -> int:
-    return third * cells + np.int64(mix(np.uint64(1 + third), j) % np.uint64(cells))
+    return third * cells + int(np.int64(mix(np.uint64(1 + third), j) % np.uint64(cells)))
 
 
 @exact_kernel

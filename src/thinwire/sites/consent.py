@@ -64,10 +64,11 @@ class Limits:
         return cls(request, None if columns is None else _items(columns), allow_unmasked, keys and {own: ""} | keys)
 
     def check_request(self, request: Request) -> None:
-        if self.plan is not None and request.study is None:
+        own, asked = self.plan.study if self.plan else None, request.study
+        if own is not None and asked is None:
             raise Refusal("the coordinator asks for a single model, and this site runs only its --plan")
-        if self.plan is not None and request.study.text != self.plan.study.text:
-            changed = "; ".join(map(printable, self.plan.study.differences(request.study)[:8]))
+        if own is not None and asked is not None and asked.text != own.text:
+            changed = "; ".join(map(printable, own.differences(asked)[:8]))
             raise Refusal(f"the coordinator's plan is not this site's --plan: {changed}")
         if self.sites and request.sites not in (len(self.sites), sorted(self.sites)):
             raise Refusal(f"the coordinator asks {_sites(request)}, and not those of --sites")
@@ -109,9 +110,9 @@ def describe(request: Request, analyses: Sequence[Analysis], coordinator: str | 
         columns = (
             listed(each.columns, SHOWN_COLUMNS) if each.columns else f"all {rows.width:,} features, and the target"
         )
-        left_out = [f"{rows.excluded:,} are not so"] * bool(rows.excluded)
-        left_out += [f"{rows.dropped:,} have missing cells"] * bool(rows.dropped)
-        which = f" where {each.where}" * bool(each.where) + f" ({'; '.join(left_out)})" * bool(left_out)
+        left_out = [f"{rows.excluded:,} other"] * bool(rows.excluded)
+        left_out += [f"{rows.dropped:,} with missing cells"] * bool(rows.dropped)
+        which = f" where {each.where}" * bool(each.where) + f" (left out: {', '.join(left_out)})" * bool(left_out)
         lines += [f"{each.title[0].upper()}{each.title[1:]}: {each.subject}", f"  columns: {columns}"]
         lines += [f"  rows: {len(rows):,} of {rows.name}{which}", f"  what leaves: {each.statistics}"]
     return list(map(printable, [*lines, *_seen(request, analyses)]))
@@ -132,12 +133,11 @@ def cautions(analyses: Sequence[Analysis], earlier: Iterable[tuple[str, int]], l
         found.append(
             f"{title} has only {difference} rows more or fewer than an analysis that was approved on {date}, {so}"
         )
-    for each in analyses:
-        if 0 < each.rows.excluded < least:
-            found.append(
-                f"{each.title} leaves out only {each.rows.excluded} rows here, so any analysis of all rows, in this "
-                "job or another, can be compared with it to describe those people"
-            )
+    if narrow := [each.title for each in analyses if 0 < each.rows.excluded < least]:
+        found.append(
+            f"`where` leaves fewer than {least} rows here out of {', '.join(narrow)}, so any analysis of all rows, in "
+            "this job or another, can be compared with that to describe those people"
+        )
     return list(map(printable, found))
 
 

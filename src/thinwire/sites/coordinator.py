@@ -153,7 +153,7 @@ def serve(
             problem = None
             raise
         except (NodeError, Interrupted) as error:
-            problem = None if exchange and checkpoint and isinstance(error, Interrupted) else str(error)
+            problem = None if exchange and checkpoint and isinstance(error, Interrupted) else _for_sites(error, request)
             if result is None:
                 raise
             log.warning(f"the fit is complete, but not every site has confirmed that it has the model: {error}")
@@ -166,6 +166,12 @@ def serve(
         finally:
             hub.close(problem)
     return finish(result, unwritten)
+
+
+def _for_sites(error: Exception, request: Request) -> str:
+    """Under masks, that a site declines may say something of its rows, so the others are not told which one did."""
+    refusals = [reason.text for reason in Reason if reason.is_refusal and reason.text in str(error)]
+    return f"a site {refusals[0]}" if refusals and request.is_masked else str(error)
 
 
 def _own_node(request: Request, data: Any, reading: dict[str, Any]) -> Any:

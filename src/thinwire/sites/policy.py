@@ -63,6 +63,7 @@ class Policy(Thresholds):
         """Raise `PolicyError` if there are too few rows."""
         if len(rows) < self.min_rows:
             dropped = f" once {rows.dropped:,} with missing cells are dropped" * bool(rows.dropped)
+            dropped += " (is one of the job's columns empty here?)" * bool(rows.dropped and not len(rows))
             raise PolicyError(
                 f"{rows.name} has {len(rows)} rows{dropped}, and a site takes part with at least {self.min_rows} "
                 "(--min-rows), since sums over so few would give them away"
@@ -203,6 +204,7 @@ class Policy(Thresholds):
 
     def _check_clusters(self, own: OwnRows, weights: np.ndarray) -> None:
         """The outer products of a few clusters' gradients give those gradients, and a cluster may be one row."""
+        assert own.shard.clusters is not None
         sizes = np.bincount(own.shard.clusters, weights > 0)
         if np.count_nonzero(sizes) < self.min_level_rows and sizes[sizes > 0].min(initial=np.inf) < self.min_rows:
             raise PolicyError(

@@ -5,7 +5,7 @@ coordinator's own rows do not count, for it could subtract them.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ from thinwire.sites.policy import (
 )
 
 ROLES = ("their target", "their weight", "their offset")
-HEAD = ("rows", "how far the rows go towards outnumbering the features", "clusters")
+HEAD = ("rows", "how far the rows go towards outnumbering the features", "clusters", "small clusters")
 MEANINGS = ("rows other than 0", "rows other than 1", "known cells", "rows apart from the rest", "is determined here")
 
 
@@ -44,7 +44,7 @@ class Counts(NamedTuple):
     nonzero: np.ndarray
     not_one: np.ndarray
     known: np.ndarray
-    apart: np.ndarray  # from a value that the site's other rows share; 0 if none are
+    apart: np.ndarray  # from a value that the site's other rows share, unless the first two count these few rows
     determining: np.ndarray  # sites whose rows alone determine the feature's coefficient
 
 
@@ -65,7 +65,8 @@ class PooledCheck:
     ) -> None:
         self._policy, self._rows, self._settings, self._agreed = policy, rows, settings, agreed
         self._held = [np.flatnonzero(places == fold) for fold in range(folds)]
-        self.has_passed, self.contents = False, list[tuple[str, int]]()
+        self.has_passed = False
+        self.contents: Sequence[tuple[str, int]] = ()
 
     def count(self, outline: Outline | None, cap: int) -> np.ndarray:
         own, labels = self._agreed or self._encoded(outline), len(outline.labels) if outline else 0
@@ -74,13 +75,14 @@ class PooledCheck:
             views[f"fold {fold}: "] = take(own, held)._replace(labels=None if own.labels is None else own.labels[held])
         if own.shard.time is not None:
             views |= dict(zip(("at risk: ", "at risk, centred: "), within_risk_sets(own), strict=True))
-        self._parts, self.contents = [_Part(rows, labels, cap) for rows in views.values()], []
+        self._parts = [_Part(rows, labels, cap, self._policy) for rows in views.values()]
+        self.contents = contents = list[tuple[str, int]]()
         names = [*(f"label {label}" for label in (outline.labels if outline else ())), *ROLES, *own.columns]
         for view in views:
-            self.contents += [(f"{view}{what}, up to {cap}", 1) for what in HEAD]
+            contents += [(f"{view}{what}, up to {cap}", 1) for what in HEAD]
             for kind in MEANINGS:
-                self.contents += [(f"{view}{kind}: {name}", 1) for name in names]
-                self.contents += [(f"{view}{kind}: feature", own.shard.X.shape[1])] * (not own.columns)
+                contents += [(f"{view}{kind}: {name}", 1) for name in names]
+                contents += [(f"{view}{kind}: feature", own.shard.X.shape[1])] * (not own.columns)
         return np.concatenate([part.counts for part in self._parts])
 
     def check(self, totals: np.ndarray) -> None:
@@ -90,7 +92,8 @@ class PooledCheck:
         whole, *held = zip(self._parts, np.split(totals, len(self._parts)), strict=True)
         if exposure := next(whole[0].exposures(whole[1], policy.min_level_rows), None):
             raise PolicyError(f"{exposure}; the coordinator can leave a column out, or merge its levels; {OPT_OUT}")
-        if self._settings.inference and whole[0].has_few_clusters(whole[1][2], policy):
+        # The outer products of a few clusters' gradients give those gradients, and a cluster may be one row.
+        if self._settings.inference and whole[1][2] < policy.min_level_rows and whole[1][3]:
             raise PolicyError(
                 f"all sites have fewer than {policy.min_level_rows} clusters (--min-level-rows); {OPT_OUT}"
             )
@@ -98,7 +101,7 @@ class PooledCheck:
             if exposure := next(part.exposures(own, policy.min_level_rows), None):
                 raise PolicyError(f"within the risk sets, {exposure}; {OPT_OUT}")
         for part, own in held[:folds]:
-            if 0 < part.rows < policy.min_batch and own[0] < policy.min_batch:
+            if 0 < own[0] < policy.min_batch:
                 few = f"fewer than {policy.min_batch} rows of all sites in one (--min-batch)"
                 raise SmallFoldError(f"{folds} folds would leave {few}; {FOLD_ADVICE}")
             if exposure := next(part.exposures(own, policy.min_level_rows), None):
@@ -137,7 +140,7 @@ class PooledCheck:
 class _Part:
     """The rows behind one sum: all of the site's, or those of a fold."""
 
-    def __init__(self, own: OwnRows, labels: int, cap: int) -> None:
+    def __init__(self, own: OwnRows, labels: int, cap: int, policy: Policy) -> None:
         shard, weights = own.shard, own.shard.row_weights
         self._own, self._labels, self._cap, self._first = own, labels, cap, labels + len(ROLES)
         self.rows = effective_size(weights) if weights.any() else 0.0
@@ -157,28 +160,27 @@ class _Part:
         is_determined = np.zeros(len(apart), bool)
         if self.rows and 0 < len(self._varying) <= MAX_COMBINED:
             is_determined[self._first + self._varying] = determined(shard.X, weights, self._varying, self._features)
-        self._counts = Counts(*tallies, np.where(apart < np.inf, apart, 0), is_determined)
-        self._clusters = np.zeros(0) if shard.clusters is None else np.bincount(shard.clusters, weights > 0)
-        head = [self.rows, cap * self.rows / (shard.X.shape[1] + 1), np.count_nonzero(self._clusters)]
+        is_counted = (apart < policy.min_level_rows) & (np.minimum(tallies.nonzero, tallies.not_one) <= apart)
+        self._counts = Counts(*tallies, np.where(is_counted | (apart == np.inf), 0, apart), is_determined)
+        clusters = np.zeros(0) if shard.clusters is None else np.bincount(shard.clusters, weights > 0)
+        head = [self.rows, cap * self.rows / (shard.X.shape[1] + 1), np.count_nonzero(clusters)]
+        head.append(np.count_nonzero(clusters[clusters < policy.min_rows]))
         self.counts = np.concatenate([head, *self._counts]).clip(0, cap).astype(np.int64)
 
-    def has_few_clusters(self, total: int, policy: Policy) -> bool:
-        """The outer products of a few clusters' gradients give those gradients, and a cluster may be one row."""
-        smallest = self._clusters[self._clusters > 0].min(initial=np.inf)
-        return total < policy.min_level_rows and smallest < policy.min_rows
-
     def exposures(self, totals: np.ndarray, least: int) -> Iterator[str]:
-        """Each way in which this site's rows are among too few of all sites' rows."""
-        if least <= 1 or not self.rows:
+        """Each way in which too few of all sites' rows stand apart.
+
+        What counts can show is judged by the totals alone. So all sites decline alike, and nobody learns whose rows
+        they are.
+        """
+        if least <= 1:
             return
         own, pooled = self._counts, Counts(*totals[len(HEAD) :].reshape(len(Counts._fields), -1))
         few, so = f"fewer than {least} rows of all sites", "(--min-level-rows), so sums would give them away"
-        is_rare, is_common = (own.apart > 0) & (own.apart < least), pooled.apart >= least
-        for here, everywhere in (own.nonzero, pooled.nonzero), (own.not_one, pooled.not_one):
-            is_common |= (here < least) & (everywhere >= least)
+        is_few = Counts(*((counts > 0) & (counts < least) for counts in pooled))
         for marked, fault in (
-            ((own.known > 0) & (own.known < least) & (pooled.known < least), "have a known cell for the mean of"),
-            (is_rare & ~is_common, "differ from the rest in"),
+            (is_few.known, "have a known cell for the mean of"),
+            (is_few.nonzero | is_few.not_one | is_few.apart, "differ from the rest in"),
         ):
             if marked[: self._labels].any():
                 yield f"{few} are in one of the classes {so}"
@@ -187,7 +189,7 @@ class _Part:
             if marked[self._first :].any():
                 yield f"{few} {fault} {named(self._own, marked[self._first :])} {so}"
         elsewhere = (pooled.determining > own.determining)[self._first :]
-        if self._isolates(self._varying[~elsewhere[self._varying]], least, totals[1] > self._cap):
+        if self.rows and self._isolates(self._varying[~elsewhere[self._varying]], least, totals[1] > self._cap):
             yield f"a combination of features picks out one row of {self._own.shard.name}, and no other site's {so}"
 
     def _isolates(self, columns: np.ndarray, least: int, rows_outnumber_features: bool) -> bool:

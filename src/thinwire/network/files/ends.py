@@ -162,8 +162,9 @@ class FileSpoke:
         self._outbox: list[Outgoing] = []
         self._words: list[str] = []
         self._note: dict[str, Any] = {}  # of the last letter from the coordinator
-        self._fresh, self._engine = "", None
-        self.coordinator, self.peers = "", list[Peer]()
+        self._engine: Engine | None = None
+        self._fresh = self.coordinator = ""
+        self.peers: Sequence[Peer] = ()
 
     @property
     def is_under_way(self) -> bool:
@@ -188,7 +189,7 @@ class FileSpoke:
 
     def start(self, masked: bool, is_checked: bool, rows: bytes) -> tuple[Engine, Start]:
         """The digest of the `rows` is bound to the next letter, so that a file cannot change unnoticed."""
-        identity, items = self._mailbox.identity, self._note.get("start")
+        identity, items = self._mailbox.identity, self._note.get("start", [])
         if not matches(items, tuple(Start.__annotations__.values())) or (start := Start(*items)).attempt != self._run:
             raise NodeError("the coordinator sent a malformed message: it does not start the run")
         names, masks, self.peers = site_view(start, self._job, identity, identity.lasting_secret, masked, is_checked)

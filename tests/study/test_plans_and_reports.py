@@ -68,6 +68,9 @@ def test_each_part_says_what_it_reads_and_reveals():
         ({"model": [MODEL | {"weights": "w", "inference": True}]}, "weight_kind"),
         ({"model": [MODEL | {"by_site": ["arm"]}]}, "by_site names 'arm'"),
         ({"weights": "w", "model": [MODEL | {"inference": True}]}, "weight_kind"),
+        ({"model": [MODEL | {"family": "binomial"}]}, "use loss"),
+        ({"model": [{"name": "m", "formula": "Surv(t, e) ~ x"}]}, 'goes with loss = "cox"'),
+        ({"levels": {"missing": "drop"}, "model": [MODEL]}, "move it above"),
         ({"model": [{"name": "m"}]}, "needs a formula"),
         ({"where": "a) | (b", "model": [MODEL | {"where": "x > 1"}]}, "model 'm'"),
         ({"model": [MODEL], "min_cell": 0}, "min_cell"),
@@ -135,6 +138,38 @@ def test_the_report_stands_alone_and_users_text_stays_text(tmp_path):
     saved = thinwire.Model.load(tmp_path / "out" / "model-effect.json")
     assert (saved.predict(rows) == study.models["effect"].predict(rows)).all()
     json.dumps(study.to_json(), allow_nan=False)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared", "poisson"])
+@pytest.mark.parametrize("levels", [["I", "II", "III"], ["III", "II", "I"]])
+def test_the_report_withholds_estimates_that_are_a_small_count(tmp_path, loss, levels):
+    rows = cohort()
+    late = rows["stage"] == "III"
+    rows["sick"] *= ~late | ((late * rows["sick"]).cumsum() <= 1)
+    formulas = {"crude": "sick ~ stage + arm", "adjusted": "sick ~ stage + age", "other": "sick ~ arm"}
+    models = [{"name": name, "formula": formula} for name, formula in formulas.items()]
+    study = thinwire.run_study(
+        {"loss": loss, "inference": True, "levels": {"stage": levels}, "model": models}, sites(rows)
+    )
+    assert study.withheld == study.to_json()["withheld"] == {"crude": ["stage"]} and "Do not publish" in str(study)
+    crude = study.report(tmp_path).read_text().split("<h2>Model: crude")[1].split("</section>")[0]
+    assert "deviance" not in crude and f"{study.models['crude'].coef[0]:.4g}" not in crude
+    lines = list(csv.reader((tmp_path / "model-crude.csv").read_text("utf-8-sig").splitlines()))[1:]
+    assert [any(line[1:]) for line in lines] == [False, False, False, True]
+    assert sorted(path.name for path in tmp_path.glob("*.json")) == ["model-adjusted.json", "model-other.json"]
+
+
+def test_a_rehearsal_warns_of_what_sites_would():
+    rows, table = cohort(), {"name": "all", "columns": ["gain"]}
+    largest = f"marker < {rows['marker'].max()}"
+    with pytest.warns(thinwire.DataWarning, match="differ by fewer than 5: table 'all' and table 'most'. A reader"):
+        parts = [table, table | {"name": "same"}, table | {"name": "most", "where": largest}]
+        thinwire.run_study({"table": parts}, sites(rows))
+    with pytest.warns(thinwire.DataWarning, match="model 'm'.*sites would decline"):
+        thinwire.run_study({"model": [{"name": "m", "formula": f"gain ~ age + I({largest})"}]}, sites(rows))
+    with pytest.warns(thinwire.DataWarning, match="node 1: every row has a missing cell, so none counts in model 'm'"):
+        plan = {"missing": "drop", "model": [{"name": "m", "formula": "gain ~ age"}]}
+        thinwire.run_study(plan, [rows, rows.assign(age=float("nan"))])
 
 
 def command(folder, *arguments, launcher=()):

@@ -52,6 +52,41 @@ def test_a_curve_between_the_times_of_its_grid_is_close_and_hides_few_events():
     assert [value is None for value in fine["survival"]] == [count is None for count in fine["events"]]
 
 
+def test_no_digit_of_a_curve_depends_on_how_suppressed_intervals_share_their_events():
+    def curve(early):
+        times = [1.5] * early + [2.5] * (9 - early) + [1.3] * 20 + [2.8] * 30 + [9] * 40
+        rows = ROWS[:99].assign(time=times, died=[1] * 9 + [0] * 90)
+        return run_part("curve", rows, formula="Surv(time, died) ~ 1", times=[1, 2, 3, 4])
+
+    found = curve(1)
+    assert found.curves[0]["survival"][2] is None and found.to_json() == curve(2).to_json() == curve(4).to_json()
+    assert "From 3 on" in str(found) and "median lies beyond 4" in str(found)
+
+
+def test_a_site_counts_events_and_clusters_before_it_gives_an_estimate():
+    def estimates(rows, **keys):
+        plan = {"model": [{"name": "m", "by_site": ["stage"], **keys}]}
+        return [
+            term["estimate"][0]
+            for term in thinwire.run_study(plan, [rows, ROWS.assign(id=ROWS.index)]).by_site["m"].terms
+        ]
+
+    late = ROWS["stage"] == "III"
+    few_events = ROWS.assign(died=ROWS["died"] * (~late | ((late * ROWS["died"]).cumsum() <= 2)), id=0)
+    second, third = estimates(few_events, formula="Surv(time, died) ~ stage", loss="cox")
+    assert third is None is not second
+    few_people = ROWS.assign(id=ROWS.index.where(~late, 1000 + ROWS.index % 3))
+    assert estimates(few_people, formula="gain ~ stage", cluster="id")[1] is None
+    assert None not in estimates(few_people, formula="gain ~ stage")
+
+
+def test_a_negative_binomial_model_is_that_of_a_single_fit():
+    keys = {"formula": "visits ~ stage + arm", "loss": "negative-binomial", "inference": True}
+    plan = {"model": [{"name": "m", "by_site": ["arm"], **keys}], "validation": [{"name": "v", "model": "m"}]}
+    found, alone = thinwire.run_study(plan, sites(ROWS)).models["m"], thinwire.fit(sites(ROWS), **keys)
+    assert found.model.loss.theta == alone.model.loss.theta and (found.coef == alone.coef).all()
+
+
 def test_propensity_weights_feed_a_model_a_curve_and_the_balance(study):
     peer = smf.wls("gain ~ arm", ADULTS, weights=1 / OWN).fit(cov_type="HC0")
     found, balance = study.models["effect"].inference, study.weights["ipw"]
@@ -64,6 +99,7 @@ def test_propensity_weights_feed_a_model_a_curve_and_the_balance(study):
     weights = 1 / OWN[arms[1]]
     assert balance.effective_rows[1] == pytest.approx(weights.sum() ** 2 / (weights**2).sum(), rel=1e-4)
     weighted = kaplan_meier(ADULTS[arms[1]], freq_weights=weights)[0]
+    assert "weighted by ipw" in str(study.curves["survival"])
     assert study.curves["survival"].curves[1]["survival"][-1] == pytest.approx(weighted[-1], abs=0.01)
 
 

@@ -7,16 +7,24 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from thinwire._utils.errors import InputError
+import numpy as np
+
+from thinwire._utils.errors import DataWarning, InputError
 from thinwire._utils.storage import AnyPath
 from thinwire.data import check_reading, list_files, partition_keys
 from thinwire.data.rows import Problems
 from thinwire.methods.driver import Callback
+from thinwire.network import Network
 from thinwire.results.result import NotConvergedWarning
 from thinwire.runtime.backends import Backend, process
 from thinwire.runtime.inputs import node_list
 from thinwire.runtime.job import connect
 from thinwire.study import Node, Plan, StudyResult, conduct, read_node
+from thinwire.study.node import row_differences
+from thinwire.study.sums import count_up
+from thinwire.study.suppression import is_small
+
+SHOWN_PAIRS = 5
 
 
 def run_study(
@@ -68,10 +76,23 @@ def run_study(
             plan = Plan.from_mapping(plan) if isinstance(plan, Mapping) else Plan.load(plan)
         nodes = _own_nodes(plan, data, reading, backend)
         network = connect(backend.make_engine([node.name for node in nodes]), plan.settings)
+        _warn_of_close_parts(plan, network, nodes)
         result = conduct(plan, network, nodes, callback=callback)
     if not result.converged:
         warnings.warn(result.shortfall, NotConvergedWarning, stacklevel=2)
     return result
+
+
+def _warn_of_close_parts(plan: Plan, network: Network, nodes: list[Node]) -> None:
+    """As sites do of their own rows. The sum rides on the first round."""
+    if len(plan.parts) > 1 and (totals := count_up(network, [{"rows": row_differences(plan, node)} for node in nodes])):
+        differences = totals["rows"]
+        firsts = np.unique((differences == 0).argmax(axis=1))  # one for all parts with the same rows
+        close = np.argwhere(np.triu(is_small(differences[np.ix_(firsts, firsts)], plan.min_cell)))
+        if pairs := [" and ".join(plan.parts[at].title for at in firsts[pair]) for pair in close[:SHOWN_PAIRS]]:
+            problem = f"the rows of these parts differ by fewer than {plan.min_cell}: {'; '.join(pairs)}"
+            advice = "A reader can subtract their figures to describe those people; give them the same rows"
+            warnings.warn(f"{problem}. {advice}", DataWarning, stacklevel=3)
 
 
 def _own_nodes(plan: Plan, data: Any, reading: Mapping[str, Any], backend: Backend) -> list[Node]:

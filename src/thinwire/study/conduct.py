@@ -18,10 +18,11 @@ from thinwire.results.model import Model
 from thinwire.results.result import Result
 from thinwire.runtime.job import Job
 from thinwire.selection import fit_path
+from thinwire.study.cells import revealing_terms
 from thinwire.study.description import describe
 from thinwire.study.heterogeneity import estimate_by_site
 from thinwire.study.node import Node
-from thinwire.study.parts import CurvePart, ModelPart, Part, TablePart, ValidationPart, WeightsPart
+from thinwire.study.parts import CurvePart, ModelPart, Part, TablePart, ValidationPart, WeightsPart, with_keys
 from thinwire.study.plan import MAX_PARTS, Plan
 from thinwire.study.records import Record
 from thinwire.study.result import StudyResult
@@ -70,6 +71,8 @@ def conduct(
         weights=of(WeightsPart),
         validations=of(ValidationPart),
         by_site={name: study.by_site[name] for name in of(ModelPart) if name in study.by_site},
+        withheld={name: study.withheld[name] for name in of(ModelPart) if study.withheld[name]},
+        sites=network.nodes - (not network.engine.is_trusted),
         nodes=network.nodes,
         masked=network.is_masked,
         rounds=rounds,
@@ -101,6 +104,7 @@ class _Study:
     callback: Callback | None
     results: dict[str, Any] = field(default_factory=dict)
     by_site: dict[str, Any] = field(default_factory=dict)
+    withheld: dict[str, list[str]] = field(default_factory=dict)
 
     def run_parts(self, source: Part | None, fitted: _Fitted | None, network: Network, *beside: Any) -> None:
         """The parts that have waited for `source`, and any of its own tasks that can run `beside` them."""
@@ -145,7 +149,10 @@ class _Study:
                 own, lambda: estimate_by_site(replace(job, network=own), part, self.plan.min_cell)
             )
 
-        tasks: list[Any] = [fit, *[by_site] * bool(part.by_site)]
+        def small_cells(own: Network) -> None:
+            self.withheld[part.name] = revealing_terms(replace(job, network=own), part.title, self.plan.min_cell)
+
+        tasks: list[Any] = [fit, small_cells, *[by_site] * bool(part.by_site)]
         result = self.results[part.name] = side_by_side(lane, tasks)[0]
         return _Fitted(result.model, job.shards, rows)
 
@@ -187,5 +194,5 @@ def _named(part: Part) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        error.args = (f"{part.title}: {error}",)
+        error.args = (f"{part.title}: {with_keys(error)}",)
         raise

@@ -13,6 +13,7 @@ from thinwire.study.records import BALANCED, Balance, Curves, Performance, SiteE
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's
 DASHES = ("none", "6 3", "2 2")  # once the colours are used up
 GREY, WIDTH, LINE = "#777", 680, 20  # the last two in pixels: of a plot, and of a line of text
+MARKED = 25  # the most times of a curve that get a dot each
 LABEL = 30  # characters
 
 
@@ -39,7 +40,8 @@ class Axis:
                 for power in decades
                 for factor in ((1, 2, 5) if self.high - self.low < 2.5 else (1,))
             ]
-            return [tick for tick in ticks if self.low <= math.log10(tick) <= self.high]
+            if len(ticks := [tick for tick in ticks if self.low <= math.log10(tick) <= self.high]) > 2:
+                return ticks
         low, high = (10**self.low, 10**self.high) if self.is_log else (self.low, self.high)
         unit = 10 ** math.floor(math.log10((high - low) / 6))
         step = next(unit * factor for factor in (1, 2, 5, 10) if (high - low) / (unit * factor) <= 6)
@@ -97,7 +99,7 @@ def survival_plot(found: Curves) -> str:
     drawing = Drawing("Kaplan-Meier curves", 340 + LINE * len(found.curves))
     lowest = min((end for curve in found.curves for end in curve["lower"] if end is not None), default=0)
     x, y = Axis(found.times, 64, WIDTH - 30), Axis([min(math.floor(10 * lowest) / 10, 0.9), 1], 280, 12)
-    drawing.y_axis(y, x, "share without the event")
+    drawing.y_axis(y, x, "weighted " * bool(found.weights) + "share without the event")
     drawing.x_axis(x, 280, "time")
     for at, curve in enumerate(found.curves):
         colour, dashes = COLOURS[at % len(COLOURS)], DASHES[at // len(COLOURS) % len(DASHES)]
@@ -106,6 +108,8 @@ def survival_plot(found: Curves) -> str:
             for name in ("lower", "upper", "survival")
         )
         drawing.line(*lower, *upper[::-1], stroke="none", fill=colour, fill_opacity=0.13)
+        for point in middle[1:] if len(middle) <= MARKED else ():
+            drawing.dot(*point, colour)
         for points in middle, [(64, 340 + LINE * at), (88, 340 + LINE * at)]:
             drawing.line(*points, stroke=colour, stroke_width=2, stroke_dasharray=dashes)
         drawing.text(96, 340 + LINE * at, f"{found.by} = {curve['group']}" if found.by else "all rows")

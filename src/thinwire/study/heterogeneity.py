@@ -4,6 +4,7 @@ This is the one part of a study that reveals figures of single sites, so a plan 
 """
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -87,8 +88,12 @@ def _own_estimates(job: Job, shard: Shard, places: list[int], least: int) -> lis
     used, nothing = shard.row_weights > 0, [None] * len(places)
     rows, has_outcomes = int(used.sum()), bool(job.schema.classes) or shard.time is not None
     outcomes = np.bincount(shard.y[used].astype(np.intp), minlength=2) if has_outcomes else np.zeros(0, int)
-    withheld = [None if 0 < rows < least else rows, nothing, nothing]
-    if rows < max(least, ROWS_PER_COEFFICIENT * (job.schema.width + 1)) or is_small(outcomes, least).any():
+    people, has_classes = (
+        rows if shard.clusters is None else len(np.unique(shard.clusters[used])),
+        bool(job.schema.classes),
+    )
+    withheld = [None if 0 < people < least else rows, nothing, nothing]
+    if people < ROWS_PER_COEFFICIENT * (job.schema.width + 1) or _has_small_cell(shard, [used], has_classes, least):
         return withheld
     counts = Counts(rows, outcomes.tolist() if job.schema.classes else (), events=int(outcomes[1:].sum()))
     settings = replace(job.settings, masked=None, metrics=False, max_rounds=MAX_ROUNDS)
@@ -101,14 +106,29 @@ def _own_estimates(job: Job, shard: Shard, places: list[int], least: int) -> lis
     if not result.converged or (found := result.inference) is None:
         return withheld
     at = [found.terms.index(job.schema.features[place]) for place in places]
-    is_fit = [_has_enough(shard, used, place, bool(job.schema.classes), least) for place in places]
+    terms = {place: term for term in job.schema.terms.values() for place in term}
+    is_fit = [not _has_small_cell(shard, _levels(shard, terms[place], place), has_classes, least) for place in places]
     return [rows, *(jsonable(np.where(is_fit, each[at], np.nan)) for each in (found.estimate, found.standard_error))]
 
 
-def _has_enough(shard: Shard, used: np.ndarray, place: int, has_classes: bool, least: int) -> bool:
-    """A two-valued feature's estimate and error give back its table with the classes, so no cell may be small."""
-    column = (shard.X @ np.eye(1, shard.X.shape[1], place)[0])[used]
-    values, counts = np.unique(column, return_counts=True)
-    apart = column != values[counts.argmax()]
-    outcome = shard.y[used].astype(np.intp) if has_classes and len(values) == 2 else 0
-    return not is_small(np.bincount(2 * outcome + apart), least).any()
+def _has_small_cell(shard: Shard, levels: Sequence[np.ndarray], has_classes: bool, least: int) -> bool:
+    """Whether some level, given as a mask, has few people: in all, with an event, or in a class.
+
+    Rows of one cluster are one person.
+    """
+    used, people = shard.row_weights > 0, np.arange(len(shard.y)) if shard.clusters is None else shard.clusters
+    outcomes = [used, *[shard.y == 1] * (has_classes or shard.time is not None), *[shard.y == 0] * has_classes]
+    sizes = [len(np.unique(people[used & level & outcome])) for level in levels for outcome in outcomes]
+    return bool(is_small(np.array(sizes), least).any())
+
+
+def _levels(shard: Shard, term: Sequence[int], place: int) -> list[np.ndarray]:
+    """The rows that a feature's estimate compares: those that it sets apart, and those of its term's reference."""
+    columns = shard.X[:, list(term)]
+    columns = columns if isinstance(columns, np.ndarray) else columns.toarray()
+    own = columns[:, list(term).index(place)]
+    values, counts = np.unique(own, return_counts=True)
+    if np.isin(columns, (0, 1)).all():
+        return [own == 1, own == 0, ~columns.any(axis=1)]
+    apart = own != values[counts.argmax()]
+    return [apart, ~apart] if len(values) == 2 else [apart]

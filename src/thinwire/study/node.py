@@ -1,19 +1,20 @@
 """One node's file, read once, and the rows that each part of a plan takes from it."""
 
 import os
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from thinwire._utils.errors import InputError
+from thinwire._utils.errors import DataWarning, InputError
 from thinwire._utils.text import shown
 from thinwire.data import Rows, clean, has_named_columns, no_rows, read_for, select_rows
 from thinwire.data.cells import is_missing, match_names
 from thinwire.data.readers.openers import as_path
 from thinwire.data.rows import Layout, Problems
-from thinwire.study.parts import CurvePart, ModelPart, Part, TablePart, ValidationPart
+from thinwire.study.parts import CurvePart, ModelPart, Part, TablePart, ValidationPart, WeightsPart, with_keys
 from thinwire.study.plan import Plan
 
 
@@ -43,7 +44,6 @@ class Node:
             return rows
         if part.weighting is not None:
             rows = replace(rows, weights=self.weights[part.weighting.name][rows.positions()])
-            rows = _without(rows, np.isnan(rows.weights))  # type: ignore[arg-type]
         return replace(rows, cleaned_for=part.settings.data_options) if isinstance(part, ModelPart) else rows
 
 
@@ -76,14 +76,31 @@ def read_node(
         raise tables[0].error(f"a study reads tables with named columns, not {tables[0].layout.family}")
     node, problems = Node(tables[0].name, dict(zip(names, tables, strict=True)), {}), dict[str, list[str]]()
     for check in (_clean, _check_weights):
-        for part in plan.parts if not problems else ():
+        for part in sorted(plan.parts, key=_depth) if not problems else ():
             try:
                 check(node, replace(part, options=options[names.index(part.name)]))
             except InputError as error:
-                for line in str(error).split("\n"):
+                for line in with_keys(error).split("\n"):
                     problems.setdefault(line, []).append(part.title)
     Problems(f"{line} (in {', '.join(titles)})" for line, titles in problems.items()).refuse()
+    if emptied := [part.title for part in plan.parts if node.rows[part.name].dropped and not len(node.rows[part.name])]:
+        problem = f"every row has a missing cell, so none counts in {', '.join(emptied)}; is a column empty?"
+        warnings.warn(f"{node.name}: {problem}", DataWarning, stacklevel=2)
     return node
+
+
+def row_differences(plan: Plan, node: Node) -> np.ndarray:
+    """For each pair of parts, how many of the node's rows only one of them uses."""
+    size = max(map(len, node.raw.values()))
+    used = np.array(
+        [np.packbits(np.bincount(node.rows[part.name].positions(), minlength=size) > 0) for part in plan.parts]
+    )
+    return np.array([np.bitwise_count(used ^ own).sum(axis=1) for own in used], np.float64)
+
+
+def _depth(part: Part) -> int:
+    """How many parts it waits for."""
+    return 0 if part.source is None else 1 + _depth(part.source)
 
 
 def _clean(node: Node, part: Part) -> None:
@@ -108,6 +125,8 @@ def _clean(node: Node, part: Part) -> None:
 
 def _check_weights(node: Node, part: Part) -> None:
     """A row that the propensity model leaves out has no weight, which is a missing cell."""
+    if isinstance(part, WeightsPart) and part.source:
+        node.rows[part.name] = node.rows[part.source.name]
     if (weighting := part.weighting) is None:
         return
     rows = node.rows[part.name]
@@ -117,6 +136,7 @@ def _check_weights(node: Node, part: Part) -> None:
     if lacking.any() and part.options.missing != "drop":
         problem = f"{lacking.sum():,} rows have no weight, since the model behind {weighting.title} leaves them out"
         raise rows.error(f'{problem}; give both the same where, or say missing = "drop"', lacking)
+    node.rows[part.name] = _without(rows, lacking)
 
 
 def _without(rows: Rows, lost: np.ndarray) -> Rows:

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -21,6 +22,13 @@ FIT_KEYS, PATH_KEYS = (
     {name for name, each in declared(kind).items() if each.sent} for kind in (Settings, PathSettings)
 )
 ROW_KEYS = {"where", "levels", "categorical", "missing", "weights", "weight_kind"}
+OTHER_NAMES = {  # keys that users of R expect
+    "family": 'loss, as in loss = "logistic"',
+    "robust": 'inference = "robust"',
+    "subset": "where",
+    "vars": "columns",
+    "strata": "by",
+}
 MAX_COLUMNS, MAX_TIMES = 200, 1_000  # of a table and of a curve
 ESTIMANDS = {"ate": "all rows", "att": "the treated", "overlap": "the overlap population"}
 # The loss that calibrates a model's linear predictions, by the model's own.
@@ -296,11 +304,27 @@ KINDS: dict[str, type[Part]] = {
 }
 
 
+def with_keys(error: Exception) -> str:
+    """A message with a plan's keys in the place of the command's options.
+
+    >>> with_keys(InputError("use --missing drop, --weight-kind or --delimiter"))
+    'use missing = "drop", weight_kind or --delimiter'
+    """
+
+    def as_key(option: re.Match[str]) -> str:
+        key = option[1].replace("-", "_")
+        return option[0] if key not in FIT_KEYS else f'{key} = "{option[2]}"' if option[2] else key
+
+    return re.sub(r"(?<!\S)--([a-z0-9-]+)(?: (cox|binomial|drop|mean|indicator)\b)?", as_key, str(error))
+
+
 def refuse_unknown(given: Collection[str], known: Collection[str]) -> None:
     for key in given:
         if key not in known:
             close = difflib.get_close_matches(key, known, 1)
             advice = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(sorted(known))}"
+            if key in OTHER_NAMES and re.split("[ ,]", OTHER_NAMES[key])[0] in known:
+                advice = f"use {OTHER_NAMES[key]}"
             if key in declared(Settings) and key not in FIT_KEYS:
                 advice = "it is for each site, or for the command, to say"
             raise InputError(f"{shown(key)} is no key here; {advice}")

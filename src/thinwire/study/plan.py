@@ -14,7 +14,7 @@ from thinwire._utils.text import shown
 from thinwire.data.rows import Problems
 from thinwire.results.model import Model
 from thinwire.settings import Settings
-from thinwire.study.parts import KINDS, ModelPart, Part, refuse_unknown
+from thinwire.study.parts import KINDS, ModelPart, Part, refuse_unknown, with_keys
 
 MIN_CELL = 5  # the usual rule of statistical offices, and a site's default
 MAX_PARTS = 200
@@ -92,6 +92,9 @@ class Plan:
         if not isinstance(given, dict):
             raise InputError("this is not the text of a plan")
         refuse_unknown(given, OWN_KEYS | ModelPart.inherited)
+        for key, value in given["levels"].items() if isinstance(given.get("levels"), dict) else ():
+            if key in OWN_KEYS | ModelPart.inherited and not isinstance(value, list):
+                raise InputError(f"{key} stands under [levels], so TOML takes it for a column; move it above that line")
         title, min_cell, masked = given.get("title", ""), given.get("min_cell", MIN_CELL), given.get("masked")
         if not isinstance(title, str) or not isinstance(masked, bool | None):
             raise InputError("title must be text, and masked true or false")
@@ -164,7 +167,7 @@ class _Builder:
             refuse_unknown(own, kind.keys)
             return kind.make(name, _merged({key: self.top[key] for key in kind.inherited & self.top.keys()}, own), made)
         except InputError as error:
-            raise InputError(f"{kind.kind} {shown(name)}: {error}") from error
+            raise InputError(f"{kind.kind} {shown(name)}: {with_keys(error)}") from error
         except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
             raise InputError(f"{kind.kind} {shown(name)}: a key has a value of the wrong kind ({error})") from error
 

@@ -140,13 +140,15 @@ class Curves(OfRows):
     ----------
     curves : list of dict
         Each has its `group`, and for each time `survival`, `standard_error`, the 95% interval's `lower` and `upper`
-        ends, the rows `at_risk`, and the `events` so far.
+        ends, the rows `at_risk`, and the `events` so far. `rough_from` is the first time, if any, before which so many
+        rows entered or were censored between the times that the curve may differ from Kaplan and Meier's.
     too_small : list of str
         The groups that have too few rows for a curve.
     """
 
     formula: str
     by: str | None
+    weights: str | None
     min_cell: int
     times: list[float]
     curves: list[dict[str, Any]]
@@ -164,7 +166,17 @@ class Curves(OfRows):
             for curve in self.curves
             for at, time in enumerate(self.times)
         ]
-        notes = [f"{self.formula}. A row that is censored inside an interval is at risk for its share of it."]
+        weighted = f", weighted by {self.weights} but for the counts" * bool(self.weights)
+        notes = [
+            f"{self.formula}{weighted}. The curves are computed on this grid of times, not from the rows' own, so they "
+            "approximate Kaplan and Meier's: a row that is censored inside an interval is at risk for its share of it."
+        ]
+        if rough := [curve["rough_from"] for curve in self.curves if curve["rough_from"] is not None]:
+            notes.append(
+                f"From {min(rough):,g} on, over a quarter of the rows are censored or enter between two times, so the "
+                "curves are rough, and their intervals may be too narrow."
+            )
+        notes += map(self._median, self.curves)
         if any(None in curve["survival"] for curve in self.curves):
             notes.append(
                 f"{HIDDEN} is suppressed: fewer than {self.min_cell} rows are at risk, "
@@ -172,6 +184,13 @@ class Curves(OfRows):
             )
         notes += [f"Too few rows for a curve: {listed(self.too_small)}."] * bool(self.too_small)
         return [Table(["group", "time", "at risk", "events so far", "survival (95% interval)"], rows), " ".join(notes)]
+
+    def _median(self, curve: dict[str, Any]) -> str:
+        known = [(time, value) for time, value in zip(self.times, curve["survival"], strict=True) if value is not None]
+        before, after = [time for time, value in known if value > 0.5], [time for time, value in known if value <= 0.5]
+        where = f"between {before[-1]:,g} and {after[0]:,g}" if after else f"beyond {before[-1]:,g}"
+        group = f" for {self.by} = {curve['group']}" if self.by else ""
+        return f"The median{group} lies {where}."
 
     def lines(self) -> Table:
         names = ["at_risk", "events", "survival", "lower", "upper", "standard_error"]

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from thinwire._utils.storage import AnyPath, check_writable, make_folder, write_atomically
-from thinwire._utils.text import byte_size, csv_text
+from thinwire._utils.text import byte_size, csv_text, listed
 from thinwire.problem.losses import Cox
 from thinwire.results import summary
 from thinwire.results.result import Result, jsonable
 from thinwire.results.tables import Section, Table
-from thinwire.results.terms import term_names
+from thinwire.results.terms import INTERCEPT, term_names
 from thinwire.selection import PathResult
 from thinwire.study import figures
 from thinwire.study.figures import escaped
@@ -27,7 +27,7 @@ from thinwire.study.records import HIDDEN, Balance, Curves, OfRows, Performance,
 REPORT = "report.html"
 HEADINGS = {
     "table": "Table",
-    "curve": "Kaplan-Meier curves",
+    "curve": "Kaplan-Meier curves on a grid",
     "model": "Model",
     "weights": "Weights",
     "validation": "Validation",
@@ -58,10 +58,13 @@ def write_report(study: Any, folder: AnyPath) -> Path:
     path, stems = check_folder(folder), _stems(study.plan.parts)
     tables = {"rows": _rows(study)}
     for part, found in study.by_part():
-        tables[stems[part.name]] = _coefficients(found) if isinstance(found, Result) else found.lines()
-        if isinstance(found, Result):
-            found.save(path.with_name(f"{stems[part.name]}.json"))
-        if part.name in study.by_site:
+        withheld, saved = study.withheld.get(part.name), path.with_name(f"{stems[part.name]}.json")
+        tables[stems[part.name]] = _coefficients(found, withheld) if isinstance(found, Result) else found.lines()
+        if withheld:
+            saved.unlink(missing_ok=True)  # that of an earlier run
+        elif isinstance(found, Result):
+            found.save(saved)
+        if part.name in study.by_site and not withheld:
             tables[f"by-site-{stems[part.name]}"] = study.by_site[part.name].lines()
         if isinstance(found, Performance) and found.calibration:
             groups = found.calibration
@@ -84,7 +87,7 @@ def _stems(parts: Sequence[Part]) -> dict[str, str]:
 def _page(study: Any) -> str:
     title, parts = escaped(study.plan.title or "Study report"), list(study.by_part())
     chapters = [("Rows", _rows_chapter(study))]
-    chapters += [(f"{HEADINGS[part.kind]}: {part.name}", _chapter(study, part, found)) for part, found in parts]
+    chapters += [(_heading(part), _chapter(study, part, found)) for part, found in parts]
     chapters.append(("Methods and traffic", _methods(study)))
     contents = "".join(f'<li><a href="#part-{at}">{escaped(name)}</a></li>' for at, (name, _) in enumerate(chapters))
     body = "\n".join(
@@ -104,6 +107,11 @@ def _page(study: Any) -> str:
 {body}
 </body></html>
 """
+
+
+def _heading(part: Part) -> str:
+    is_weighted = part.kind in ("table", "curve", "model") and bool(part.weighting or part.options.weights)
+    return f"{HEADINGS[part.kind]}{', weighted' * is_weighted}: {part.name}"
 
 
 def _program() -> str:
@@ -149,8 +157,8 @@ def _rows_chapter(study: Any) -> Iterator[str]:
 
 def _chapter(study: Any, part: Part, found: Any) -> Iterator[str]:
     if isinstance(found, Result):
-        yield from _html(*_model(found, study.plan.min_cell))
-        if part.name in study.by_site:
+        yield from _html(*_model(found, study.plan.min_cell, withheld := study.withheld.get(part.name)))
+        if part.name in study.by_site and not withheld:
             yield from _forests(study.by_site[part.name], found)
         return
     if isinstance(found, Curves) and found.curves:
@@ -162,7 +170,7 @@ def _chapter(study: Any, part: Part, found: Any) -> Iterator[str]:
         yield figures.calibration_plot(found)
 
 
-def _model(found: Result, least: int) -> list[Section]:
+def _model(found: Result, least: int, withheld: list[str] | None) -> list[Section]:
     """The summary for readers of a paper: without the solver's figures, or any single site's counts."""
     model, counts = found.model, found.counts
     facts = [("loss", model.loss.spec), *summary.loss_facts(model), ("rows", count(counts.used))]
@@ -179,7 +187,20 @@ def _model(found: Result, least: int) -> list[Section]:
         f"{column.name} = {column.levels[0]}" for column in model.schema.columns if column.levels and column.skipped
     ]
     facts += [("reference levels", ", ".join(references))] * bool(references)
-    parts: list[Section] = [Table((), facts, left=2)]
+    parts: list[Section] = [
+        Table((), [(name, text if name else text.replace("node", "site")) for name, text in facts], left=2)
+    ]
+    if withheld:
+        lines = _coefficients(found, withheld)
+        note = (
+            f"{HIDDEN} is withheld: with the model's other figures, the estimates of {listed(withheld)} would give "
+            f"back a count of fewer than {least} rows. The rest are rounded. Merge the rare levels to see all."
+        )
+        return [
+            *parts,
+            Table(lines.header, [[HIDDEN if cell is None else cell for cell in row] for row in lines.rows]),
+            note,
+        ]
     if isinstance(found, PathResult):
         parts += summary.strengths(found.steps, found.validation, found.chosen)[1:]
     terms = model, found.undetermined
@@ -209,7 +230,8 @@ def _forests(found: SiteEstimates, model: Result) -> Iterator[str]:
         yield from _html(found.heterogeneity(term))
 
 
-def _coefficients(found: Result) -> Table:
+def _coefficients(found: Result, withheld: list[str] | None) -> Table:
+    """The intercept goes with any `withheld` terms. All digits of the others would allow a search for the counts."""
     if found.inference:
         names, columns = found.inference.names, found.inference.columns()
     else:
@@ -222,7 +244,13 @@ def _coefficients(found: Result) -> Table:
         columns = {"coefficient": estimates[:, -len(terms) :].ravel()}
         if isinstance(found.model.loss, Cox):  # it has no intercept
             names, columns = found.features, {"coefficient": estimates[0, 1:]}
-    return Table(["term", *columns], list(zip(names, *map(jsonable, columns.values()), strict=True)))
+    rows = list(map(list, zip(names, *map(jsonable, columns.values()), strict=True)))
+    schema = found.model.schema
+    hidden = {INTERCEPT, *(schema.features[at] for term in withheld or () for at in schema.terms[term])}
+    for row in rows if withheld else ():
+        is_hidden = row[0] in hidden or row[0].partition(": ")[2] in hidden
+        row[1:] = [None if is_hidden or value is None else float(f"{value:.2g}") for value in row[1:]]
+    return Table(["term", *columns], rows)
 
 
 def _methods(study: Any) -> Iterator[str]:
@@ -234,7 +262,7 @@ def _methods(study: Any) -> Iterator[str]:
     yield f"<p>{escaped(' '.join(texts))}</p>"
     yield f"<ul>{''.join(f'<li>{escaped(line)}</li>' for line in plan.describe())}</ul>"
     traffic = [
-        ("nodes", f"{study.nodes:,}"),
+        ("sites", f"{study.sites:,}"),
         ("rounds, shared by all parts", f"{study.rounds:,}"),
         ("bytes on the busiest link", byte_size(study.bytes_per_link)),
         ("bytes on all links", byte_size(study.bytes_total)),

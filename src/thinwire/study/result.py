@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from thinwire._utils.storage import AnyPath
-from thinwire._utils.text import byte_size
+from thinwire._utils.text import byte_size, listed
 from thinwire.results.result import Result
 from thinwire.results.tables import Section, Summarised
 from thinwire.study.parts import Part
@@ -15,7 +15,7 @@ from thinwire.study.records import Balance, Curves, Description, Performance, Si
 from thinwire.study.report import write_report
 
 KINDS = ("tables", "curves", "models", "weights", "validations")
-FIGURES = ("converged", "nodes", "masked", "rounds", "bytes_per_link", "bytes_total", "seconds")
+FIGURES = ("withheld", "converged", "nodes", "masked", "rounds", "bytes_per_link", "bytes_total", "seconds")
 
 
 @dataclass(kw_only=True, repr=False)
@@ -30,6 +30,11 @@ class StudyResult(Summarised):
         Each entry prints as a table, and has `to_frame` and `to_json`.
     by_site : dict
         The same, for each model with `by_site`.
+    withheld : dict
+        For each model whose estimates would give back a small count, the terms that do. The report leaves them out;
+        `models` and `to_json` have them.
+    sites : int
+        The `nodes`, without a coordinator of sites.
     nodes, rounds, bytes_per_link, bytes_total : int
         Of the whole study, whose parts share their rounds.
     masked : bool
@@ -44,6 +49,8 @@ class StudyResult(Summarised):
     weights: dict[str, Balance]
     validations: dict[str, Performance]
     by_site: dict[str, SiteEstimates]
+    withheld: dict[str, list[str]]
+    sites: int
     nodes: int
     masked: bool
     rounds: int
@@ -81,6 +88,11 @@ class StudyResult(Summarised):
         parts: list[Section] = [self.plan.title] * bool(self.plan.title)
         for part, found in self.by_part():
             parts += [f"== {part.title} ==", *found.sections()]
+            if terms := self.withheld.get(part.name):
+                parts.append(
+                    f"Do not publish these figures: those of {listed(terms)} give back a count of fewer than "
+                    f"{self.plan.min_cell} rows. The report withholds them; merging levels avoids that."
+                )
             parts += self.by_site[part.name].sections() if part.name in self.by_site else []
         sums, size = "masked" if self.masked else "unmasked", byte_size(self.bytes_per_link)
         return [*parts, f"The study took {self.rounds:,} rounds of {sums} sums, and {size} on the busiest link."]

@@ -5,6 +5,7 @@ Kaplan and Meier's own wherever rows enter and are censored only at times of the
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ from thinwire.study.suppression import is_small
 
 Z = 1.959963984540054  # for 95% intervals
 PARTS = 4  # of an interval, to which a time inside it is rounded: it may be the only one in its sum
-COUNTS, WEIGHTS = "events, and rows at risk, by group and time", "weighted events and time at risk, by group and time"
+ROUGH = 0.25  # the share of an interval's rows that enter or leave inside it, from which the grid is too coarse
+COUNTS = "events, rows at risk, and rows that enter or leave between times, by group and time"
+WEIGHTS = "weighted events and time at risk, by group and time"
 
 
 def estimate_curves(network: Network, part: CurvePart, rows: Sequence[Rows], least: int) -> Curves:
@@ -45,11 +48,12 @@ def estimate_curves(network: Network, part: CurvePart, rows: Sequence[Rows], lea
     def result() -> dict[str, Any]:
         is_frequency = part.weight_kind == "frequency"
         curves = [
-            {"group": labels[group], **_curve(counts[COUNTS][at], weights[WEIGHTS][at], least, is_frequency)}
+            {"group": labels[group], **_curve(grid, counts[COUNTS][at], weights[WEIGHTS][at], least, is_frequency)}
             for at, group in enumerate(shown)
         ]
         tallies = found.counts | ({"rows": None} if too_small else {})  # it would give the small group's size
         facts = {"formula": part.options.formula, "by": part.by, "min_cell": least, "times": grid}
+        facts["weights"] = part.weighting.name if part.weighting else part.options.weights
         return tallies | facts | {"curves": curves, "too_small": [labels[group] for group in too_small]}
 
     return Curves(**publish(network, result))
@@ -77,31 +81,49 @@ def _sums(sample: Sample, among: np.ndarray, grid: np.ndarray) -> Sums:
     entered = np.searchsorted(np.sort(entry), grid) + (grid == 0) * np.count_nonzero(entry == 0)
     at_risk = entered - np.searchsorted(np.sort(time), grid)
     exposures = [observed(end, factors) - observed(entry, factors) for factors in (weights, weights**2)]
+    inside = np.concatenate([each[(each < grid[-1]) & ~np.isin(each, grid)] for each in (entry, end)])
     return {
-        COUNTS: [by_interval(interval[happened])[:-1], at_risk],
-        WEIGHTS: [by_interval(interval[happened], weights[happened])[:-1], *exposures],
+        COUNTS: [by_interval(interval[happened])[:-1], at_risk, by_interval(np.searchsorted(grid, inside))[:-1]],
+        WEIGHTS: [*(by_interval(interval[happened], weights[happened] ** power)[:-1] for power in (1, 2)), *exposures],
     }
 
 
-def _curve(counted: np.ndarray, weighed: np.ndarray, least: int, is_frequency: bool) -> dict[str, Any]:
+def _shown(events: np.ndarray, at_risk: np.ndarray, least: int) -> np.ndarray:
+    """The places of the times with enough rows at risk, and no small count of events since the last of them."""
+    total, shown = events.cumsum(), [0]
+    for at in range(1, len(events)):
+        if at_risk[at] >= least and not is_small(total[at] - total[shown[-1]], least):
+            shown.append(at)
+    return np.array(shown)
+
+
+def _curve(grid: np.ndarray, counted: np.ndarray, weighed: np.ndarray, least: int, is_frequency: bool) -> Sums:
     """Greenwood's variance, with each interval's effective number of rows, and intervals on the log(-log) scale.
 
-    A time is left out if few rows are at risk, or if few events have happened since the last time that is shown.
+    The intervals around a suppressed time are joined first, so no digit of the curve depends on how they share their
+    events.
     """
-    (events, at_risk), (lost, exposed, squares) = counted, weighed
+    (events, at_risk, inside), lengths = counted, np.diff(grid)
+    shown, joined = _shown(events, at_risk, least), [np.zeros(4)]
+    for first, last in pairwise(shown):
+        lost, exposed = np.split(weighed[:, first + 1 : last + 1], 2)
+        exposed = exposed + lost.cumsum(axis=1) - lost  # a row with the event is at risk to the end
+        joined.append(np.append(lost.sum(axis=1), np.average(exposed, axis=1, weights=lengths[first:last])))
+    (lost, _, exposed, squares), total = np.transpose(joined), events.cumsum()[shown]
+    happened = np.diff(total, prepend=0)
     with np.errstate(all="ignore"):
-        hazard = np.where(events > 0, lost / np.maximum(exposed, lost), 0.0)
+        hazard = np.where(happened > 0, lost / np.maximum(exposed, lost), 0.0)
         rows, survival = exposed if is_frequency else exposed**2 / squares, np.cumprod(1 - hazard)
-        deviation = np.sqrt(np.cumsum(np.where(events > 0, hazard / (1 - hazard) / rows, 0.0)))
+        deviation = np.sqrt(np.cumsum(np.where(happened > 0, hazard / (1 - hazard) / rows, 0.0)))
         factor = np.exp(Z * np.where(survival < 1, deviation / np.log(survival), 0.0))
         lines = {"survival": survival, "standard_error": survival * deviation}
         lines |= {"lower": survival ** (1 / factor), "upper": survival**factor}
-    total, shown, last = events.cumsum(), np.zeros(len(events), bool), 0
-    for at in range(len(events)):
-        shown[at] = at == 0 or (at_risk[at] >= least and not is_small(total[at] - last, least))
-        last = total[at] if shown[at] else last
-    known = shown & ~is_small(at_risk, least)
-    counts: dict[str, Any] = {"at_risk": np.where(known, at_risk, None), "events": np.where(shown, total, None)}  # type: ignore[call-overload]
-    return {name: np.where(shown, line, np.nan) for name, line in lines.items()} | {
-        name: line.tolist() for name, line in counts.items()
-    }
+    # Joining blurs the times of the rows that leave at a suppressed time, too.
+    moved = np.diff(inside.cumsum()[shown], prepend=0)
+    moved[1:] = np.where(np.diff(shown) > 1, np.maximum(moved[1:], -np.diff(at_risk[shown]) - happened[1:]), moved[1:])
+    is_rough = (happened > 0) & (moved > ROUGH * (at_risk[shown] + happened + moved))
+    curve: dict[str, Any] = {}
+    for name, line in (lines | {"at_risk": at_risk[shown], "events": total}).items():
+        known = dict(zip(shown.tolist(), line.tolist(), strict=True))
+        curve[name] = list(map(known.get, range(len(grid))))
+    return curve | {"rough_from": next(iter(grid[shown][is_rough].tolist()), None)}

@@ -11,12 +11,12 @@ from thinwire._utils.errors import InputError
 from thinwire.data import Shard
 from thinwire.network import Network
 from thinwire.results.model import Model
+from thinwire.study.cells import CELLS, are_binary, cell_counts, small_terms
 from thinwire.study.parts import WeightsPart
 from thinwire.study.records import Balance
 from thinwire.study.sums import Sums, add_up, count_up, publish
-from thinwire.study.suppression import is_small
 
-COUNTS, SUMS = "by arm: rows, and each feature's cells of 0 and of 1", "by arm, before and after weighting: moments"
+SUMS = "by arm, before and after weighting: moments"
 CERTAIN = 1e-8  # a propensity this near to 0 or 1 gives a weight that outweighs any study
 
 
@@ -42,29 +42,27 @@ def balance(
     least: int,
 ) -> Balance:
     """Costs one round trip. Both differences are in units of the unweighted deviation, so that they compare."""
-    counts = count_up(network, list(map(_counts, shards)))
+    counts = count_up(network, [{CELLS: cell_counts(shard)} for shard in shards])
     sums = add_up(network, list(map(_sums, shards, weights)))
 
     def result() -> dict[str, Any]:
         schema, totals = model.schema, sums[SUMS]  # by weighting, arm, and then moment
         weight, squared = totals[..., 0], totals[..., 1]
         means, squares = np.split(totals[..., 2:] / weight[..., None], 2, axis=-1)
-        rows, (zeros, ones) = counts[COUNTS][:, :1], np.split(counts[COUNTS][:, 1:], 2, axis=1)
-        is_binary = (zeros + ones == rows).all(axis=0)
+        cells = counts[CELLS][:2]
+        is_binary = are_binary(cells)
         unbiased = np.where(is_binary, 1, (1 / (1 - squared[0] / weight[0] ** 2))[:, None])
         variances = (squares[0] - means[0] ** 2).clip(0) * unbiased
         with np.errstate(all="ignore"):
             differences = (means[:, 1] - means[:, 0]) / np.sqrt(variances.mean(axis=0))
-        for term in map(list, schema.terms.values()):  # one level's share would give another's back
-            reference = rows - ones[:, term].sum(axis=1, keepdims=True) * is_binary[term].all()
-            if is_small(np.hstack([rows - zeros[:, term], rows - ones[:, term], reference]), least).any():
-                means[..., term], differences[0, term] = np.nan, np.nan
+        for term in small_terms(schema.terms, cells, least):  # one level's share would give another's back
+            means[..., schema.terms[term]], differences[0, schema.terms[term]] = np.nan, np.nan
         assert part.source is not None
         return {
             "model": part.source.name,
             "estimand": part.estimand,
             "arms": list(map(str, schema.classes or ())),
-            "rows": [None if count < least else count for count in rows[:, 0].tolist()],
+            "rows": [None if count < least else count for count in cells[:, 0].tolist()],
             "mean_weight": weight[1] / weight[0],
             "effective_rows": weight[1] ** 2 / squared[1],
             "features": schema.features,
@@ -79,12 +77,6 @@ def balance(
 
 def _arms(shard: Shard) -> np.ndarray:
     return np.array([(shard.y == arm) & (shard.row_weights > 0) for arm in (0, 1)], np.float64)
-
-
-def _counts(shard: Shard) -> Sums:
-    arms = _arms(shard)
-    rows = arms.sum(axis=1, keepdims=True)
-    return {COUNTS: np.hstack([rows, rows - arms @ (shard.X != 0), arms @ (shard.X == 1)])}
 
 
 def _sums(shard: Shard, weights: np.ndarray) -> Sums:

@@ -91,3 +91,13 @@ def test_fits_with_a_formula_and_numeric_ids(choice, masked):
 def test_refusals(options, message):
     with pytest.raises(InputError, match=message):
         thinwire.fit(log(10), target="y", **options)
+
+
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_an_instant_is_one_level_whatever_its_unit_and_time_zone(zone):
+    when = pd.Series(pd.date_range("2026-01-01", periods=4, freq="1500ms", tz=zone))
+    other = (when.dt.tz_convert("Asia/Tokyo") if zone else when).dt.as_unit("ms")
+    options = {"target": "y", "categorical": ["when"]}
+    frames = [pd.DataFrame({"when": cells, "y": 1.0}) for cells in (when, other, other.astype("category"))]
+    _, schema = prepared([nodes_of(frame, 1, **options)[0] for frame in frames], **options)
+    assert schema.columns[0].levels == [f"2026-01-01 00:00:0{end}{'Z' * bool(zone)}" for end in (0, 1.5, 3, 4.5)]

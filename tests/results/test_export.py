@@ -8,7 +8,9 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow.parquet import write_table
 from scipy import sparse
 from typer.testing import CliRunner
 
@@ -99,9 +101,9 @@ def test_scikit_learn_and_sql(name):
         assert_same(in_duckdb(model, rows, "probability", label), expected)
 
 
-@pytest.mark.parametrize("name", [*CASES, "hashed"])
+@pytest.mark.parametrize("name", CASES)
 def test_onnx(name):
-    model, rows = case(CASES.get(name, {"target": "y", "l2": 1, "hashed": {"a": 16}}))
+    model, rows = case(CASES[name])
     assert_same(in_onnx(model.to_sklearn(), rows), model.predict(rows), 1e-4)
 
 
@@ -154,11 +156,47 @@ def test_arrays_and_sites():
         model.to_sql()
 
 
-def test_hashed_text_goes_to_scikit_learn_but_not_to_sql():
+def test_hashed_text_is_refused():
     model = model_of(TABLE, target="y", l2=1, hashed={"a": 16})
-    assert_same(model.to_sklearn().predict(NEW), model.predict(NEW))
-    with pytest.raises(InputError, match="is hashed"):
-        model.to_sql()
+    for export in model.to_sql, model.to_sklearn:
+        with pytest.raises(InputError, match="is hashed"):
+            export()
+
+
+def test_the_fits_marks_of_a_missing_cell():
+    rows = GAPPY.fillna({"x": -99, "k": -99, "a": "unknown"})
+    terms = "x * a + factor(k) + I(is.na(x) | a == 'p') + I(x > z)"
+    model = model_of(rows, formula=f"y ~ {terms}", missing="indicator", na_values=["-99", "unknown"])
+    assert_same(in_duckdb(model, rows), model.predict(GAPPY))
+    with pytest.raises(InputError, match="cannot take -99"):
+        model.to_sklearn()
+    model = model_of(rows, formula="y ~ a * z", missing="mean", na_values=["unknown"])
+    assert_same(model.to_sklearn().predict(rows), model.predict(GAPPY))
+
+
+def test_sql_on_a_parquet_file_with_nan_and_a_partition_of_truth_values(tmp_path):
+    for flag, rows in GAPPY.groupby("flag"):
+        (folder := tmp_path / f"flag={str(flag).lower()}").mkdir()
+        write_table(pa.table({"x": pa.array(rows.x.to_numpy(), from_pandas=False)}), folder / "part-0.parquet")
+    model = model_of(GAPPY, formula="y ~ x + flag", missing="indicator")
+    found = DATABASE.sql(f"SELECT {model.to_sql()} AS y FROM '{tmp_path}/*/*.parquet'").df().y
+    assert_same(np.sort(found), np.sort(model.predict(tmp_path)))
+
+
+@pytest.mark.parametrize("kind", ["dates", "instants", "long codes"])
+def test_levels_that_are_no_words_go_to_sql_alone(kind):
+    instants = pd.Timestamp("2026-01-01") + pd.to_timedelta(TABLE.k * 86_400.5, unit="s")
+    rows = TABLE.assign(k={"dates": instants.dt.date, "instants": instants, "long codes": TABLE.k + 2**60}[kind])
+    model = model_of(rows, formula="y ~ factor(k)")
+    assert_same(in_duckdb(model, rows), model.predict(rows))
+    with pytest.raises(InputError, match="use to_sql"):
+        model.to_sklearn()
+
+
+def test_a_result_exports_its_model():
+    result = thinwire.fit(TABLE, formula="y ~ x")
+    assert result.to_sql() == result.model.to_sql()
+    assert_same(result.to_sklearn().predict(TABLE), result.predict(TABLE))
 
 
 def test_refusals():

@@ -84,7 +84,8 @@ def test_a_late_error_names_its_line_and_leaves_the_old_output(model, tmp_path, 
 def test_unseen_levels_are_counted_over_all_pieces(model, tmp_path):
     rows = clicks(1000).replace({"page": {"news": "shop"}})
     with pytest.warns(DataWarning, match=f"'shop', in {(rows.page == 'shop').sum()} of 1,000 rows") as caught:
-        model.write_predictions(save(rows, tmp_path / "a.csv"), tmp_path / "out.csv")
+        files = [save(rows[:400], tmp_path / "a.csv"), save(rows[400:], tmp_path / "b.csv")]
+        model.write_predictions(files, tmp_path / "out.csv")
     assert len(caught) == 1
 
 
@@ -114,7 +115,7 @@ def test_refusals(model, tmp_path, out, keep, message):
 
 def test_the_command(model, tmp_path):
     model.save(tmp_path / "model.json")
-    rows = clicks(3)
+    rows = clicks(3).assign(**{'ad "name"': 1})
     words = [
         "predict",
         str(tmp_path / "model.json"),
@@ -122,7 +123,7 @@ def test_the_command(model, tmp_path):
     ]
     lines = [f"{number},{label}" for number, label in zip(rows.id, model.predict(rows), strict=True)]
     assert CliRunner().invoke(app, [*words, "--keep", "id"]).stdout.split() == ["id,prediction", *lines, *lines]
-    CliRunner().invoke(app, [*words, "--keep", "id,page", "--out", str(tmp_path / "out.parquet")])
+    CliRunner().invoke(app, [*words, "--keep", 'id,"ad ""name"""', "--out", str(tmp_path / "out.parquet")])
     assert load(tmp_path / "out.parquet").shape == (6, 3)
 
 

@@ -53,6 +53,9 @@ def comma_separated(*texts: str) -> list[str]:
 
     >>> comma_separated("a, b,", 'c,"dose, mg"', r"1\,5")
     ['a', 'b', 'c', 'dose, mg', '1,5']
+
+    Within double quotes, two of them stand for one, as in CSV.
     """
     items = (item.strip() for text in texts for item in re.findall(r'(?:"[^"]*"|\\,|[^,])+', text))
-    return [re.sub(r'"([^"]*)"|\\(,)', r"\1\2", item) for item in items if item]
+    quoted = re.compile(r'"((?:[^"]|"")*)"|\\(,)')
+    return [quoted.sub(lambda found: found[2] or found[1].replace('""', '"'), item) for item in items if item]

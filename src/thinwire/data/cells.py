@@ -21,6 +21,7 @@ MISSING_WORDS = frozenset({"", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "+n
 TRUTH = {"false": "0", "true": "1"}
 TYPESET_SIGNS = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH FULL STOP}", "--.")
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+ZERO_FRACTION = re.compile(r"(:\d\d)\.0+(Z?)$|(:\d\d\.\d*[1-9])0+(Z?)$")  # of a second, which only shows its unit
 WHOLE = re.compile(r"(-?(?:0|[1-9]\d{0,99}))(\.0)?")
 
 
@@ -115,9 +116,14 @@ def whole(word: str) -> str:
     return match[1] if word.endswith(".0") and (match := WHOLE.fullmatch(word)) else word
 
 
+def short_time(word: str) -> str:
+    """A time without the zeros that end its fraction of a second."""
+    return ZERO_FRACTION.sub(r"\1\2\3\4", word) if ":" in word else word
+
+
 def twin_key(word: str) -> str:
     """What spellings share that are probably one level, such as 'Male' and 'male.', or 'TRUE' and 1."""
-    key = name_key(whole(word)).rstrip(".,")
+    key = name_key(short_time(whole(word))).rstrip(".,").removesuffix(" 00:00:00")
     return TRUTH.get(key, key)
 
 

@@ -120,7 +120,9 @@ def checked(rows: Rows, options: DataOptions, problems: Problems) -> tuple[Rows,
         if options.missing != "level" or not (is_text(rows.column(name)) or mask.all()):
             gaps[f"column {shown(name)}"] = mask if options.missing == "error" else mask & ~lost
     if options.missing != "drop":
-        advice = "use --missing " + ("drop or mean" if what in gaps else "indicator for numbers")
+        advice = "use --missing " + (
+            "drop or mean, or indicator to mark them" if what in gaps else "indicator for numbers"
+        )
         if any(level.casefold() in MISSING_WORDS for levels in options.levels.values() for level in levels):
             advice += ", or --na-values to read a mark such as NA as a level" * (not options.fitted)
         with problems.noted():

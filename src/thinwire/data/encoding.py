@@ -26,8 +26,8 @@ HASHED, POOLED = "hashed", "pooled"
 class UnseenLevels(DataWarning):
     """New rows have levels that the model never saw. `str` makes the message, so that counts can be added up."""
 
-    def __init__(self, problem: str, example: str, rows: int, total: int, effect: str) -> None:
-        super().__init__(problem, example, rows, total, effect)
+    def __init__(self, problem: str, example: str, rows: int, total: int, effect: str, column: str) -> None:
+        super().__init__(problem, example, rows, total, effect, column)
 
     def __str__(self) -> str:
         return "{}, such as {}, in {:,} of {:,} rows, which {}".format(*self.args)
@@ -108,7 +108,7 @@ class Encoder:
             effect = f"count as {shown(encoding.levels[0])}" if encoding.skipped else "get no effect from the column"
             problem, example = str(rows.error(f"{what} has levels that the model never saw")), words[places.argmin()]
             unseen = int(np.append(places < 0, False)[codes].sum())
-            warnings.warn(UnseenLevels(problem, shown(example), unseen, len(rows), effect), stacklevel=2)
+            warnings.warn(UnseenLevels(problem, shown(example), unseen, len(rows), effect, encoding.name), stacklevel=2)
         if not encoding.indicator and missing.sum() * encoding.width > max(limits.FILLED_CELLS, 32 * len(rows)):
             raise rows.error(f"{what} has too many levels to fill {missing.sum():,} cells; use --missing level")
         return missing

@@ -101,8 +101,8 @@ def predicting(
     options = replace(model.schema.options_for_new_rows(reading=reading), keep=tuple(keep))
     with tempfile.TemporaryFile(dir=folder) as spool:
         found = Predictions(spool)
-        for file in list_files(data):
-            with _one_warning_a_column() as sizes:
+        with _one_warning_a_column() as sizes:
+            for file in list_files(data):
                 for rows in read_pieces(file, options, keep_blank=True):
                     if rows.layout is Layout.NONE:
                         continue
@@ -189,7 +189,7 @@ def _inert(text: pa.ChunkedArray) -> pa.ChunkedArray:
 
 @contextmanager
 def _one_warning_a_column() -> Iterator[list[int]]:
-    """Add up what a file's pieces say of unseen levels, and give other warnings once. Note their sizes in the list."""
+    """Add up what all pieces say of unseen levels, and give other warnings once. Note their sizes in the list."""
     sizes: list[int] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -197,10 +197,10 @@ def _one_warning_a_column() -> Iterator[list[int]]:
     first: dict[str, Any] = {}
     for warning in (each.message for each in caught):
         assert isinstance(warning, Warning)
-        known = first.setdefault(str(warning.args[:1]), warning)
+        known = first.setdefault(warning.args[-1] if isinstance(warning, UnseenLevels) else str(warning), warning)
         if known is not warning and isinstance(warning, UnseenLevels):
             known.args = (*known.args[:2], known.args[2] + warning.args[2], *known.args[3:])
     for warning in first.values():
         if isinstance(warning, UnseenLevels):
-            warning.args = (*warning.args[:3], sum(sizes), warning.args[4])
+            warning.args = (*warning.args[:3], sum(sizes), *warning.args[4:])
         warnings.warn(warning, stacklevel=2)

@@ -182,6 +182,18 @@ class Result(Solution):
         """A probability for each row and each of `classes`. The arguments are those of `Model.predict_proba`."""
         return self.model.predict_proba(X, **context)
 
+    def write_predictions(self, data: Any, out: Any, *choices: Any, **named: Any) -> int:
+        """Predict for files of any size, and write one file. The arguments are those of `Model.write_predictions`."""
+        return self.model.write_predictions(data, out, *choices, **named)
+
+    def to_sklearn(self, site: str | None = None) -> Any:
+        """The model as a pipeline of scikit-learn's own classes; see `Model.to_sklearn`."""
+        return self.model.to_sklearn(site)
+
+    def to_sql(self, output: str = "prediction", label: Any = None, site: str | None = None) -> str:
+        """The model as an expression of SQL; see `Model.to_sql`."""
+        return self.model.to_sql(output, label, site)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model and the run's figures as JSON, which `Model.load` reads."""
         self.model.save(path, self.figures())

@@ -13,7 +13,18 @@ from thinwire._utils import memory
 from thinwire._utils.errors import DataWarning, InputError
 from thinwire._utils.text import listed, shown
 from thinwire.data import limits
-from thinwire.data.cells import MISSING_WORDS, as_text, by_value, codes_of, is_missing, match_names, number, text, tidy
+from thinwire.data.cells import (
+    MISSING_WORDS,
+    as_text,
+    by_value,
+    codes_of,
+    is_missing,
+    match_names,
+    number,
+    short_time,
+    text,
+    tidy,
+)
 from thinwire.data.matrices import fits_float32, widened
 from thinwire.data.options import DataOptions
 from thinwire.data.rows import Layout, Problems, Rows, finite_columns
@@ -23,6 +34,18 @@ FLOAT, SINGLE, TEXT = pa.float64(), pa.float32(), pa.dictionary(pa.int32(), pa.s
 SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?")
 PIECE_ROWS, PIECE_CELLS = 1 << 17, 1 << 21  # enough to hide the cost of a piece, and some tens of megabytes
 SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
+
+
+def _spelled_times(array: pa.Array) -> pa.Array:
+    """One spelling for each instant, whatever unit and time zone it is stored in."""
+    array = array if isinstance(array, pa.DictionaryArray) else array.dictionary_encode()
+    values = array.dictionary
+    if pa.types.is_duration(values.type):
+        values = values.cast(pa.duration("ns"))
+    elif getattr(values.type, "tz", None):
+        values = values.cast(pa.timestamp(values.type.unit, "UTC"))
+    words = [word and short_time(word) for word in values.cast(pa.string()).to_pylist()]
+    return pa.DictionaryArray.from_arrays(array.indices, pa.array(words, pa.string())).cast(TEXT)
 
 
 class Table:
@@ -130,6 +153,8 @@ class Table:
         try:
             if pa.types.is_temporal(values) and name not in self.text:
                 return self._refuse(name, "is a date or a time; name it in --categorical or --drop", len(array))
+            if pa.types.is_temporal(values):
+                return _spelled_times(array)
             if exact or pa.types.is_floating(values) or pa.types.is_boolean(values) or pa.types.is_null(values):
                 if name not in self.text and name not in self.declared:
                     return (array.cast(pa.string()) if pa.types.is_decimal(kind) else array).cast(FLOAT, safe=False)

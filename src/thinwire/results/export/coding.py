@@ -1,5 +1,6 @@
 """What every export needs of a model: its terms with their coefficients, and what each cell of a column stands for."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -17,6 +18,9 @@ from thinwire.data.rows import Layout
 from thinwire.problem.losses import Loss
 
 IDENTITY, LOG, LOGIT = "identity", "log", "logit"
+MOMENT = re.compile(
+    r"\d{4}-\d\d-\d\d($|[ T]\d)|\d\d:\d\d:\d\d"
+)  # how a level begins that may have been a date or a time
 
 
 class Fitted(Protocol):

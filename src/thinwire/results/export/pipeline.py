@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from numpy.polynomial import Polynomial as Series
 from sklearn.compose import ColumnTransformer
-from sklearn.feature_extraction import FeatureHasher
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, SGDClassifier
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
@@ -21,15 +20,26 @@ from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardSca
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import shown
 from thinwire.data import limits
+from thinwire.data.cells import number
 from thinwire.data.encoding import HASHED, Encoding
 from thinwire.data.formula.bases import Centred, Polynomial
 from thinwire.data.formula.design import CONTRASTS, MISSING
 from thinwire.data.formula.functions import constant, unwrapped
 from thinwire.data.formula.syntax import Expression
 from thinwire.data.formula.terms import Variable
-from thinwire.data.many_levels import NO_VALUE
 from thinwire.data.rows import Layout
-from thinwire.results.export.coding import IDENTITY, LOG, LOGIT, Factor, Fitted, intercepts, link_of, offsets, terms_of
+from thinwire.results.export.coding import (
+    IDENTITY,
+    LOG,
+    LOGIT,
+    MOMENT,
+    Factor,
+    Fitted,
+    intercepts,
+    link_of,
+    offsets,
+    terms_of,
+)
 
 MAX_PRODUCTS = 20_000  # that `PolynomialFeatures` makes for one term
 
@@ -48,7 +58,10 @@ def to_sklearn(model: Fitted, site: str | None) -> Pipeline:
     intercept, shifts = intercepts(model, site), offsets(model)
     if model.schema.layout is not Layout.TABLE:
         return Pipeline([("model", _estimator(model, np.atleast_2d(model.coef)[:, : model.schema.inputs], intercept))])
-    terms = list(terms_of(model))
+    terms, marks = list(terms_of(model)), model.schema.options.na_values or ()
+    for mark in (mark for mark in marks if number(mark) is not None):
+        advice = "use to_sql(), or make those cells NaN and fit without na_values"
+        raise InputError(f"scikit-learn's classes cannot take {mark} for a missing cell beside NaN; {advice}")
     for shift in shifts:
         factor = Factor(Variable(f"offset({shift})", shift), Encoding(shift.name, (), (), 0), CONTRASTS)
         terms.append(([factor], np.ones((1, len(intercept)))))
@@ -58,7 +71,7 @@ def to_sklearn(model: Fitted, site: str | None) -> Pipeline:
     for at, (factors, coef) in enumerate(terms):
         steps = []
         for axis, factor in enumerate(factors):
-            steps.append(_step(factor, np.moveaxis(coef, axis, 0)))
+            steps.append(_step(factor, np.moveaxis(coef, axis, 0), marks))
             coef = np.moveaxis(steps[-1].coef, 0, axis)
             examples.setdefault(steps[-1].column, steps[-1].example)
         intercept = intercept + coef[(0,) * len(factors)]
@@ -97,29 +110,32 @@ def _refusal(term: str, why: str) -> InputError:
     return InputError(f"the term {shown(term)} {why}, so it cannot be exported to scikit-learn; {advice}")
 
 
-def _step(factor: Factor, coef: np.ndarray) -> Step:
-    """`coef` has a line for each of the factor's features."""
+def _step(factor: Factor, coef: np.ndarray, marks: Sequence[str]) -> Step:
+    """`coef` has a line for each of the factor's features. The `marks` stand for a missing word."""
     source = unwrapped(factor.variable.expression)
     if len(source.columns) != 1 or ((factor.has_levels or factor.variable.basis) and source.kind != "column"):
         raise _refusal(factor.column.name, "is computed from its columns")
-    return (_of_levels if factor.has_levels else _of_numbers)(factor, source.columns[0], coef)
+    name = source.columns[0]
+    return _of_levels(factor, name, coef, marks) if factor.has_levels else _of_numbers(factor, name, coef)
 
 
-def _of_levels(factor: Factor, name: str, coef: np.ndarray) -> Step:
+def _of_levels(factor: Factor, name: str, coef: np.ndarray, marks: Sequence[str]) -> Step:
     column, (lines, missing, other) = factor.column, factor.by_level(coef)
     missing, example = other if missing is None else missing, str(column.levels[0])
     if column.others == HASHED:
-        filler = SimpleImputer(missing_values="", strategy="constant", fill_value=NO_VALUE)
-        steps = [filler, FeatureHasher(len(lines), input_type="string", alternate_sign=False)]
-    elif codes := factor.numeric_levels():
-        if max(map(abs, codes)) >= 2**53:
-            raise _refusal(column.name, "has codes with more digits than a float holds")
+        problem = "is hashed, which scikit-learn repeats only for strings that are never missing"
+        raise InputError(f"column {shown(column.name)} {problem}; pool its rare levels instead")
+    if any(MOMENT.match(str(level)) for level in column.levels):
+        raise _refusal(column.name, "has dates or times as levels")
+    if any(isinstance(level, int) and abs(level) >= 2**53 for level in column.levels):
+        raise _refusal(column.name, "has codes with more digits than a float holds")
+    if codes := factor.numeric_levels():
         example, order = float(np.floor(min(codes)) - 1), np.argsort(codes)  # type: ignore[assignment]
         lines = np.concatenate([[missing], lines[order]])  # the imputer gives a missing cell the example's code
         steps = [SimpleImputer(), OneHotEncoder(categories=[[example, *sorted(codes)]], handle_unknown="ignore")]
     else:
-        words = np.array([None, "\0", *map(str, column.levels), "", np.nan], object)
-        lines = np.concatenate([[missing, missing], lines, [missing, missing]])
+        words = np.array([None, "\0", *map(str, column.levels), *sorted({"", *marks}), np.nan], object)
+        lines = np.concatenate([[missing, missing], lines, [missing] * (len(words) - len(lines) - 2)])
         encoder = OneHotEncoder(categories=[words], handle_unknown="ignore").fit(_frame({name: example}))
         encoder.categories_[0][1] = pd.NA  # `fit` cannot sort it among words
         return Step(name, example, encoder, np.concatenate([[other], lines - other]))

@@ -1,6 +1,7 @@
 """A model as one expression of standard SQL. Names and levels are always quoted."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from math import factorial
 from typing import Any
@@ -9,13 +10,24 @@ import numpy as np
 
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import listed, shown
-from thinwire.data.cells import Label, locate, whole
+from thinwire.data.cells import Label, locate, number, short_time, whole
 from thinwire.data.encoding import HASHED, POOLED
 from thinwire.data.formula.bases import Centred, Polynomial, Spline
 from thinwire.data.formula.design import MISSING
 from thinwire.data.formula.functions import ISO_DATE, SIGNATURES, arguments, intervals, is_logical, literals, unwrapped
 from thinwire.data.formula.syntax import COMPARISONS, Expression
-from thinwire.results.export.coding import IDENTITY, LOG, LOGIT, Factor, Fitted, intercepts, link_of, offsets, terms_of
+from thinwire.results.export.coding import (
+    IDENTITY,
+    LOG,
+    LOGIT,
+    MOMENT,
+    Factor,
+    Fitted,
+    intercepts,
+    link_of,
+    offsets,
+    terms_of,
+)
 
 OUTPUTS = ("prediction", "probability", "score")
 DOUBLE = "DOUBLE PRECISION"
@@ -51,7 +63,25 @@ def to_sql(model: Fitted, output: str, label: Label | None, site: str | None) ->
         raise InputError(f"the {model.loss.name} loss gives no probabilities")
     if label is not None and (output == "prediction" or not classes):
         raise InputError("a label chooses the class of a classifier's probability or score")
-    terms, shifts = list(terms_of(model)), [_number(each) for each in offsets(model)]
+    marks = tuple(Expression("text", (), mark) for mark in model.schema.options.na_values or () if mark)
+
+    def marked(expression: Expression) -> Expression:
+        """Each column holds the fit's marks of a missing cell as its arguments."""
+        return expression.replaced(
+            {part: part._replace(args=marks) for part in expression.walk() if part.kind == "column"}
+        )
+
+    terms = [
+        (
+            [
+                own._replace(variable=replace(own.variable, expression=marked(own.variable.expression)))
+                for own in factors
+            ],
+            coef,
+        )
+        for factors, coef in terms_of(model)
+    ]
+    shifts = [_number(marked(each)) for each in offsets(model)]
     scores = [
         _sum([_constant(intercept), *(_term(factors, coef[..., at]) for factors, coef in terms), *shifts])
         for at, intercept in enumerate(intercepts(model, site))
@@ -162,6 +192,11 @@ def _by_level(factor: Factor, rest: Sequence[Factor], coef: np.ndarray) -> str:
         subject, keys = _number(source), [str(int(level in (1, "TRUE"))) for level in column.levels]
     elif codes and max(map(abs, codes)) < 2**53:
         subject, keys = _number(source), list(map(_constant, codes))
+    elif any(MOMENT.match(str(level)) for level in column.levels):  # each database spells them in its own way
+        words = [short_time(str(level)) for level in column.levels[: -1 if column.others == POOLED else None]]
+        if not all(map(ISO_DATE.fullmatch, words)) or any(len(word.partition(".")[2]) > 6 for word in words):
+            raise InputError(f"column {shown(column.name)} has times that SQL cannot match exactly; make them words")
+        subject, keys = f"CAST({_words(source)} AS TIMESTAMP)", [f"TIMESTAMP {_text(word)}" for word in words]
     else:  # thinwire matches levels in any letter case, if that is unambiguous
         subject, words = _words(source), [whole(str(level)) for level in column.levels]
         loose = [word.lower().strip(" ") for word in words]
@@ -190,6 +225,10 @@ def _words(expression: Expression) -> str:
         return _text(expression.value if expression.kind == "text" else expression)
     if expression.calls("ifelse"):
         return _choice(expression, _words)
+    if expression.kind == "column":
+        word, marks = f"CAST({_name(expression.value)} AS VARCHAR)", [mark.value for mark in expression.args]
+        marks += [f"{value!r}" for value in map(number, marks) if value is not None]  # as a double is spelled
+        return _case("", [(f"{word} IN ({', '.join(map(_text, ['', *marks]))})", "NULL")], word)
     if not expression.calls("cut"):
         return f"NULLIF(CAST({_as_it_is(expression)} AS VARCHAR), '')"
     x, (breaks, labels, right, closed) = _number(arguments(expression)["x"]), intervals(expression)
@@ -203,7 +242,19 @@ def _words(expression: Expression) -> str:
 
 def _as_it_is(expression: Expression) -> str:
     inner = unwrapped(expression)
-    return _name(inner.value) if inner.kind == "column" else _words(inner) if _is_text(inner) else _number(inner)
+    if inner.kind != "column":
+        return _words(inner) if _is_text(inner) else _number(inner)
+    return _case("", [(f"{_words(inner)} IS NOT NULL", _name(inner.value))])
+
+
+def _cell(column: Expression) -> str:
+    """NaN is found by its spelling, since DuckDB trusts a Parquet file's statistics, which leave it out."""
+    name, marks = _name(column.value), [mark.value for mark in column.args]
+    words = dict.fromkeys(["", "nan", "-nan", *(mark.lower() for mark in marks)], "NULL") | {"true": "1", "false": "0"}
+    value = f"CAST({name} AS {DOUBLE})"
+    for mark in (mark for mark in map(number, marks) if mark is not None):
+        value = f"NULLIF({value}, {_constant(mark)})"
+    return _case(f"LOWER(CAST({name} AS VARCHAR))", [(_text(word), own) for word, own in words.items()], value)
 
 
 def _choice(call: Expression, form: Any) -> str:
@@ -215,9 +266,9 @@ def _choice(call: Expression, form: Any) -> str:
 def _number(expression: Expression) -> str:
     expression = unwrapped(expression)
     kind, args = expression.value if expression.kind == "call" else expression.kind, expression.args
+    if kind == "column":
+        return _cell(expression)
     if not args:
-        if kind == "column":
-            return f"NULLIF(CAST({_name(expression.value)} AS {DOUBLE}), CAST('NaN' AS {DOUBLE}))"
         return "NULL" if kind == "NA" else expression.value if kind == "sql" else _constant(expression.value)
     if is_logical(expression):
         return _case(_condition(expression), [("TRUE", "1e0"), ("FALSE", "0e0")])
@@ -248,7 +299,7 @@ def _condition(expression: Expression) -> str:
     if kind == "not":
         return f"(NOT {_condition(args[0])})"
     if expression.calls("is.na"):
-        return f"COALESCE({_words(arguments(expression)['x'])} IN ('nan', 'NaN'), TRUE)"
+        return f"COALESCE({_words(arguments(expression)['x'])} IN ('nan', '-nan', 'NaN'), TRUE)"
     if kind == "%in%":
         values = literals(args[1])
         form: Any

@@ -120,6 +120,9 @@ def _reply(
         hessian = hessians.from_triangle(sums[INFORMATION])
     else:
         hessian = hessian[np.ix_(summands.compared, summands.compared)]
+    if (basis := summands.problem.basis) is not None:  # the set-up's Hessian has the rounding of aliased columns
+        is_live = ~np.isin(summands.compared // summands.problem.rows.outputs, basis.lines[basis.aliased])
+        hessian = hessian * is_live * is_live[:, None]
     with np.errstate(all="ignore"):
         statistics, covariance = _conclude(summands, sums, hessian, objective)
         tests = np.zeros(0)

@@ -129,6 +129,6 @@ def _levels(shard: Shard, term: Sequence[int], place: int) -> list[np.ndarray]:
     own = columns[:, list(term).index(place)]
     values, counts = np.unique(own, return_counts=True)
     if np.isin(columns, (0, 1)).all():
-        return [own == 1, own == 0, ~columns.any(axis=1)]
+        return [own == 1, own == 0, columns.sum(axis=1) == 0]
     apart = own != values[counts.argmax()]
     return [apart, ~apart] if len(values) == 2 else [apart]

@@ -103,7 +103,10 @@ class ModelPart(Part):
     kind = "model"
     inherited = FIT_KEYS | PATH_KEYS
     keys = inherited - {"masked"} | {"by_site"}
-    statistics = "counts of rows, the columns' means and variances, and sums of losses, gradients and Hessians"
+    statistics = (
+        "counts of rows, also by outcome and level, the columns' means and variances, and sums of losses, gradients "
+        "and Hessians"
+    )
 
     settings: Settings
     path: PathSettings | None

@@ -10,7 +10,11 @@ import pytest
 
 import thinwire
 from thinwire import InputError, NodeError
+from thinwire._utils.errors import MessageError
 from thinwire.data import no_rows
+from thinwire.network.files.letters import Letter, unseal
+from thinwire.network.masks import public_key
+from thinwire.network.remote import Credentials, Identity
 from thinwire.sites import Waiting, make_certificates
 
 JOB = {"target": "sick", "loss": "logistic", "inference": True}
@@ -162,3 +166,17 @@ def test_the_coordinator_cannot_change_the_job_between_steps(exchange):
     with pytest.raises(InputError, match="would now be different"):
         exchange.step("coordinator", drop=["ward"])
     assert exchange.turns(6)
+
+
+def test_no_damage_to_a_file_goes_unnoticed(exchange):
+    sender, reader = (Identity(Credentials(exchange.certs[name])) for name in ("a", "coordinator"))
+    letter = Letter("run", 3, "a", "coordinator", {"note": 1}, [b"", b"numbers"])
+    content, draw = letter.seal(sender, public_key(reader.lasting_secret)), np.random.default_rng(0)
+    assert unseal(content, reader, letter)[0] == letter
+    with pytest.raises(MessageError, match="encrypted for another key"):
+        unseal(content, Identity(Credentials(exchange.certs["b"])), letter)
+    for at in range(len(content)):
+        flipped = content[:at] + bytes([content[at] ^ 1 << draw.integers(8)]) + content[at + 1 :]
+        for damaged in content[:at], flipped:
+            with pytest.raises(MessageError):
+                unseal(damaged, reader, letter)

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from thinwire.data import clean
 from thinwire.data.rows import Layout
 from thinwire.settings import PathSettings
@@ -41,9 +39,6 @@ def _for_study(plan: Plan, data: Any, reading: Mapping[str, Any]) -> Holding:
     node, analyses = read_node(plan, data, reading), []
     for part in plan.parts:
         rows, settings, folds = node.rows[part.name], None, 0
-        if part.weighting is not None:  # a row that the propensity model leaves out has no weight
-            kept = np.flatnonzero(np.isin(rows.positions(), node.rows[part.weighting.name].positions()))
-            rows = replace(rows.take(kept), dropped=rows.dropped + len(rows) - len(kept))
         if isinstance(part, ModelPart):
             settings, folds = part.settings, _folds(part.path)
             rows = replace(rows, cleaned_for=settings.data_options)

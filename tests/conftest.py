@@ -24,7 +24,10 @@ SLOW_TESTS = (
     "tests/network/test_ranks.py",
     "tests/runtime/test_changed_code.py",
     "tests/runtime/test_killed_processes.py",
+    "tests/sites/test_sites_by_files.py",
     "tests/sites/test_sites_failures.py",
+    "tests/sites/test_sites_pooled_counts.py::test_what_is_rare_at_one",
+    "tests/sites/test_sites_studies.py",
     "tests/study/test_plans_and_reports.py::test_the_command",
     "tests/torch_front/",
 )

@@ -613,7 +613,7 @@ def join(
     report : AnyPath | None, default=None
         A folder for a study's report and tables.
     log : AnyPath | None, default=None
-        Append each message's time, purpose and size to this file.
+        Append an audit record of the job and each message to this file.
     callback : Callback | None, default=None
         Gets (run, progress) after each step; True ends the fit.
     delimiter : str | None, default=None

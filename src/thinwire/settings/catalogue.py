@@ -21,7 +21,9 @@ class ProcessOptions:
     checkpoint: AnyPath | None = option(None, PROCESS, "Save the run in this folder, and resume from it.", "DIR")
     timeout: float | None = option(None, PROCESS, "Seconds that a peer may stay away: 60, but 600 to join.", "SECONDS")
     out: AnyPath | None = option(None, PROCESS, "Save the model in this file.", "MODEL.json")
-    log: AnyPath | None = option(None, PROCESS, "Append each message's time, purpose and size to this file.", "FILE")
+    log: AnyPath | None = option(
+        None, PROCESS, "Append an audit record of the job and each message to this file.", "FILE"
+    )
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,23 @@ def test_estimators_agree_with_scikit_learn(frame, table):
     assert thinwire.LassoCV(alphas=3, cv=2).fit(frame[names], frame.z).converged_
 
 
+def test_rows_are_paired_with_their_own_targets_or_refused(client, table):
+    rows, names = dd.from_pandas(table, npartitions=4), ["a", "b"]
+    expected, some = thinwire.Ridge().fit(table[names], table.z).coef_, rows[rows.w > 1]
+    merged = rows.merge(dd.from_pandas(table[["kind"]].drop_duplicates(), 2), on="kind", broadcast=False)
+    for X, y in (rows[names], dd.from_pandas(table.z, 4)), (merged[names], merged.z):
+        np.testing.assert_allclose(thinwire.Ridge().fit(X, y).coef_, expected, rtol=1e-4)
+    for X, y in [
+        (some[names].reset_index(drop=True), rows.z.reset_index(drop=True)),
+        (some[names], rows.z),
+        (rows[names], some.z),
+        (rows[names].repartition(npartitions=2), rows.z),
+        (rows[names].sort_values("a"), rows.z),
+    ]:
+        with pytest.raises(thinwire.InputError, match="do not have the same rows"):
+            thinwire.Ridge().fit(X, y)
+
+
 def test_predictions_are_lazy_and_keep_the_index(frame, table):
     result = thinwire.fit(table, **MODEL)
     result.predict(frame.map_partitions(lambda rows: 1 / 0, meta=frame._meta))

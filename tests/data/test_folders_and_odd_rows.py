@@ -107,7 +107,9 @@ def test_keys_that_would_be_lost_or_merged_are_refused(tmp_path):
         own_rows(folder("clash", [5, 7]), Settings(target="y"))
     with pytest.raises(InputError, match="both k=038 and k=38"):
         own_rows(folder("codes", [None, None]), Settings(target="y"))
-    assert "k=38" in thinwire.fit(tmp_path / "codes", target="y", categorical=["k"]).features
+    with pytest.raises(InputError, match="both k=038 and k=38"):
+        thinwire.fit(tmp_path / "codes", target="y", categorical=["k"])
+    assert thinwire.fit(tmp_path / "codes", target="y", drop=["k"]).converged
 
 
 def test_a_level_that_is_a_mark_names_the_option(tmp_path):

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -78,6 +79,8 @@ def _check_replaceable(path: Path) -> None:
 
 
 def make_folder(folder: AnyPath) -> Path:
+    if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(folder)):
+        raise StorageError(f"cannot use {folder}: this must be a folder on a disk, not a URL")
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -109,6 +109,10 @@ class Url:
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self)) from None
 
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
+
     def _download(self) -> IO[bytes]:
         """Not every web server can start in the middle of a file."""
         copy = tempfile.TemporaryFile()  # noqa: SIM115

@@ -19,7 +19,7 @@ from thinwire.clusters.links import Address, LinkError, Links, listen, make_key
 from thinwire.clusters.outcomes import Outcome
 from thinwire.clusters.star import Roster, StarBackend
 from thinwire.frames import Request, Share, Work
-from thinwire.frames.dask import aligned, joined
+from thinwire.frames.dask import UNPAIRED, aligned, joined
 
 JOIN_SECONDS = 300  # a worker may be busy with others' tasks, or paused for lack of memory
 WATCH_SECONDS = 0.5  # how often the client looks for workers that are gone
@@ -54,7 +54,10 @@ def run(client: Client, request: Request, work: Work) -> list[Outcome]:
 
 def _holders(client: Client, collections: Sequence[Any]) -> dict[str, Blocks]:
     """Compute the partitions, unless they are cached. One that several workers hold goes to the one with fewest."""
-    collections = client.persist(list(collections))
+    try:
+        collections = client.persist(list(collections))
+    except AssertionError as error:  # how Dask says that its optimiser has cut two inputs into different partitions
+        raise InputError(UNPAIRED.format("vectors that go with it")) from error
     futures = [sorted(futures_of(each), key=lambda future: future.key[1:]) for each in collections]
     if any(len(own) != each.npartitions for own, each in zip(futures, collections, strict=True)):
         raise InputError("some partitions are one and the same; give their rows weights instead")

@@ -14,6 +14,11 @@ from thinwire._utils.errors import InputError
 from thinwire.data import is_frame
 from thinwire.frames.requests import Request, Share, library_of
 
+UNPAIRED = (
+    "X and the {} do not have the same rows in the same partitions; take both from one frame, after any filter, sort "
+    "or repartition, or keep the column in X and give its name"
+)
+
 
 def aligned(request: Request) -> tuple[list[Any], Request]:
     """X and the vectors that are no columns of it, in blocks of the same rows; and the request for the workers."""
@@ -40,16 +45,31 @@ def _aligned_frame(request: Request) -> tuple[list[Any], Request]:
         frame = frame[[own[name] for name in used]]
     for role, given in request.vectors.items():
         names[role] = given if isinstance(given, str) else f"__{role}__"
-        if not (isinstance(given, str) or hasattr(given, "to_dask_array")):
+        if isinstance(given, str):
+            continue
+        if np.ndim(given) > 1:
+            raise InputError(f"with a Dask DataFrame, the {role} must be one column")
+        if hasattr(given, "to_dask_array"):
+            if given.npartitions != frame.npartitions:
+                raise InputError(UNPAIRED.format(role))
+            paired = partial(_paired, name=names[role], role=role)
+            meta = frame._meta.assign(**{names[role]: given._meta})
+            frame = frame.map_partitions(paired, given, meta=meta, align_dataframes=False, enforce_metadata=False)
+        else:
             frame, given = frame.persist(), _array(given, role)
             sizes = tuple(frame.map_partitions(len).compute().tolist())
             _check_length(role, given := given.compute_chunk_sizes(), sum(sizes))
-            given = given.rechunk((sizes, *given.shape[1:]))
-        if not isinstance(given, str):
-            if given.ndim > 1:
-                raise InputError(f"with a Dask DataFrame, the {role} must be one column")
-            frame = frame.assign(**{names[role]: given})
+            frame = frame.assign(**{names[role]: given.rechunk((sizes,))})
     return [frame], replace(request, X=None, vectors=names, header=() if is_matrix else list(own))
+
+
+def _paired(partition: Any, vector: Any, name: str, role: str) -> Any:
+    """`assign` would join the two on their index, and so pair the wrong rows where one was filtered or renumbered."""
+    if not partition.index.equals(vector.index):
+        raise InputError(UNPAIRED.format(role))
+    paired = partition.copy(deep=False)
+    paired[name] = vector.array
+    return paired
 
 
 def _array(given: Any, role: str) -> da.Array:
@@ -106,7 +126,7 @@ def _indexed(partition: Any, scored: Callable[[Any], np.ndarray], labels: Any) -
     import pandas as pd
 
     if (found := scored(partition)).ndim > 1:
-        return pd.DataFrame(found, partition.index, labels)
+        return pd.DataFrame(found, partition.index, list(map(str, labels)))
     return pd.Series(found, partition.index, name="prediction")
 
 

@@ -36,7 +36,7 @@ def predict(request: Request, function: Callable[..., np.ndarray], like: np.ndar
         return flat if found.ndim == 1 else pa.ListArray.from_arrays(np.arange(0, found.size + 1, len(labels)), flat)
 
     answer = from_arrow_type(kind if like.ndim == 1 else pa.list_(kind))
-    return functions.arrow_udf(scored, answer)(*columns).alias("prediction")
+    return functions.arrow_udf(scored, answer)(*columns).alias("prediction")  # type: ignore[call-overload]
 
 
 def collect(request: Request, function: Callable[..., Any]) -> list[Any]:

@@ -32,7 +32,7 @@ SPREADSHEETS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 DATA = {*DELIMITED, *LIBSVM, *ARROW, *STATISTICAL, *SPREADSHEETS, ".txt", ".dat", ".data", ""}
 HIDDEN = re.compile(r"\.|_(?!.*=)|~\$")  # such as Spark's _SUCCESS
 NOT_DATA = re.compile(
-    r"(readme|licen[cs]e|(md5|sha\d+)sums?|checksums?)(\..*)?|thumbs\.db|(manifest|metadata|schema)\.json"
+    r"(readme|licen[cs]e|(md5|sha\d+)sums?|checksums?)(\..*)?|thumbs\.db|.*_\$folder\$|(manifest|metadata|schema)\.json"
     r"|.*\.(crc|md5|sha\d*|md|rst|pdf|docx?|html|png|svg|jpe?g|log|py|ipynb|r|sh|do|toml|ya?ml|ini|ckpt|pem|sas7bcat)",
     re.IGNORECASE,
 )
@@ -40,6 +40,7 @@ NOT_DATA = re.compile(
 PART = re.compile(
     r"part[-._](\w-)?\d|data_\d+\.parquet|0\d{5,}(_\d+|\.parquet)|\d{8}_\d{6}_\d{5}_|[\da-f]{32}|[\da-f-]{36}"
 )
+KEY_NUMBER = re.compile(r"-?0*[0-9]{1,9}")
 TABLE_FORMATS = {"_delta_log": "Delta", "metadata/*.metadata.json": "Iceberg", ".hoodie": "Hudi"}
 HEADER_LINE = re.compile(rb"[^#:\r\n,;\t|]*[,;\t|] *[^#:\s][^#:\r\n]*[\r\n]")
 WORD_LINE = re.compile(rb'^[ \t,;|]*["A-Za-z][^:\n]*$', re.MULTILINE)
@@ -54,6 +55,10 @@ def list_files(paths: Iterable[AnyPath]) -> list[Location]:
     """The paths or URLs in the order given, with each folder replaced by the data files in and below it, sorted."""
     files, above = list[Location](), set[Location]()
     for path in map(as_path, paths):
+        if "*" in str(path) and not path.exists():
+            raise InputError(
+                f"{path}: no such file, and wildcards are not expanded; give the folder, or list the files"
+            )
         files += (own := _files_in(path) if (is_folder := path.is_dir()) else [path])
         if any(_suffix(file) in ARROW for file in own):  # a table format keeps its log up to two folders above them
             keys = _keyed(path.absolute() if is_folder else path.absolute().parent)
@@ -120,6 +125,13 @@ def partitions(file: Location) -> dict[str, str]:
     return {unquote(key): unquote(value) for key, _, value in (name.partition("=") for name in reversed(names))}
 
 
+def _cell(value: str) -> str | None:
+    """A key's value as Arrow, Dask and Spark read it, for which hour=01 is the number 1."""
+    if value in ("", "__HIVE_DEFAULT_PARTITION__"):
+        return None
+    return str(int(value)) if KEY_NUMBER.fullmatch(value) else value
+
+
 def _keyed(folder: Location) -> list[str]:
     """The `key=value` names at the end of a folder's path, the last first."""
     return list(takewhile(lambda name: "=" in name[1:], reversed(folder.parts)))
@@ -134,11 +146,13 @@ def data_set(file: Location) -> Location:
 def partition_keys(files: Iterable[Location], options: DataOptions) -> set[str]:
     """The keys that tell these files apart. Any other would be a constant column."""
     pairs = {pair for file in files for pair in partitions(file).items()}
-    spellings: dict[tuple[str, str], str] = {}
-    for key, value in sorted(pairs):
-        other = spellings.setdefault((key, value.lstrip("0")), value) if value.isdecimal() else value
-        if other != value and not (options.is_categorical(key) or match_names([key], options.drop)):
-            raise InputError(f"the folders have both {key}={other} and {key}={value}; name the key in --categorical")
+    used, spellings = set(options.columns_used(sorted({key for key, _ in pairs}))), dict[Any, str]()
+    words = {key: value for key, value in sorted(pairs) if _cell(value) and not KEY_NUMBER.fullmatch(value)}
+    for key, value in sorted(pair for pair in pairs if pair[0] in used and _cell(pair[1])):
+        other = words.get(key, value) if _cell(value) != value else value  # among words, other readers keep the zeros
+        if (other := spellings.setdefault((key, _cell(value)), other)) != value:
+            advice = "but a key's leading zeros are dropped; rename the folders, or --drop the key"
+            raise InputError(f"the folders have both {key}={other} and {key}={value}, {advice}")
     return {key for key, values in Counter(key for key, _ in pairs).items() if values > 1}
 
 
@@ -187,7 +201,7 @@ def _with_keys(path: Location, options: DataOptions, keys: Collection[str], rows
         _refuse_clash(rows, name, folders[key])
     folders = {key: value for key, value in folders.items() if name_key(key) not in own and rows.layout is Layout.TABLE}
     named = match_names(options.named_columns, folders).values()
-    words = {key: None if value in ("", "__HIVE_DEFAULT_PARTITION__") else value for key, value in folders.items()}
+    words = {key: _cell(value) for key, value in folders.items()}
     added = {key: text([word], np.zeros(len(rows), np.int8)) for key, word in words.items() if key in (*keys, *named)}
     untyped = {**rows.untyped, **dict.fromkeys(added, ".")}
     return replace(rows, columns=rows.columns | added, header=[*rows.header, *folders], untyped=untyped)

@@ -11,22 +11,35 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, AnyStr, TypeAlias
 
-from thinwire._utils.errors import InputError
-from thinwire._utils.storage import AnyPath
+from thinwire._utils.errors import InputError, StorageError
+from thinwire._utils.storage import AnyPath, write_atomically
 from thinwire._utils.urls import Url
 
 OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\x00": lzma.open}
 SCHEME = re.compile(r"[A-Za-z][\w+.-]+://")
+SHORTENED = re.compile(r"^((?:s3a?|gs|abfss?):)/(?!/)")  # what `Path` has made of a store's URL
 REQUEST_BYTES = 1 << 22  # of text, fetched from a URL at a time
 
 Location: TypeAlias = Path | Url
 
 
 def as_path(given: AnyPath) -> Location:
-    """What a user has named. `Path` would make s3:/bucket of s3://bucket."""
+    """What a user has named."""
     if isinstance(given, Url):
         return given
-    return Url.parse(given) if SCHEME.match(given := os.fspath(given)) else Path(given)
+    text = SHORTENED.sub(r"\1//", os.fspath(given))
+    return Url.parse(text) if SCHEME.match(text) else Path(text)
+
+
+def write_file(given: AnyPath, content: bytes) -> None:
+    """The file is either whole or untouched. A store shows an object only once it is complete."""
+    if isinstance(path := as_path(given), Path):
+        return write_atomically(path, content)
+    try:
+        with path.open("wb") as file:
+            file.write(content)
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import gzip
 import http.server
 import logging
 import threading
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -151,3 +152,33 @@ def test_each_data_set_is_a_node_and_named_files_stay_nodes(tmp_path):
     assert thinwire.fit(tmp_path / "south", **MODEL).nodes == 4
     assert thinwire.fit(sorted((tmp_path / "south").glob("part-*")), **MODEL).nodes == 10
     assert thinwire.fit(sorted((tmp_path / "north").glob("part-*")), **MODEL).nodes == 1
+
+
+@pytest.mark.parametrize("keywords", [{}, {"categorical": ["hour"]}, {"hashed": {"hour": 64}}])
+def test_padded_keys_are_the_numbers_that_arrow_reads(tmp_path, keywords):
+    TABLE.assign(hour=np.tile(["00", "01", "09", "10"], 60)).to_parquet(tmp_path / "log", partition_cols=["hour"])
+    (tmp_path / "log" / "hour=01_$folder$").touch()  # as Hadoop marks a folder in a store
+    result = thinwire.fit(tmp_path / "log", **MODEL, **keywords)
+    (tmp_path / "log" / "hour=01_$folder$").unlink()
+    rows = pd.read_parquet(tmp_path / "log")
+    np.testing.assert_allclose(result.predict_proba(rows), result.predict_proba(tmp_path / "log"))
+    (tmp_path / "log" / "hour=10").rename(tmp_path / "log" / "hour=late")
+    with pytest.raises(thinwire.InputError, match="both hour=late and hour=00"):
+        thinwire.fit(tmp_path / "log", **MODEL, **keywords)
+
+
+def test_models_at_urls(s3):
+    (result := thinwire.fit(TABLE, **MODEL)).save(f"{s3}/models/today.json")
+    assert (thinwire.Model.load(Path(f"{s3}/models/today.json")).coef == result.coef).all()
+    assert thinwire.fit(TABLE, start=f"{s3}/models/today.json", **MODEL).converged
+    with pytest.raises(thinwire.InputError, match="cannot write s3://absent/m"):
+        result.save("s3://absent/m.json")
+
+
+def test_what_is_no_file_is_named_as_such(tmp_path):
+    with pytest.raises(thinwire.InputError, match="wildcards are not expanded"):
+        thinwire.fit(tmp_path / "*.parquet", **MODEL)
+    with pytest.raises(thinwire.InputError, match="not a frame"):
+        thinwire.fit(TABLE, **MODEL).model.write_predictions(TABLE, tmp_path / "scored.csv")
+    with pytest.raises(thinwire.InputError, match="not a URL"):
+        thinwire.fit(TABLE, checkpoint="memory://saved", **MODEL)

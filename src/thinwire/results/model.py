@@ -4,16 +4,16 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from thinwire._utils.errors import InputError
-from thinwire._utils.storage import AnyPath, write_atomically
-from thinwire.data import Schema, Shard, check_reading, from_arrays, list_files
+from thinwire._utils.storage import AnyPath
+from thinwire.data import Schema, Shard, check_reading, from_arrays, is_frame, list_files
 from thinwire.data.matrices import product
 from thinwire.data.readers.arrays import numbers_by_row
+from thinwire.data.readers.openers import as_path, write_file
 from thinwire.frames import lazy_for_frames
 from thinwire.problem.losses import Loss, Multinomial, make_loss
 from thinwire.results.model_file import from_record, to_record
@@ -88,6 +88,8 @@ class Model:
         """
         from thinwire.results.predictions import write_predictions
 
+        if is_frame(data):
+            raise InputError("write_predictions takes files, folders or URLs, not a frame; for a frame, use predict")
         files = [data] if isinstance(data, str | os.PathLike) else list(data)
         return write_predictions(
             self, files, out, [keep] if isinstance(keep, str) else keep, probabilities, site, reading
@@ -179,14 +181,14 @@ class Model:
             **(fit or {}),
             "schema": to_record(self.schema),
         }
-        write_atomically(Path(path), json.dumps(stored, allow_nan=False).encode())
+        write_file(path, json.dumps(stored, allow_nan=False).encode())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
         try:
-            return cls.from_json(Path(path).read_bytes(), str(path))
+            return cls.from_json(as_path(path).read_bytes(), str(path))
         except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from error
+            raise InputError(f"{path}: {error.strerror or error}") from error
 
     @classmethod
     def from_json(cls, content: str | bytes, path: str) -> "Model":

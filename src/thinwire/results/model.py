@@ -185,10 +185,11 @@ class Model:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
+        place = as_path(path)  # a URL then prints without its secrets
         try:
-            return cls.from_json(as_path(path).read_bytes(), str(path))
+            return cls.from_json(place.read_bytes(), str(place))
         except OSError as error:
-            raise InputError(f"{path}: {error.strerror or error}") from error
+            raise InputError(f"{place}: {error.strerror or error}") from error
 
     @classmethod
     def from_json(cls, content: str | bytes, path: str) -> "Model":

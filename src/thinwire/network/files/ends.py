@@ -268,7 +268,7 @@ class FileSpoke:
         return peer
 
     def _take_terms(self) -> None:
-        terms, engine = self._note.get("terms"), self._engine
+        terms, engine = self._note.get("terms", []), self._engine
         assert engine is not None
         if not (matches(terms, (int, [str])) and terms[0] >= self._min_batch and self._fresh in terms[1]):
             raise NodeError("the coordinator sent a malformed message: it ignores this site's terms")

@@ -33,11 +33,11 @@ def bounds(problem: LinearProblem, at: Expansion, target: np.ndarray, longest_ro
     """
     penalty, x, move, model = problem.penalty, at.point, target - at.point, at.moved(target)
     free = duality.free_coordinates(problem, target)
-    moving, v, error = np.intersect1d(free, identified(problem)), model.gradient.copy(), model.gradient_error
+    moving, v, error = free[identified(problem)[free]], model.gradient.copy(), model.gradient_error
 
     # The free entries of v are not exactly right. A further step would cancel that, and its size can be bounded.
     blur = float(at.hessian_error[moving] @ at.hessian_error[moving])
-    least = np.linalg.eigvalsh(at.hessian[np.ix_(moving, moving)]).min(initial=np.inf) - blur
+    least = np.linalg.eigvalsh(at.hessian[moving][:, moving]).min(initial=np.inf) - blur
     if not least > 0:
         return None
     missed = float(np.linalg.norm(np.abs(v[moving] + penalty.gradient(target, moving)) + error[moving]))
@@ -69,13 +69,13 @@ def reach(problem: LinearProblem, longest_row: float, length: float) -> float:
 
 
 def identified(problem: LinearProblem) -> np.ndarray:
-    """All coordinates but those along which nothing changes: an aliased column's, and a reference class's."""
-    is_flat, outputs = problem.penalty.always_free(problem.size).reshape(-1, problem.rows.outputs), problem.rows.outputs
-    redundant = np.zeros(is_flat.shape, bool)
-    redundant[:, 0] = is_flat.all(axis=1) & (outputs > 1)
+    """A mask of all coordinates but those along which nothing changes: an aliased column's, and a reference class's."""
+    redundant = np.zeros((problem.size // problem.rows.outputs, problem.rows.outputs), bool)
+    if problem.rows.outputs > 1:
+        redundant[:, 0] = problem.penalty.always_free(problem.size).reshape(redundant.shape).all(axis=1)
     if problem.basis is not None:
         redundant[problem.basis.lines[problem.basis.aliased]] = True
-    return np.flatnonzero(~redundant)
+    return ~redundant.ravel()
 
 
 def _c(t: float) -> float:

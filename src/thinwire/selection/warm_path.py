@@ -57,10 +57,11 @@ class WarmPath:
         """
         job, method, limit = self.job, self.job.settings.solver, self.job.settings.max_rounds
         points: list[np.ndarray] = []
-        state = None
+        state, is_quadratic = None, self.problem.loss.self_concordance == 0
         for at, alpha in enumerate(alphas):
             settings, outputs = settings_at(alpha), self.problem.rows.outputs
             run = self.run(make_penalty(settings, job.schema, outputs, self.problem.pooled.deviation))
+            points = points[-1:] if job.settings.prefer == "rounds" and is_quadratic else points  # any start will do
             start = _extrapolate(run, points, alphas[at - len(points) : at + 1]) if points else self.start
             progress = driver.begin(run, method, start, state)
             progress = driver.solve(run, method, progress, limit and job.network.ledger.rounds + limit, callback)

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
@@ -84,7 +85,11 @@ class PathSettings:
     def at(self, settings: Settings, alpha: float) -> Settings:
         """The settings of a single fit at this strength."""
         sparse, l2 = float(alpha * self.l1_ratio), float(alpha * (1 - self.l1_ratio))
-        return replace(settings, group_l1=sparse, l2=l2) if self.group else replace(settings, l1=sparse, l2=l2)
+        strengths = {"group_l1" if self.group else "l1": sparse, "l2": l2}
+        if not settings.is_penalised:
+            return replace(settings, **strengths)  # type: ignore[arg-type]
+        vars(other := copy.copy(settings)).update(strengths)  # checking them all again would take as long as a fit
+        return other
 
 
 def _descending(alphas: Any) -> tuple[float, ...]:

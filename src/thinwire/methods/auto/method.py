@@ -64,17 +64,12 @@ class Auto(Method[AutoState]):
         return is_affordable and self.pools_hessians(network, loss, size, for_inference, False)
 
     def start(self, run: Run, point: np.ndarray) -> AutoState:
-        problem = run.problem.linear
-        if _suits_newton(run, point != 0) and self.pools_hessians(
-            run.network, problem.loss, problem.size, run.summands is not None, run.is_series
-        ):
-            return AutoState(NEWTON.start(run, point))
-        return AutoState(QUASI_NEWTON.start(run, point))
+        return AutoState(self._choose_for(run, point).start(run, point))
 
     def restart(self, run: Run, state: AutoState, point: np.ndarray) -> AutoState:
-        if isinstance(state.current, QuasiNewtonState) and not state.newton_steps:
-            return AutoState(QUASI_NEWTON.restart(run, state.current, point))
-        return self.start(run, point)
+        method = self._choose_for(run, point)
+        is_same = method is _method_of(state)
+        return AutoState(method.restart(run, state.current, point) if is_same else method.start(run, point))
 
     def step(self, run: Run, state: AutoState) -> Report:
         current = state.current
@@ -86,20 +81,28 @@ class Auto(Method[AutoState]):
                 state.rescues + 1,
             )
         state.steps += 1
-        if isinstance(state.current, QuasiNewtonState):
-            return QUASI_NEWTON.step(run, state.current)
-        state.newton_steps += 1
-        return NEWTON.step(run, state.current)
+        state.newton_steps += _method_of(state) is NEWTON
+        return _method_of(state).step(run, state.current)
 
     def candidate(self, run: Run, state: AutoState) -> Candidate:
-        method: Method[Any] = NEWTON if isinstance(state.current, NewtonState) else QUASI_NEWTON
-        return method.candidate(run, state.current)
+        return _method_of(state).candidate(run, state.current)
 
     def details(self, run: Run, state: AutoState) -> dict[str, Any]:
         return {"newton_steps": state.newton_steps} if state.newton_steps else {}
 
     def step_rounds(self, run: Run) -> int:
         return run.network.round_trip
+
+    def _choose_for(self, run: Run, point: np.ndarray) -> Method[Any]:
+        problem, for_inference = run.problem.linear, run.summands is not None
+        is_wanted = problem and self.pools_hessians(
+            run.network, problem.loss, problem.size, for_inference, run.is_series
+        )
+        return NEWTON if is_wanted and _suits_newton(run, point != 0) else QUASI_NEWTON
+
+
+def _method_of(state: AutoState) -> Method[Any]:
+    return NEWTON if isinstance(state.current, NewtonState) else QUASI_NEWTON
 
 
 def _suits_newton(run: Run, nonzero: np.ndarray) -> bool:

@@ -53,10 +53,16 @@ class Newton(Method[NewtonState]):
         planner = NewtonPlanner(point) if run.network.is_coordinator else None
         return NewtonState(point, planner, point is run.problem.start)
 
+    def restart(self, run: Run, state: NewtonState, point: np.ndarray) -> NewtonState:
+        fresh = self.start(run, point)
+        if fresh.planner is not None and state.planner is not None:
+            fresh.planner.quadratic = state.planner.quadratic
+        return fresh
+
     def step(self, run: Run, state: NewtonState) -> Report:
         problem, planner, state.candidate = run.problem.linear, state.planner, None
         if state.message is None:
-            start = problem.expansion if state.from_local_fits else None
+            start = problem.expansion if state.from_local_fits else planner and planner.quadratic
             if _tell(run, state, planner and planner.open(run, start)).next == Next.PROVEN:
                 return _proven(run, state, start, None, True)
         last, reply, at, objective = state.message, None, None, 0.0

@@ -26,6 +26,7 @@ class NewtonPlanner:
     slope: float = 0.0  # of the objective from there to the point being evaluated, if it is known
     last: Expansion | None = None  # at the base, once one has been accepted
     plain: np.ndarray | None = None  # Newton's own step from there, unless a leap or a shorter one was taken
+    quadratic: Expansion | None = None  # of a squared loss, which holds for the next penalty of a path too
     longest_row: float = 0.0
     rows: float = 0.0  # or their weight, if that is more
     is_rounding: bool = True  # large Hessians, until a step has gone where that hides the curvature
@@ -44,9 +45,9 @@ class NewtonPlanner:
         if not np.isfinite(target).all():
             return message
         message.point, message.coordinates, message.next = target, start.coordinates, Next.EVALUATE_LAST
-        if problem.loss.self_concordance == 0 and not (run.summands and run.summands.depends_on_point):
-            start = start.moved(target)
-            self._prove(run, start, newton_step(problem, start, run.tol).target, message)
+        is_quadratic = problem.loss.self_concordance == 0 and not (run.summands and run.summands.depends_on_point)
+        if is_quadratic and not self._prove(run, start := start.moved(target), target, message):
+            self._prove(run, start, newton_step(problem, start, run.tol).target, message)  # without the blur
         return message
 
     def plan(self, run: Run, last: NewtonMessage, at: Expansion, objective: float) -> NewtonMessage:
@@ -55,7 +56,7 @@ class NewtonPlanner:
         at = self._with_last_hessian(run, at) if last.next == Next.EVALUATE_GRADIENT else at
         if objective <= self.objective + TUNING.objective_noise * abs(objective) and objective < math.inf:
             message.accepted, gained = True, self.objective - objective
-            self.base, self.objective = at.point, objective
+            self.base, self.objective, self.quadratic = at.point, objective, None
             blur = TUNING.blur * last.precision * math.sqrt(len(at.coordinates) * run.network.nodes)
             step = newton_step(problem, at, run.tol, blur)
             may_be_last = step.decrease <= _last_decrease(run) * objective
@@ -95,6 +96,7 @@ class NewtonPlanner:
         if run.summands and not self._has_steady_errors(run, at, target, found):
             return False
         message.point, message.next = target, Next.PROVEN
+        self.quadratic = None if run.problem.linear.loss.self_concordance else self.quadratic or at
         message.objective, message.lower_bound = found.objective, found.lower_bound
         return True
 

@@ -23,7 +23,7 @@ def newton_step(problem: LinearProblem, at: Expansion, tol: float, blur: float |
     """The step is solved roughly, unless it may be the last. `blur` is added to the Hessian's diagonal."""
     (ridge, rest), x, where = problem.penalty.split_ridge(), at.point, at.coordinates
     ridge, gradient, hessian = np.zeros(len(x)) + ridge, np.zeros(len(x)), at.hessian
-    if not (moves := np.isin(where, identified(problem), kind="table")).all():
+    if not (moves := identified(problem)[where]).all():
         hessian = np.where(moves & moves[:, None], hessian, np.diag(~moves * problem.curvature))
     gradient[where] = moves * (at.gradient + ridge * x)[where]
     extra = ridge[where] + blur + TUNING.newton_jitter * (hessian.diagonal() + TUNING.newton_jitter * problem.curvature)

@@ -79,7 +79,7 @@ class Screening:
 
     def widen(self, active: np.ndarray, predicted_decrease: float) -> None:
         """Under masks an inactive gradient costs bits even if it has not changed, so many are looked at less often."""
-        count, (fewest, multiple) = np.count_nonzero(active), TUNING.masked_inactive
+        count, (fewest, multiple) = int(np.count_nonzero(active)), TUNING.masked_inactive
         if count and len(active) - count > max(fewest, multiple * count):
             self.radius = max(self.radius, TUNING.masked_radius * math.sqrt(predicted_decrease))
             self.least_step = self.radius / TUNING.masked_steps

@@ -203,6 +203,8 @@ def test_what_depends_on_placement_is_refused(frame):
     with pytest.raises(thinwire.InputError, match="not several"):
         thinwire.fit([frame, frame], **MODEL)
     assert thinwire.fit(frame, nodes=3, engine="local", **MODEL).nodes == 3
+    alone = thinwire.Ridge(engine="local").fit(frame[["b", "kind"]], frame.z)
+    assert list(alone.feature_names_in_) == ["b", "kind"] and alone.score(frame, "z") > 0
 
 
 def test_ctrl_c_frees_the_workers(client, frame, table):

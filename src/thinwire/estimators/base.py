@@ -269,6 +269,8 @@ class Estimator(BaseEstimator):
 
 def _collected(X: Any) -> Any:
     """scikit-learn's checks need a frame's rows."""
+    if is_frame(X) and hasattr(type(X), "compute"):  # Dask's, without a cluster
+        return X.compute()
     return X.collect() if is_frame(X) and hasattr(type(X), "collect") else X
 
 

@@ -12,6 +12,7 @@ SLOW_TESTS = (
     "tests/clusters/test_dask.py",
     "tests/clusters/test_spark.py",
     "tests/data/test_larger_than_memory.py::test_a_cap",
+    "tests/data/test_larger_than_memory.py::test_float32_gives",  # it compiles kernels of its own
     "tests/data/test_formulas_on_every_engine.py::test_ranks",
     "tests/data/test_many_levels.py::test_more_ids",
     "tests/results/test_export.py::test_arrays_and_sites",

@@ -68,9 +68,11 @@ class LocalFits:
 def _quadratic_models(problem: LinearProblem, start: np.ndarray | None) -> np.ndarray:
     """For each local node: its weight, then its model's value and gradient at zero, and its Hessian's triangle."""
     rows, everything = problem.rows, np.arange(problem.size)
-    if problem.loss.self_concordance == 0 or start is not None:
-        points = np.tile(start if problem.loss.self_concordance else np.zeros(problem.size), (len(rows.shards), 1))
-        found, known = problem.evaluate(points, keep=Keep.CURVATURES), [None] * len(points)
+    start = start if problem.loss.self_concordance else np.zeros(problem.size)  # a quadratic is the same anywhere
+    known: list[Any] = [None] * len(rows.shards)
+    if start is not None:
+        points = np.tile(start, (len(rows.shards), 1))
+        found = problem.evaluate(points, keep=Keep.CURVATURES)
     else:
         points, found, known = _fit_each(problem)
     models = []
@@ -106,7 +108,7 @@ class _Fit:
         (weight, means, variances), rows = moments, problem.rows
         shares, self._anchor = rows.weights[rows.node_rows[node]] / (weight or 1), np.zeros(problem.size)
         self.point = self.best = self._anchor
-        self.is_done, self._value = not weight > 0, math.inf
+        self.is_done, self._value = not 0 < shares @ shares < math.inf, math.inf
         if self.is_done:
             return
         count, (scale, centre) = 1 / float(shares @ shares), rows.scaling

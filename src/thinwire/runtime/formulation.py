@@ -83,10 +83,10 @@ def formulate(
         pooled = replace(pooled, target_mean=np.zeros(1), target_shift=float(pooled.target_mean[0]))
     penalised = np.arange(schema.width - len(schema.free_columns))
     problem = _linear(rows, loss, make_penalty(settings, schema, outputs, pooled.deviation), pooled, penalised)
-    problem.expansion = fits and fits.expansion(problem)
+    problem.expansion = fits.expansion(problem) if fits else None
     if preconditioned and (free := _free_columns(problem)).size > len(schema.free_columns):
         problem = orthogonalise(network, problem, free, fits)
-        problem.expansion = fits and fits.expansion(problem)
+        problem.expansion = fits.expansion(problem) if fits else None
     if held is not None:
         held.rows, held.held, problem.winsorised = problem.rows, rows.targets[held.far], held
         problem.constant = float(network.all_sum(held.sums(np.zeros(len(rows.targets)))[:, 1:], "setup")[0])

@@ -71,7 +71,7 @@ class Auto(Method[AutoState]):
         is_same = method is _method_of(state)
         return AutoState(method.restart(run, state.current, point) if is_same else method.start(run, point))
 
-    def step(self, run: Run, state: AutoState) -> Report:
+    def step(self, run: Run, state: AutoState) -> Report | None:
         current = state.current
         if isinstance(current, NewtonState) and current.has_given_up:
             state.current, state.steps = QUASI_NEWTON.start(run, current.base), 0
@@ -110,10 +110,10 @@ def _suits_newton(run: Run, nonzero: np.ndarray) -> bool:
     problem, penalty = run.problem.linear, run.problem.penalty
     if problem is None or problem.loss.self_concordance == math.inf or not penalty.has_conjugate:
         return False
-    return can_pool(run.network, np.count_nonzero(nonzero | (penalty.thresholds(nonzero.shape) == 0)))
+    return can_pool(run.network, int(np.count_nonzero(nonzero | (penalty.thresholds(nonzero.shape) == 0))))
 
 
 def _drags_on(run: Run, state: AutoState, current: QuasiNewtonState) -> bool:
     if state.steps < TUNING.rescue_steps * (1 + state.rescues) or state.rescues == TUNING.most_rescues:
         return False
-    return state.steps >= np.count_nonzero(current.message.active) and _suits_newton(run, current.message.active)
+    return state.steps >= int(np.count_nonzero(current.message.active)) and _suits_newton(run, current.message.active)

@@ -62,8 +62,11 @@ class Newton(Method[NewtonState]):
     def step(self, run: Run, state: NewtonState) -> Report:
         problem, planner, state.candidate = run.problem.linear, state.planner, None
         if state.message is None:
-            start = problem.expansion if state.from_local_fits else planner and planner.quadratic
-            if _tell(run, state, planner and planner.open(run, start)).next == Next.PROVEN:
+            start = first = None
+            if planner is not None:
+                start = problem.expansion if state.from_local_fits else planner.quadratic
+                first = planner.open(run, start)
+            if _tell(run, state, first).next == Next.PROVEN:
                 return _proven(run, state, start, None, True)
         last, reply, at, objective = state.message, None, None, 0.0
         assert last is not None
@@ -94,7 +97,7 @@ class Newton(Method[NewtonState]):
 def _tell(run: Run, state: NewtonState, message: NewtonMessage | None) -> NewtonMessage:
     """Broadcast the coordinator's message."""
     network, last = run.network, state.message
-    encoded = network.broadcast(message and message.encode(), PURPOSE)
+    encoded = network.broadcast(None if message is None else message.encode(), PURPOSE)
     with network.reading(0):
         message = state.message = NewtonMessage.decode(encoded, run.problem.size)
         if not can_pool(network, len(message.coordinates)):

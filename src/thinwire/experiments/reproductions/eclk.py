@@ -28,7 +28,7 @@ PENALTIES = {"mushrooms": (0.0, 1e-3), "a9a": (1e-4, 1e-4), "w8a": (1e-4, 1e-4)}
 COMPRESSORS = {"Top1": "topk:1", "Top10": "topk:10", "dithering": "dither:11"}
 UNCOMPRESSED = ("L-Katyusha, p = 1/m", "L-Katyusha, p = 0.1", "FISTA")
 FAMILIES = ("ECLK", "EC-LSVRG", "EC-SGD")
-STYLES = dict(zip([*FAMILIES, "ECLK Top1", *UNCOMPRESSED], [0, 1, 2, 0, 6, 14, 3], strict=True))
+STYLES = dict(zip([*FAMILIES, *UNCOMPRESSED], [0, 1, 2, 6, 14, 3], strict=True))
 RAW: dict[str, Any] = {"batch": 1, "precondition": False, "step_factor": 8.0}  # tuning starts from this factor
 
 
@@ -75,11 +75,11 @@ def conditioning(study: Study) -> None:
 
 def _draw(study: Study, title: str, problems: dict[str, dict[str, list[Trace]]], axis: str, tol: float) -> None:
     """A column for each data set. A row for each compressor, and one for ECLK beside the uncompressed methods."""
-    groups = {label: [f"{family} {label}" for family in FAMILIES] for label in COMPRESSORS}
-    groups["against no compression"] = ["ECLK Top1", *UNCOMPRESSED]
+    groups = {label: {family: f"{family} {label}" for family in FAMILIES} for label in COMPRESSORS}
+    groups["Top1 or uncompressed"] = {"ECLK": "ECLK Top1"} | {label: label for label in UNCOMPRESSED}
     figure, grid = plots.panels(len(groups) * len(problems), columns=len(problems) if len(problems) > 1 else 2)
     for ax, (group, name) in zip(grid, product(groups, problems), strict=True):
-        medians = {label.removesuffix(f" {group}"): median_trace(problems[name][label]) for label in groups[group]}
+        medians = {shown: median_trace(problems[name][label]) for shown, label in groups[group].items()}
         lines = {label: [_best_so_far(run)] for label, run in medians.items()}
         plots.draw_traces(ax, lines, axis, FROM_START, tol / 3, styles=[STYLES[label] for label in lines])
         ax.set_title(f"{name}, {group}")

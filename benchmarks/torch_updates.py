@@ -50,7 +50,8 @@ def pooled(task, model, seed, lr, saving=None):
     if saving is not None:
         shapes = [(len(each), each.numel() // len(each)) for each in trained(model).values()]
         ratio = sum(n * m for n, m in shapes) / sum(n + m if 2 * (n + m) < n * m else n * m for n, m in shapes)
-        together, network = max(1, round(saving / ratio)), nn.parallel.DistributedDataParallel(model)
+        together = max(1, round(saving / ratio))
+        network = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=100)  # with more buckets, it hangs on gloo
         state = powerSGD_hook.PowerSGDState(None, 1, start_powerSGD_iter=2)
         network.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
     for step, rows in enumerate(task.batches(seed).split(together)):

@@ -20,6 +20,8 @@ SLOW_TESTS = (
     "tests/results/test_predicting_for_files.py::test_memory",
     "tests/experiments/test_extension_examples.py",
     "tests/experiments/test_reproducing_papers.py",
+    "tests/manual/test_pages.py::test_examples[comparing.md]",
+    "tests/manual/test_pages.py::test_examples[exchange.md]",
     "tests/manual/test_pages.py::test_examples[study.md]",
     "tests/methods/test_practical_defaults.py",
     "tests/network/test_launchers.py",

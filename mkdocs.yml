@@ -34,6 +34,8 @@ nav:
       - docs/click-log.md
       - docs/checkpoints.md
       - docs/pytorch.md
+      - docs/pytorch-hook.md
+      - docs/pytorch-results.md
   - Methods:
       - docs/choosing-a-method.md
       - docs/auto.md

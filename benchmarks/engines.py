@@ -28,7 +28,8 @@ from scipy import sparse
 import thinwire
 
 warnings.simplefilter("ignore", FutureWarning)  # of dask-glm's use of Dask
-WORKERS, REPEATS, MOST_ITERATIONS, TOL = 2, 2, 300, 1e-6
+WORKERS, REPEATS, TOL = 2, 2, 1e-6
+MOST_ITERATIONS, MOST_SECONDS = 300, 45  # after which MLlib, and dask-glm, are stopped short of the goal
 
 
 def problem(name):
@@ -76,6 +77,8 @@ def dask_glm_fit(X, y, l2, standardize, goal):
 
     mask, solve, losses = np.append(np.ones(X.shape[1] - 1), 0), algorithms.fmin_l_bfgs_b, []
 
+    deadline = time.perf_counter() + MOST_SECONDS
+
     class Ridge(Regularizer):
         name = "ridge"
         f = staticmethod(lambda beta: (mask * beta**2).sum() / 2)
@@ -85,7 +88,7 @@ def dask_glm_fit(X, y, l2, standardize, goal):
         def noted(beta):
             loss, gradient = function(beta, *args)
             losses.append(float(loss) / len(y))
-            if losses[-1] <= goal or len(losses) == MOST_ITERATIONS:
+            if losses[-1] <= goal or time.perf_counter() > deadline:
                 raise StopIteration
             return loss, gradient
 

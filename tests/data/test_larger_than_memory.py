@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -120,3 +121,19 @@ def test_no_file_is_left_and_no_room_is_an_error(short_of_memory, tmp_path, monk
     monkeypatch.setenv("THINWIRE_MEMORY", "lots")
     with pytest.raises(thinwire.InputError, match="such as 8GB"):
         memory.zeros((100, 3))
+
+
+@on_linux
+def test_a_cap_of_a_quarter_of_the_rows_holds(tmp_path, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(100_000, 200))
+    table = pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0] + np.sin(1e3 * X[:, 1]) > 0)
+    table.to_parquet(path := tmp_path / "rows.parquet", use_dictionary=False, compression=None)
+    settings = {"target": "y", "loss": "logistic", "l1": 0.01}
+    expected = thinwire.fit(path, **settings)
+    monkeypatch.setenv("THINWIRE_MEMORY", str(X.nbytes // 4))
+    tracemalloc.start()  # which sees NumPy's arrays
+    try:
+        found, peak = thinwire.fit(path, **settings), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < X.nbytes / 4 and (found.coef == expected.coef).all()

@@ -117,8 +117,8 @@ def update_jobs(ranks=2):
     models = [copy.deepcopy(network) for _ in range(ranks)]
     for parameter in nn.ModuleList(models).parameters():
         parameter.grad = torch.randn_like(parameter)
-    plain = [torch.optim.AdamW(model.parameters(), fused=True) for model in models]
-    wrapped = threads.each(lambda *own: CompressedUpdates(own[0], process_group=own[1]), plain, threads.groups)
+    plain, inner = ([torch.optim.AdamW(model.parameters(), fused=True) for model in models] for _ in range(2))
+    wrapped = threads.each(lambda *own: CompressedUpdates(own[0], process_group=own[1]), inner, threads.groups)
     steps = wrapped[0].local_steps
 
     def one_round(optimizers):

@@ -420,6 +420,9 @@ def compressed_updates_refuse_a_model_under_ddp(folder):
     model = nn.parallel.DistributedDataParallel(Net())
     with pytest.raises(thinwire.InputError, match="replaces DistributedDataParallel"):
         CompressedUpdates(torch.optim.AdamW(model.parameters()))
+    optimizer = CompressedUpdates(torch.optim.AdamW((network := Net()).parameters()))
+    with pytest.raises(thinwire.InputError, match="replaces DistributedDataParallel"):
+        train(nn.parallel.DistributedDataParallel(network), optimizer, [0])
 
 
 @first_job()

@@ -340,6 +340,46 @@ def test_resuming_is_exact(stop, settled):
     assert first[1] == second[1]
 
 
+@pytest.mark.parametrize(("saved_at", "newest"), [((17, 6), 0), ((0, 18), 1), ((5, 9), 1)])
+@pytest.mark.parametrize("more", [0, 7])
+def test_states_from_different_exchanges_continue_from_the_newest(saved_at, newest, more):
+    states, shared = [None, None], {}
+
+    def save(model, group, rank):
+        optimizer = adamw(model, group)
+        for step in range(20):
+            shared[step] = shared.get(step, flat(model))
+            if step == saved_at[rank]:
+                states[rank] = copy.deepcopy(model.state_dict()), optimizer.state_dict()
+            train(model, optimizer, rank, [step])
+
+    def resume(model, group, rank):
+        optimizer = adamw(model, group)
+        for part, state in zip((model, optimizer), states[rank], strict=True):
+            part.load_state_dict(state)
+        train(model, optimizer, rank, range(more))
+        optimizer.synchronize()
+
+    on_ranks(2, save)
+    with mock.patch("warnings.warn") as warn:
+        models = on_ranks(2, resume)[0]
+    assert_one_model(models)
+    assert any(f"rank {newest}'s weights" in str(call) for call in warn.call_args_list)
+    assert torch.equal(flat(models[0]), shared[saved_at[newest] // 4 * 4]) == (not more)
+
+
+def test_stepping_the_wrapped_optimizer_and_unequal_settings_are_refused():
+    def bypass(model, group, rank):
+        optimizer = adamw(model, group)
+        train(model, optimizer.optimizer, rank, range(2))
+        optimizer.synchronize()
+
+    with pytest.raises(InputError, match="stepped by itself"):
+        on_ranks(2, bypass)
+    with pytest.raises(InputError, match="differ in their settings"):
+        on_ranks(2, lambda model, group, rank: adamw(model, group, local_steps=4 + rank))
+
+
 def test_foreign_states_and_unequal_models_are_refused():
     pair, three, wide = (
         on_ranks(count, trained(1), partial(network, width=width))[1] for count, width in [(2, 4), (3, 4), (2, 5)]

@@ -8,6 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from thinwire._utils.errors import InputError
+
 
 def find_model(parameters: Sequence[Tensor]) -> nn.Module | None:
     """The outermost module that holds all these parameters. Neither they nor an optimizer know it, so ask Python."""
@@ -15,6 +17,17 @@ def find_model(parameters: Sequence[Tensor]) -> nn.Module | None:
     modules = [each for each in gc.get_objects() if issubclass(type(each), nn.Module) and "_modules" in vars(each)]
     holders = [module for module in modules if wanted <= set(map(id, module.parameters()))]
     return max(holders, key=lambda module: len(list(module.modules())), default=None)
+
+
+def refuse_ddp(parameters: Sequence[Tensor], group: dist.ProcessGroup) -> None:
+    """DDP over another group is fine: it may join the devices of one machine."""
+    wanted = set(map(id, parameters))
+    for each in gc.get_objects():
+        is_rival = (
+            issubclass(type(each), nn.parallel.DistributedDataParallel) and vars(each).get("process_group") is group
+        )
+        if is_rival and not wanted.isdisjoint(map(id, each.parameters())):
+            raise InputError("CompressedUpdates replaces DistributedDataParallel, which would send every gradient")
 
 
 def saved_buffers(model: nn.Module | None) -> list[Tensor]:
@@ -42,12 +55,14 @@ def differ(numbers: Sequence[int], group: dist.ProcessGroup, device: torch.devic
     return extremes.sum(0).bool().tolist()
 
 
-def equalise(tensor: Tensor, group: dist.ProcessGroup, device: torch.device, average: bool = False) -> None:
-    """Give all ranks the mean, if it is asked for and the tensor holds fractions, or else the first rank's values."""
+def equalise(
+    tensor: Tensor, group: dist.ProcessGroup, device: torch.device, average: bool = False, source: int = 0
+) -> None:
+    """Give all ranks the mean, if it is asked for and the tensor holds fractions, or else the source rank's."""
     if average and tensor.is_floating_point():
         value = (tensor.to(device, torch.promote_types(tensor.dtype, torch.float32)) / group.size()).contiguous()
         dist.all_reduce(value, group=group)
     else:
         value = tensor.detach().to(device).contiguous()
-        dist.broadcast(value.view(-1).view(torch.uint8), group=group, group_src=0)
+        dist.broadcast(value.view(-1).view(torch.uint8), group=group, group_src=source)
     tensor.detach().copy_(value)

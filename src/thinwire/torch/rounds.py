@@ -55,6 +55,11 @@ class Rounds:
         for anchor, parameter in zip(self.anchors, self.parameters, strict=True):
             anchor.copy_(_flat(parameter))
 
+    def rewind(self) -> None:
+        """Go back to the shared weights."""
+        for anchor, parameter in zip(self.anchors, self.parameters, strict=True):
+            _flat(parameter).copy_(anchor)
+
     def run(self, is_stepping: bool, gains: Tensor, outer_steps: Sequence[float]) -> tuple[bool, float | None]:
         """Move all ranks to the same new weights: each parameter by its outer step times the mean change.
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,7 +20,16 @@ from thinwire.torch.rounds import Rounds
 
 # The share of a rank's drift that one round corrects. Less follows the data too slowly, and more overshoots.
 CORRECTION_GAIN = 0.5
-_PROGRESS = ("steps", "bytes_sent", "bytes_uncompressed", "rate_factor", "_pending", "_rate_sums", "_is_settled")
+_PROGRESS = (
+    "steps",
+    "bytes_sent",
+    "bytes_uncompressed",
+    "rate_factor",
+    "_exchanges",
+    "_pending",
+    "_rate_sums",
+    "_is_settled",
+)
 
 
 class CompressedUpdates(Optimizer):
@@ -94,14 +104,17 @@ class CompressedUpdates(Optimizer):
         self.__setstate__({})  # Optimizer's tables of hooks, without parameter groups of this object's own
         self.steps = self.bytes_sent = self.bytes_uncompressed = 0
         self.rate_factor = 1.0
+        self._exchanges = 0
         self._pending = 0  # steps since the last exchange
         self._rate_sums: dict[int, float] = {}  # over those steps, for each parameter group
         self._is_settled = True  # from `synchronize` to the next step, while the user may change the weights
         self._rounds: Rounds | None = None
+        self._is_checked = False  # whether the ranks have compared their states since they were made or loaded
+        self._stray_steps = strays = list[bool]()  # the wrapped optimizer's steps that this object did not ask for
+        optimizer.register_step_post_hook(lambda *_: strays.append(True) if not strays else None)
         parameters = self._parameters()
         self._model = replicas.find_model(parameters) if model is None else model
-        if isinstance(self._model, nn.parallel.DistributedDataParallel) and self._model.process_group is self._group:
-            raise InputError("CompressedUpdates replaces DistributedDataParallel, which would send every gradient")
+        replicas.refuse_ddp(parameters, self._group)
         _check(self._trained())
         everything = dict.fromkeys([*parameters, *(() if self._model is None else self._model.parameters())])
         self._agree([*everything, *replicas.saved_buffers(self._model)])
@@ -127,6 +140,7 @@ class CompressedUpdates(Optimizer):
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Take a local step, and exchange changes if it is the last of its round."""
+        self._check_use()
         trained = self._trained()
         if not self._is_settled and self._rounds is not None and not self._is_laid_out_for(trained):
             self.synchronize()  # parameters were frozen, thawed or added
@@ -140,6 +154,7 @@ class CompressedUpdates(Optimizer):
                 self._rate_sums[at] = self._rate_sums.get(at, 0.0) + float(group.get("lr") or 0)
             if not overflowed:
                 loss = self._local_step(closure, gains)
+                self._stray_steps.clear()
         self.steps, self._pending = self.steps + 1, self._pending + 1
         self.bytes_uncompressed += sum(parameter.nbytes for parameter in trained)
         if gains is not None:
@@ -152,6 +167,7 @@ class CompressedUpdates(Optimizer):
 
         A rank that arrives early serves the others' exchanges until they arrive too. Buffers are averaged.
         """
+        self._check_use()
         if not self._is_settled or self._begin(is_stepping=False):
             while self._exchange(False, self._no_gains()):
                 pass
@@ -189,7 +205,8 @@ class CompressedUpdates(Optimizer):
             for live, saved in pairs:
                 live.detach().copy_(saved)
         self.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))
-        self._rounds = rounds
+        self._rounds, self._is_checked = rounds, False
+        self._stray_steps.clear()
         for name in _PROGRESS:
             setattr(self, name, copy.copy(state[name]))
 
@@ -221,14 +238,42 @@ class CompressedUpdates(Optimizer):
     def _is_laid_out_for(self, trained: list[Tensor]) -> bool:
         return self._rounds is not None and list(map(id, trained)) == list(map(id, self._rounds.parameters))
 
+    def _check_use(self) -> None:
+        if self._stray_steps:
+            raise InputError("the wrapped optimizer was stepped by itself: call step() on the CompressedUpdates object")
+        if not self._is_checked:
+            replicas.refuse_ddp(self._parameters(), self._group)
+            self._reconcile()
+            self._is_checked = True
+
+    def _reconcile(self) -> None:
+        """If the ranks loaded states from different exchanges, start again from the newest weights that all shared."""
+        group, device = self._group, self._device
+        anchors = [] if self._is_settled or self._rounds is None else self._rounds.anchors
+        moment = replicas.digest([repr((self._exchanges, self._is_settled, self.rate_factor)), *anchors])
+        if not replicas.differ([moment], group, device)[0]:
+            return
+        newest = torch.tensor(self._exchanges * group.size() + group.rank(), device=device)
+        dist.all_reduce(newest, dist.ReduceOp.MAX, group)
+        self._exchanges, source = divmod(int(newest), group.size())
+        if anchors and self._rounds is not None:
+            self._rounds.rewind()
+        for parameter in self._parameters():
+            if parameter.numel():
+                replicas.equalise(parameter, group, device, source=source)
+        self._rounds, self._is_settled, self._pending, self._rate_sums, self.rate_factor = None, True, 0, {}, 1.0
+        message = f"the ranks' states were saved at different exchanges, so all continue from rank {source}'s weights"
+        warnings.warn(message, stacklevel=1)
+
     def _agree(self, tensors: list[Tensor], is_stepping: bool = False) -> bool:
         """Give all ranks the first rank's values, unless they have them. Return whether any rank is stepping."""
         layout = [(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.requires_grad) for tensor in tensors]
-        numbers = [replicas.digest([repr((layout, self.compressor))]), replicas.digest(tensors), int(is_stepping)]
+        settings = self.compressor, self.local_steps, self.correct_drift, self.scale_rate
+        numbers = [replicas.digest([repr((layout, settings))]), replicas.digest(tensors), int(is_stepping)]
         other_layout, other_values, some_step = replicas.differ(numbers, self._group, self._device)
         if other_layout:
             raise InputError(
-                "the ranks differ in their compressor, or in their models' shapes, types or frozen parameters"
+                "the ranks differ in their settings, or in their models' shapes, types or frozen parameters"
             )
         for tensor in tensors if other_values else ():
             if tensor.numel():
@@ -322,7 +367,7 @@ class CompressedUpdates(Optimizer):
             self.bytes_sent += rounds.message_bytes
             if self.scale_rate and shrinkage is not None:
                 self.rate_factor = min(max(1.0, shrinkage), self._group.size() ** 0.5)
-        self._pending, self._rate_sums = 0, {}
+        self._exchanges, self._pending, self._rate_sums = self._exchanges + 1, 0, {}
         return any_stepping
 
 

@@ -271,3 +271,17 @@ def test_shared_arrays_stay_shared_and_nothing_is_pickled():
         unpack(pack(Outer()), like=Inner(0))
     with pytest.raises(ValueError, match="pickle"):
         pack(np.array([print]))
+
+
+def test_a_checkpoint_with_a_node_for_each_part_file_resumes_so(tmp_path):
+    """As all that release 0.1.0 saved of such files are."""
+    rows = np.random.default_rng(0).normal(size=(3, 50, 3))
+    (folder := tmp_path / "rows").mkdir()
+    for at, part in enumerate(rows):
+        np.savetxt(folder / f"part-0000{at}.csv", part, delimiter=",", header="a,b,y", comments="")
+    given = {"target": "y", "loss": "huber", "l2": 0.1, "checkpoint": tmp_path / "saved"}
+    with pytest.warns(thinwire.NotConvergedWarning):
+        thinwire.fit(folder, node_per_file=True, max_rounds=7, tol=1e-10, **given)
+    resumed = thinwire.fit(folder, tol=1e-10, **given)
+    assert resumed.converged and resumed.nodes == 3 and resumed.resumed_from_round
+    assert thinwire.fit(folder, target="y").nodes == 1

@@ -31,10 +31,11 @@ from thinwire.settings import Settings
 NAMED_NODES = 32  # so many files, if named one by one, are meant as nodes; more come from a wildcard
 
 
-def own_rows(data: Any, settings: Settings, backend: Backend = ALONE) -> list[Rows]:
+def own_rows(data: Any, settings: Settings, backend: Backend = ALONE, saved_nodes: int = 0) -> list[Rows]:
     """Files are the whole job's, and each rank reads its share. Arrays are this rank's own already.
 
-    A rank's part files of one data set make one node, unless the model has to tell them apart.
+    A rank's part files of one data set make one node, unless the model has to tell them apart, or the job resumes
+    a checkpoint with as many `saved_nodes` as files.
     """
     if isinstance(data, Share):
         return [data.rows(settings.data_options, for_fit=True)]
@@ -50,7 +51,7 @@ def own_rows(data: Any, settings: Settings, backend: Backend = ALONE) -> list[Ro
     share = backend.share(count)
     if settings.nodes is None and files:
         own = parts[share.start : share.stop]
-        if settings.node_per_file or why_nodes_matter(settings):
+        if settings.node_per_file or why_nodes_matter(settings) or saved_nodes == len(own):
             return [read_file(file, options, keys) for file in own]
         groups = groupby(own, lambda file: file if file in named else data_set(file))
         return [read_parts(list(group), options, keys) for _, group in groups]

@@ -27,7 +27,7 @@ from thinwire.results.result import Result
 from thinwire.results.summands import sum_counts, totals_from_setup
 from thinwire.results.terms import check_exact_fit, find_undetermined
 from thinwire.runtime.backends import Backend, process
-from thinwire.runtime.checkpoint import Folder, supervise
+from thinwire.runtime.checkpoint import Folder, saved_nodes, supervise
 from thinwire.runtime.dispersion import fit_with_theta, pilot_settings
 from thinwire.runtime.formulation import bounds, formulate
 from thinwire.runtime.inputs import own_rows
@@ -168,7 +168,7 @@ def open_job(
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise InputError(f"checkpoint takes a folder, not {checkpoint!r}")
     with process(engine) as backend:
-        rows = own_rows(data, settings, backend)
+        rows = own_rows(data, settings, backend, saved_nodes(checkpoint, backend.rank))
         names, unread = [part.name for part in rows], iter(rows)
         del rows  # a table as read is then freed once it is encoded
         job = Job.agree(backend.make_engine(names), unread, settings)

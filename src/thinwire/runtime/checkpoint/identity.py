@@ -17,7 +17,7 @@ from thinwire.settings import Settings
 
 # A run may go on under a higher limit. The graph, and the method with all its options, are compared as built.
 # The options for reading files show in the rows.
-UNCOMPARED = ("start", "max_rounds", "topology", "method", "compressor", "method_options")
+UNCOMPARED = ("start", "node_per_file", "max_rounds", "topology", "method", "compressor", "method_options")
 
 
 class Subject(Protocol):

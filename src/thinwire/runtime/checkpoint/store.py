@@ -63,3 +63,13 @@ class Store:
         """And whatever a killed process left half written."""
         for path in (*map(self.path, positions), *self.folder.glob(f".{self._prefix}solve*.partial")):
             path.unlink(missing_ok=True)
+
+
+def saved_nodes(folder: Folder | None, rank: int) -> int:
+    """How many nodes this process held when it saved; 0 if it has not. Faults are left for the journal to name."""
+    if folder is not None and os.path.isdir(folder):
+        with suppress(CheckpointError, OSError):
+            store = Store(folder, rank)
+            for position in store.positions()[-1:]:
+                return len(store.read(position).identity.rows)
+    return 0

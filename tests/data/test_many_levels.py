@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from one_process import agree, pooled, prepared
 from sklearn.feature_extraction import FeatureHasher
@@ -99,5 +100,7 @@ def test_an_instant_is_one_level_whatever_its_unit_and_time_zone(zone):
     other = (when.dt.tz_convert("Asia/Tokyo") if zone else when).dt.as_unit("ms")
     options = {"target": "y", "categorical": ["when"]}
     frames = [pd.DataFrame({"when": cells, "y": 1.0}) for cells in (when, other, other.astype("category"))]
+    if zone and not pa.array(frames[-1]["when"]).type.value_type.tz:  # old PyArrow drops a category's zone
+        del frames[-1]
     _, schema = prepared([nodes_of(frame, 1, **options)[0] for frame in frames], **options)
     assert schema.columns[0].levels == [f"2026-01-01 00:00:0{end}{'Z' * bool(zone)}" for end in (0, 1.5, 3, 4.5)]

@@ -94,7 +94,7 @@ class Identity:
             if not is_fit or (is_site and name in ("", COORDINATOR)):
                 raise MessageError(f"the certificate of {name} is not for a {'site' if is_site else COORDINATOR}")
             return Peer(name, fingerprint(own.public_key()), named_key(own), own)
-        except (ValueError, UnsupportedAlgorithm, x509.DuplicateExtension, x509.InvalidVersion) as error:
+        except (ValueError, KeyError, UnsupportedAlgorithm, x509.DuplicateExtension, x509.InvalidVersion) as error:
             raise MessageError("a certificate is malformed") from error
 
 

@@ -1,11 +1,10 @@
 """A backend of the user's own: threads that stand for processes."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import threads
 from oracle import make_rows, shards
 from sklearn.base import clone
 
@@ -14,51 +13,8 @@ import thinwire
 RANKS = 3
 
 
-class Board:
-    def __init__(self):
-        self.posts, self.barrier = [None] * RANKS, threading.Barrier(RANKS, timeout=120)
-
-    def exchange(self, rank, post):
-        self.posts[rank] = post
-        self.barrier.wait()
-        posts = list(self.posts)
-        self.barrier.wait()
-        return posts
-
-
-class ThreadEngine(thinwire.Engine):
-    def __init__(self, board, rank, names):
-        self.board, names = board, board.exchange(rank, list(names))
-        super().__init__(list(map(len, names)), rank, [name for own in names for name in own])
-
-    def gather(self, messages):
-        everyone = self.board.exchange(self.rank, messages)
-        return None if self.rank else [message for own in everyone for message in own]
-
-    def broadcast(self, message):
-        return self.board.exchange(self.rank, message)[0]
-
-
-class Threads(thinwire.Backend):
-    def __init__(self, board, rank):
-        self.board, self.rank, self.ranks = board, rank, RANKS
-
-    def make_engine(self, names):
-        return ThreadEngine(self.board, self.rank, names)
-
-    @contextmanager
-    def running(self):
-        try:
-            yield
-        except BaseException:
-            self.board.barrier.abort()
-            raise
-
-
 def in_threads(work):
-    board = Board()
-    with ThreadPoolExecutor(RANKS) as pool:
-        return [pool.submit(work, Threads(board, rank)) for rank in range(RANKS)]
+    return threads.in_threads(work, RANKS)[0]
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from thinwire._utils.errors import require
 from thinwire._utils.text import listed
 from thinwire.results.tables import Section, Summarised, Table, number
 
@@ -29,8 +28,10 @@ class Record(Summarised):
 
     def to_frame(self) -> Any:
         """The figures as a pandas DataFrame."""
+        import pandas
+
         lines = self.lines()
-        return require("pandas", "pandas").DataFrame(lines.rows, columns=lines.header)
+        return pandas.DataFrame(lines.rows, columns=lines.header)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

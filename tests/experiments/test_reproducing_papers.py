@@ -15,8 +15,8 @@ from thinwire.experiments.reproductions.softmax import SIZE, VARIANCE, Softmax
 pytest.importorskip("matplotlib")
 
 
-def verdicts(study):
-    return {claim.text: claim.verdict for claim in study.claims}
+def verdicts(rerun):
+    return {claim.text: claim.verdict for claim in rerun.claims}
 
 
 def write_images(folder, part, count):
@@ -29,20 +29,20 @@ def write_images(folder, part, count):
 def test_econtrol_da(tmp_path):
     write_images(tmp_path, "train", 1000)
     write_images(tmp_path, "t10k", 10_000)
-    study = reproduce("econtrol-da", tmp_path / "out", tmp_path, quick=True)
-    found = verdicts(study)
+    rerun = reproduce("econtrol-da", tmp_path / "out", tmp_path, quick=True)
+    found = verdicts(rerun)
     assert found["Classical error feedback stalls on a composite problem, and this method does not"] == "yes"
     assert [verdict for text, verdict in found.items() if "1/n" in text] == ["yes", "no"]
-    assert {row[3] for row in study.tables["fashion-mnist"][1:]} == {"100.0%"}
+    assert {row[3] for row in rerun.tables["fashion-mnist"][1:]} == {"100.0%"}
     assert len(list((tmp_path / "out").glob("*.png"))) == len(list((tmp_path / "out").glob("*.pdf"))) == 4
 
 
 def test_ds_admm_with_one_of_its_data_sets(tmp_path):
     dump_svmlight_file(*datasets.binary_features(120, 10), str(tmp_path / "a9a"), zero_based=False)
-    study = reproduce("ds-admm", tmp_path / "out", tmp_path, quick=True)
-    assert len(study.skipped) == 1 and study.skipped[0].startswith("a1a: download https://")
-    assert len(study.tables["comparison"]) == 1 + 2 * 5
-    assert list(verdicts(study).values())[-3:] == ["yes"] * 3
+    rerun = reproduce("ds-admm", tmp_path / "out", tmp_path, quick=True)
+    assert len(rerun.skipped) == 1 and rerun.skipped[0].startswith("a1a: download https://")
+    assert len(rerun.tables["comparison"]) == 1 + 2 * 5
+    assert list(verdicts(rerun).values())[-3:] == ["yes"] * 3
 
 
 def test_eclk_through_the_command_with_no_data(tmp_path):

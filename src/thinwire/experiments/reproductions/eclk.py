@@ -14,7 +14,7 @@ from thinwire.experiments import plots
 from thinwire.experiments.harness import Harness, open_harness
 from thinwire.experiments.output import count
 from thinwire.experiments.reproductions import datasets
-from thinwire.experiments.reproductions.study import FROM_START, Study, slope
+from thinwire.experiments.reproductions.rerun import FROM_START, Rerun, slope
 from thinwire.experiments.tracing import Target, Trace, median_trace
 from thinwire.methods import ECLK, Method, make_method
 from thinwire.methods.base import objective_at
@@ -32,48 +32,48 @@ STYLES = dict(zip([*FAMILIES, *UNCOMPRESSED], [0, 1, 2, 6, 14, 3], strict=True))
 RAW: dict[str, Any] = {"batch": 1, "precondition": False, "step_factor": 8.0}  # tuning starts from this factor
 
 
-def comparison(study: Study) -> None:
-    files = {name: study.libsvm_file(name) for name in PENALTIES}
+def comparison(rerun: Rerun) -> None:
+    files = {name: rerun.libsvm_file(name) for name in PENALTIES}
     sets: dict[str, Any] = {name: path for name, path in files.items() if path}
-    problems, tol = {}, study.sized(1e-6, 1e-3)
+    problems, tol = {}, rerun.sized(1e-6, 1e-3)
     for name, data in (sets or {"generated data": datasets.binary_features(4000, 100)}).items():
-        study.announce(f"{name}: tuning 12 methods")
+        rerun.announce(f"{name}: tuning 12 methods")
         l1, l2 = PENALTIES.get(name, (0.0, 1e-3))
         with open_harness([data], _settings(l1, l2), "local") as harness:
             target, rows = harness.reference(tol).from_start(tol), sum(len(part) for part in harness.rows) / NODES
             methods = _contenders(l2, rows)
-            problems[name] = {label: _repeated(study, harness, method, target) for label, method in methods.items()}
-    _draw(study, "comparison", problems, "bytes", tol)
-    _draw(study, "rounds", problems, "rounds", tol)
-    study.cost_table("comparison", problems)
-    _judge(study, {name: {label: median_trace(runs) for label, runs in own.items()} for name, own in problems.items()})
+            problems[name] = {label: _repeated(rerun, harness, method, target) for label, method in methods.items()}
+    _draw(rerun, "comparison", problems, "bytes", tol)
+    _draw(rerun, "rounds", problems, "rounds", tol)
+    rerun.cost_table("comparison", problems)
+    _judge(rerun, {name: {label: median_trace(runs) for label, runs in own.items()} for name, own in problems.items()})
 
 
-def conditioning(study: Study) -> None:
-    path = datasets.find_libsvm(study.data, "mushrooms")
+def conditioning(rerun: Rerun) -> None:
+    path = datasets.find_libsvm(rerun.data, "mushrooms")
     name, data = ("mushrooms", path) if path else ("generated data", datasets.binary_features(4000, 100))
-    study.announce(f"{name}: rounds as mu falls")
-    mus, tol = study.sized((1e-2, 1e-3, 1e-4, 1e-5, 1e-6), (1e-2, 1e-3, 1e-4)), study.sized(1e-6, 1e-3)
+    rerun.announce(f"{name}: rounds as mu falls")
+    mus, tol = rerun.sized((1e-2, 1e-3, 1e-4, 1e-5, 1e-6), (1e-2, 1e-3, 1e-4)), rerun.sized(1e-6, 1e-3)
     rounds: dict[str, list[float]] = {"ECLK Top10": [], "EC-LSVRG Top10": []}
     with open_harness([data], _settings(0.0, 0.0), "local") as unpenalised:
         for mu in mus:
             harness = unpenalised.having(l2=mu)
             target, methods = harness.reference(tol).from_start(tol), _contenders(mu, 1)
             for label, line in rounds.items():
-                line.append(median_trace(_repeated(study, harness, methods[label], target)).to_target.rounds)
+                line.append(median_trace(_repeated(rerun, harness, methods[label], target)).to_target.rounds)
     figure, (ax,) = plots.panels(1)
     for place, (label, line) in enumerate(rounds.items()):
         plots.draw(ax, 1 / np.array(mus), line, label, place)
     ax.set(xscale="log", yscale="log", xlabel=r"$1\,/\,\mu$", ylabel=f"rounds to {tol:g}", title=name)
-    study.figure("conditioning", figure)
+    rerun.figure("conditioning", figure)
     rows = [[label, *map(count, line)] for label, line in rounds.items()]
-    study.table("conditioning", [["rounds", *(f"mu = {mu:g}" for mu in mus)], *rows])
+    rerun.table("conditioning", [["rounds", *(f"mu = {mu:g}" for mu in mus)], *rows])
     ours, theirs = (slope(1 / np.array(mus), line) for line in rounds.values())
     measured = f"where the target was met, rounds go as (1/mu)^{ours:.2f}; EC-LSVRG's as (1/mu)^{theirs:.2f}"
-    study.claim("Rounds grow no faster than 1/sqrt(mu)", measured, None if math.isnan(ours) else ours <= 0.55)
+    rerun.claim("Rounds grow no faster than 1/sqrt(mu)", measured, None if math.isnan(ours) else ours <= 0.55)
 
 
-def _draw(study: Study, title: str, problems: dict[str, dict[str, list[Trace]]], axis: str, tol: float) -> None:
+def _draw(rerun: Rerun, title: str, problems: dict[str, dict[str, list[Trace]]], axis: str, tol: float) -> None:
     """A column for each data set. A row for each compressor, and one for ECLK beside the uncompressed methods."""
     groups = {label: {family: f"{family} {label}" for family in FAMILIES} for label in COMPRESSORS}
     groups["Top1 or uncompressed"] = {"ECLK": "ECLK Top1"} | {label: label for label in UNCOMPRESSED}
@@ -85,7 +85,7 @@ def _draw(study: Study, title: str, problems: dict[str, dict[str, list[Trace]]],
         ax.set_title(f"{name}, {group}")
         ax.set_xlim(left=min(getattr(run.total, axis) for run in medians.values()) / 10)
     figure.suptitle("The least error so far")
-    study.figure(title, figure)
+    rerun.figure(title, figure)
 
 
 def _settings(l1: float, l2: float) -> Settings:
@@ -102,15 +102,15 @@ def _contenders(mu: float, rows: float) -> dict[str, Method[Any]]:
     return methods | dict(zip(UNCOMPRESSED, [*plain, FISTA(precondition=False)], strict=True))
 
 
-def _repeated(study: Study, harness: Harness, method: Method[Any], target: Target) -> list[Trace]:
+def _repeated(rerun: Rerun, harness: Harness, method: Method[Any], target: Target) -> list[Trace]:
     """Tune on one seed, then run two more."""
-    rounds = study.sized(20_000, 1000)
+    rounds = rerun.sized(20_000, 1000)
     options: dict[str, Any] = {
         "measure": _objective_at_y if isinstance(method, ECLK) else None,
-        "resolution": study.sized(25, 8),
+        "resolution": rerun.sized(25, 8),
     }
-    tuned = harness.tune(method, target, rounds, study.sized(6, 2), **options)
-    seeds = () if study.quick or isinstance(method, FISTA) else (1, 2)
+    tuned = harness.tune(method, target, rounds, rerun.sized(6, 2), **options)
+    seeds = () if rerun.quick or isinstance(method, FISTA) else (1, 2)
     return [tuned, *(harness.trace(tuned.method, target, rounds, seed, **options) for seed in seeds)]
 
 
@@ -122,7 +122,7 @@ def _objective_at_y(run: Run, state: ECLKState) -> float:
     return objective_at(run, state.y)
 
 
-def _judge(study: Study, problems: dict[str, dict[str, Trace]]) -> None:
+def _judge(rerun: Rerun, problems: dict[str, dict[str, Trace]]) -> None:
     def pairs(ours: str, *others: str) -> dict[str, tuple[Trace, Trace]]:
         """Against the other that sends least."""
         return {
@@ -132,12 +132,12 @@ def _judge(study: Study, problems: dict[str, dict[str, Trace]]) -> None:
 
     for label in COMPRESSORS:
         ours = f"ECLK {label}"
-        study.claim_cheaper(f"{ours} sends less than L-Katyusha (p = 1/m)", "bytes", pairs(ours, UNCOMPRESSED[0]))
+        rerun.claim_cheaper(f"{ours} sends less than L-Katyusha (p = 1/m)", "bytes", pairs(ours, UNCOMPRESSED[0]))
         text = f"Beyond the paper: {ours} sends less than the best uncompressed method here"
-        study.claim_cheaper(text, "bytes", pairs(ours, *UNCOMPRESSED))
+        rerun.claim_cheaper(text, "bytes", pairs(ours, *UNCOMPRESSED))
         text = f"{ours} needs far fewer rounds than EC-LSVRG (by 1.5x or more)"
-        study.claim_cheaper(text, "rounds", pairs(ours, f"EC-LSVRG {label}"), by=1.5)
-        study.claim_cheaper(f"{ours} needs fewer rounds than EC-SGD", "rounds", pairs(ours, f"EC-SGD {label}"))
+        rerun.claim_cheaper(text, "rounds", pairs(ours, f"EC-LSVRG {label}"), by=1.5)
+        rerun.claim_cheaper(f"{ours} needs fewer rounds than EC-SGD", "rounds", pairs(ours, f"EC-SGD {label}"))
 
 
 PARTS = (comparison, conditioning)

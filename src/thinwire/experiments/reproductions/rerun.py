@@ -26,7 +26,7 @@ class Claim(NamedTuple):
 
 
 @dataclass
-class Study:
+class Rerun:
     paper: str
     out: Path
     data: Path | None

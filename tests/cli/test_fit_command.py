@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 from oracle import make_rows, shards
 from sklearn.datasets import dump_svmlight_file
+from typer.testing import CliRunner
 
 import thinwire
+from thinwire.cli import app
 
 SCRIPTS = Path(sys.executable).parent
 COMMAND, MPIEXEC = (shutil.which(name, path=SCRIPTS) or name for name in ("thinwire", "mpiexec"))
@@ -137,3 +139,13 @@ thinwire.fit({list(map(str, files))}, l2=0.1, callback=fail)
 """
     done = run("-c", script, ranks=2, program=sys.executable)
     assert done.returncode == 1 and "rank 1" in done.stderr and "the disk is on fire" in done.stderr
+
+
+def test_a_model_may_be_at_a_url(files, tmp_path):
+    runner, model = CliRunner(), f"file://{tmp_path}/model.json"
+    assert (
+        runner.invoke(app, ["fit", *map(str, files), "--loss", "logistic", "--l2", "0.1", "--out", model]).exit_code
+        == 0
+    )
+    labels = runner.invoke(app, ["predict", model, str(files[0])]).stdout.split()
+    assert labels == list(map(str, thinwire.Model.load(tmp_path / "model.json").predict(files[0])))

@@ -1,1 +1,1 @@
-"""Small shared tools: errors, users' text, atomic files, compiled kernels and threads, signals."""
+"""Small shared tools: errors, users' text, files and URLs, large arrays, compiled kernels and threads, signals."""

@@ -1,4 +1,4 @@
-"""Turning Ctrl-C, SIGTERM and SIGUSR1 into a wish to stop between two steps."""
+"""Turning Ctrl-C, SIGTERM and SIGUSR1 into a request to stop between two steps."""
 
 import signal
 import threading

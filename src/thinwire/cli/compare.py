@@ -31,7 +31,10 @@ def compare(
     bandwidth: Annotated[float, Option(metavar="MBIT/S", help="The modelled network's bandwidth.")] = 10.0,
     **keywords: Any,
 ) -> None:
-    """Compare methods on your data: error against rounds, bytes and time. A run has 20,000 rounds by default."""
+    """Compare methods on your data.
+
+    It plots the error against rounds, bytes and time. A run has 20,000 rounds by default.
+    """
     from thinwire.cli.running import working
     from thinwire.data import check_outputs
     from thinwire.experiments import comparison

@@ -1,6 +1,7 @@
 """`thinwire demo`, and the example files that the manual uses."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,8 +22,8 @@ The model: logistic regression with l1 = l2 = 0.01 on standardised columns.
 """
 
 
-def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write the files.")] = Path()) -> None:
-    """Write the manual's example files, and fit them with and without compression."""
+def demo(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write the files.")] = Path()) -> None:
+    """Write the manual's example files, and fit them."""
     import pyarrow
 
     from thinwire.cli.progress import live_progress
@@ -45,12 +46,10 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write 
         figures = f"{result.objective:.7f}", f"{result.gap:.0e}", f"{result.rounds:,}", byte_size(result.bytes_per_link)
         rows.append((result.method, METHODS[result.method], *figures))
     saving, sooner = results[-1].bytes_per_link / results[0].bytes_per_link, results[-1].rounds / results[0].rounds
-    print(
-        f"{Table(header, rows, left=2)}\n\nThe default sends {saving:.0f} times fewer bytes than uncompressed FISTA",
-        end="",
-    )
-    print(f", in {sooner:.0f} times fewer rounds.")
-    print(f"Next: thinwire fit {' '.join(FILES)} --target sick --loss logistic --inference")
+    print(Table(header, rows, left=2), end="\n\n")
+    print(f"Beside FISTA, the default sends {saving:.0f} times fewer bytes in {sooner:.0f} times fewer rounds.")
+    files = shlex.join(str(folder / name) for name in FILES)
+    print(printable(f"Next: thinwire fit {files} --target sick --loss logistic --inference"))
     if not all(result.converged for result in results):
         raise Exit(NOT_CONVERGED)
 

@@ -29,7 +29,10 @@ def fit(files: Files, as_json: AsJson = False, **keywords: Any) -> None:
 
 @with_options(FOR_PATH, *OWN)
 def path(files: Files, plot: Plot = None, as_json: AsJson = False, **keywords: Any) -> None:
-    """Fit at many strengths of the penalty, and choose one by cross-validation."""
+    """Fit at many strengths of the penalty, and choose one.
+
+    With --cv, it is chosen by cross-validation. Otherwise it is the weakest.
+    """
     from thinwire.cli.running import conclude, working
     from thinwire.runtime.job import open_job
     from thinwire.selection import fit_path, images

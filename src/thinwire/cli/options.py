@@ -4,7 +4,6 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature, signature
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer.core
@@ -14,12 +13,13 @@ from thinwire.settings.catalogue import OPTIONS
 from thinwire.settings.options import CHECKS, PROCESS, TOPICS, Option
 
 _FILES = "One node each: CSV, Parquet, LIBSVM, Excel, Stata, SPSS or SAS files. Also folders, and URLs such as s3://."
-Files = Annotated[list[str], Argument(metavar="FILE...", help=_FILES)]
-SavedModel = Annotated[Path, Argument(metavar="MODEL.json", help="A model saved by --out.")]
+Files = Annotated[list[str], Argument(metavar="FILE", help=_FILES)]
+SavedModel = Annotated[str, Argument(metavar="MODEL.json", help="A model saved by --out: a file or a URL.")]
 Site = Annotated[str | None, typer.Option(help="With site intercepts: the rows' site, unless the file has its name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, not a summary.", rich_help_panel=PROCESS)]
 ROBUST = Option(False, CHECKS, "`inference`, with sandwich standard errors.", name="robust", annotation="bool")
-TYPES = {"bool": bool, "int": int, "float": float, "AnyPath": Path}  # by an annotation's first word; all else is text
+# By an annotation's first word. All else is text, paths too: `Path` would spoil a URL.
+TYPES = {"bool": bool, "int": int, "float": float}
 
 
 def with_options(options: Sequence[Option], *own: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -67,7 +67,8 @@ class Command(typer.core.TyperCommand):
         topics: dict[str, list[Any]] = {title: [] for title in ("Arguments", "Options", *TOPICS)}
         for parameter in self.get_params(ctx):
             title = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
-            topics[title].append(parameter.get_help_record(ctx))
+            name, text = parameter.get_help_record(ctx) or ("", "")
+            topics[title].append((parameter.metavar if title == "Arguments" else name, text))  # without Python's type
         for title in filter(topics.get, topics):
             with formatter.section(title):
                 formatter.write_dl(topics[title])

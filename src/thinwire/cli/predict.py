@@ -1,4 +1,4 @@
-"""`thinwire predict` and `thinwire evaluate`, which use a saved model."""
+"""`thinwire predict`, `export` and `evaluate`, which use a saved model."""
 
 import json
 import sys
@@ -17,14 +17,14 @@ from thinwire.settings.catalogue import FOR_READING
 @with_options(FOR_READING)
 def predict(
     model: SavedModel,
-    data: Annotated[list[str], Argument(metavar="DATA...", help="Files, folders or URLs with the model's columns.")],
+    data: Annotated[list[str], Argument(metavar="DATA", help="Files, folders or URLs with the model's columns.")],
     keep: Annotated[list[str] | None, Option(metavar="NAME,...", help="Columns to copy, such as an ID.")] = None,
     out: Annotated[str | None, Option(metavar="FILE", help="Write a .parquet, .csv or .tsv file, or URL.")] = None,
     probabilities: Annotated[bool, Option("--probabilities", help="Give each class's probability.")] = False,
     site: Site = None,
     **reading: Any,
 ) -> None:
-    """Give one prediction for each row of some files, in bounded memory."""
+    """Predict for each row of some files, of any size."""
     from thinwire.cli.progress import live_progress
     from thinwire.data import check_outputs
     from thinwire.results.predictions import predicting

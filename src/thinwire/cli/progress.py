@@ -24,7 +24,7 @@ class _CompileNotice(event.Listener):
     def on_start(self, _: Any) -> None:
         if not self.said:
             self.said = True
-            print("compiling kernels; later runs will not need to", file=sys.stderr, flush=True)
+            print("compiling kernels, which happens once for each kind of job", file=sys.stderr, flush=True)
 
     def on_end(self, _: Any) -> None:
         pass

@@ -38,7 +38,10 @@ def certs(
     ] = None,
     days: Annotated[int, Option(help="How long the certificates last.")] = 365,
 ) -> None:
-    """Make the certificates for a coordinator and its sites, or a site's request for one."""
+    """Make certificates for a coordinator and its sites.
+
+    With --request, a site makes its own key, and a request for its certificate.
+    """
     from thinwire.sites import make_certificates, request_certificate
 
     if request is not None:
@@ -59,7 +62,7 @@ def certs(
 def serve(
     sites: Annotated[str, Option(metavar="COUNT|NAME,...", help="How many sites take part, or which.")],
     certs: Certs,
-    file: Annotated[Path | None, Argument(metavar="[FILE]", help="The coordinator's own rows, if any.")] = None,
+    file: Annotated[str | None, Argument(metavar="FILE", help="The coordinator's own rows, if any.")] = None,
     listen: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Where to wait; 0.0.0.0:PORT is every interface.")
     ] = None,
@@ -71,7 +74,7 @@ def serve(
     as_json: AsJson = False,
     **keywords: Any,
 ) -> None:
-    """Coordinate a fit, a path or a study on the rows of sites that join."""
+    """Coordinate a fit, a path or a study at sites."""
     keywords |= {"listen": listen, "exchange": exchange, "step": step, "plan": plan, "report": report, "path": path}
     _take_part(thinwire.serve, as_json, file, sites=sites, certs=certs, **keywords)
 
@@ -107,18 +110,21 @@ def join(
     keywords |= {"exchange": exchange, "step": step, "review": review, "plan": plan, "report": report, "sites": sites}
     keywords |= {"allow_columns": allow_columns, "allow_unmasked": allow_unmasked}
     keywords["approve"] = _ask if not (yes or plan) and _has_terminal() else None
-    _take_part(thinwire.join, as_json, None if exchange else where[0], Path(where[-1]), certs=certs, **keywords)
+    _take_part(thinwire.join, as_json, None if exchange else where[0], where[-1], certs=certs, **keywords)
 
 
 @with_options(FOR_JOIN)
 def check(
-    file: Annotated[Path, Argument(metavar="FILE", help="This site's rows.")],
+    file: Annotated[str, Argument(metavar="FILE", help="This site's rows.")],
     plan: Annotated[Path, Option(metavar="PLAN.toml", help="The study.")],
     allow_columns: Columns = None,
     log: Annotated[Path | None, Option(metavar="FILE", help="The site's log, for the jobs it approved before.")] = None,
     **keywords: Any,
 ) -> None:
-    """Show what a plan would take from a site's file, and what the site would decline. Nothing is sent."""
+    """Show what a plan would take from a site's file.
+
+    It also says what the site would decline. Nothing is sent.
+    """
     from thinwire.sites import check_plan
 
     print(review := check_plan(plan, file, allow_columns=allow_columns, log=log, **keywords))

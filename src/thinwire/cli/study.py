@@ -17,12 +17,15 @@ _FILES = "One node each: tables with named columns. With none, the plan is only 
 @with_options(FOR_READING, "engine")
 def study(
     plan: Annotated[Path, Argument(metavar="PLAN.toml", help="The study's tables, curves and models.")],
-    files: Annotated[list[str] | None, Argument(metavar="FILE...", help=_FILES)] = None,
+    files: Annotated[list[str] | None, Argument(metavar="FILE", help=_FILES)] = None,
     report: Report = None,
     as_json: AsJson = False,
     **keywords: Any,
 ) -> None:
-    """Run a study's plan on local files, in one process or under mpiexec."""
+    """Run a study's plan on files at hand.
+
+    It runs in one process, or under mpiexec. With sites, use serve --plan.
+    """
     from thinwire._utils.errors import InputError
     from thinwire._utils.text import printable
     from thinwire.cli.running import conclude, working

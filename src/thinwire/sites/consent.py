@@ -110,7 +110,7 @@ def describe(request: Request, analyses: Sequence[Analysis], coordinator: str | 
         columns = (
             listed(each.columns, SHOWN_COLUMNS) if each.columns else f"all {rows.width:,} features, and the target"
         )
-        left_out = [f"{rows.excluded:,} other"] * bool(rows.excluded)
+        left_out = [f"{rows.excluded:,} by that condition"] * bool(rows.excluded)
         left_out += [f"{rows.dropped:,} with missing cells"] * bool(rows.dropped)
         which = f" where {each.where}" * bool(each.where) + f" (left out: {', '.join(left_out)})" * bool(left_out)
         lines += [f"{each.title[0].upper()}{each.title[1:]}: {each.subject}", f"  columns: {columns}"]

@@ -51,6 +51,12 @@ def test_fit_evaluate_and_predict(frame, table):
     np.testing.assert_allclose([row.chances for row in scored], result.predict_proba(table))
 
 
+def test_a_lacking_column_is_named_before_anything_is_computed(frame, table):
+    result = thinwire.fit(table, formula="z ~ a + log(w)")
+    with pytest.raises(thinwire.InputError, match="there is no column 'w'"):
+        result.predict(frame.drop("w"))
+
+
 def test_any_number_of_partitions(spark, frame, table):
     """More than there are slots, some empty; coalesced ones, which a barrier stage refuses; and a task without rows."""
     assert_pooled(thinwire.fit(frame.repartition(7, "kind", "y"), **MODEL), table, 2)

@@ -38,10 +38,17 @@ class Request:
         from thinwire.data.readers.tables import Table
 
         named = [name for name in self.vectors.values() if isinstance(name, str)]
-        for name in set(named) - set(header):
+        for name in [*(set(named) - set(header)), *self._lacking(header)]:
             raise InputError(f"there is no column {name!r}; the columns are {listed(header, 30)}")
         wanted = {*Table("", header, self.options).used.values(), *named}
         return [name for name in header if name in wanted or f"{name}[0]" in self.options.columns] or list(header[:1])
+
+    def _lacking(self, header: Sequence[str]) -> list[str]:
+        """Columns that a lazy prediction would miss only once it is computed. If all lack, the rows may be a matrix."""
+        needed, formula = list(self.options.columns), self.options.parsed
+        needed = [name for each in needed for name in formula.variable(each).expression.columns] if formula else needed
+        lacking = [name for name in needed if not match_names([name, name.rpartition("[")[0]], header)]
+        return lacking if len(lacking) < len(needed) else []
 
 
 @dataclass

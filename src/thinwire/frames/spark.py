@@ -53,7 +53,8 @@ def collect(request: Request, function: Callable[..., Any]) -> list[Any]:
 
 def _check(request: Request) -> None:
     if not isinstance(request.X, DataFrame):
-        raise InputError(f"Spark's rows must be a pyspark.sql.DataFrame, not a {type(request.X).__name__}")
+        kind = f"{type(request.X).__module__}.{type(request.X).__name__}"
+        raise InputError(f"Spark's rows must be a pyspark.sql.DataFrame, not a {kind}; use to_spark() or toDF()")
     if request.X.isStreaming and not request.options.fitted:
         raise InputError("a streaming DataFrame has no last row to fit to")
     for role, given in request.vectors.items():

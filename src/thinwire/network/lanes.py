@@ -7,14 +7,12 @@ of the turns depends only on the calls that the tasks make, so it is the same in
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from thinwire.network.engine import Engine
-from thinwire.network.ledger import Ledger
 from thinwire.network.network import Network
 
 T = TypeVar("T")
@@ -56,7 +54,7 @@ def _together(network: Network, tasks: Sequence[Callable[[Network], T]], names: 
 def _fork(network: Network, name: str, turns: "_Turns | None") -> Network:
     """The lane's ledger goes on from the network's."""
     lane: Any = copy.copy(network)
-    lane.ledger = _copied(network.ledger)
+    lane.ledger = network.ledger.copy()
     if turns is not None:
         lane.engine = _LaneEngine(network.engine, name, turns)
     if network.supervisor is not None:
@@ -73,17 +71,13 @@ def _run(task: Callable[[Network], T], lane: Network) -> T:
 
 def _join(network: Network, lanes: list[Network]) -> None:
     """All lanes' bytes count, and the longest one's rounds."""
-    ledger, before = network.ledger, _copied(network.ledger)
+    ledger, before = network.ledger, network.ledger.copy()
     ledger.rounds = max(lane.ledger.rounds for lane in lanes)
     ledger.round_is_open = all(lane.ledger.round_is_open for lane in lanes if lane.ledger.rounds == ledger.rounds)
     network.resumed_from_round = max(lane.resumed_from_round for lane in lanes)
     for lane in lanes:
         for purpose, sizes in lane.ledger.spent.items():
             ledger.charge(purpose, slice(None), sizes - before.spent.get(purpose, 0))
-
-
-def _copied(ledger: Ledger) -> Ledger:
-    return replace(ledger, spent={purpose: sizes.copy() for purpose, sizes in ledger.spent.items()})
 
 
 class _Turns:

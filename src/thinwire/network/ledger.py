@@ -1,6 +1,6 @@
 """The count of rounds and bytes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,6 +13,9 @@ class Ledger:
     rounds: int = 0
     spent: dict[str, np.ndarray] = field(default_factory=dict)
     round_is_open: bool = False  # on a star: whether a gather has come since the last broadcast
+
+    def copy(self) -> "Ledger":
+        return replace(self, spent={purpose: sizes.copy() for purpose, sizes in self.spent.items()})
 
     def charge(self, purpose: str, links: slice | np.ndarray, sizes: int | np.ndarray) -> None:
         if purpose not in self.spent:

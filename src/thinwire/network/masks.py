@@ -5,6 +5,7 @@ its message and the later subtracts it, so the streams cancel in the total and n
 masking of Bonawitz et al. (2017), without recovery from drop-outs: an exact fit needs every node anyway.
 """
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -48,13 +49,11 @@ def derive(secret: bytes, context: bytes) -> bytes:
 
 def digest(*parts: bytes) -> bytes:
     """SHA-256 of a sequence of byte strings, in which none can pass for the end of another."""
-    from cryptography.hazmat.primitives.hashes import SHA256, Hash
-
-    whole = Hash(SHA256())
+    whole = hashlib.sha256()
     for part in parts:
         whole.update(len(part).to_bytes(8))
         whole.update(part)
-    return whole.finalize()
+    return whole.digest()
 
 
 class Masks:

@@ -5,7 +5,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from enum import StrEnum
 from functools import cached_property, partial
 from typing import Any
@@ -271,7 +270,7 @@ class Network:
 
     def final_counts(self) -> tuple[int, int, int]:
         """Tell every process the rounds, the busiest link's bytes and all bytes, this message included."""
-        after = replace(self.ledger, spent={purpose: sizes.copy() for purpose, sizes in self.ledger.spent.items()})
+        after = self.ledger.copy()
         after.charge("result", self._tree_links, 3 * 8)
         own = np.array([after.rounds, after.bytes_per_link, after.bytes_total]) if self.is_coordinator else None
         rounds, per_link, total = np.nan_to_num(self.announce(own, 3)).tolist()

@@ -26,7 +26,9 @@ Features = Callable[[np.ndarray], np.ndarray]  # from a variable's values to a l
 
 
 class Basis:
-    """Attributes
+    """Turns a variable's values into features.
+
+    Attributes
     ----------
     width : int
         The number of features.

@@ -89,9 +89,12 @@ def test_frames_of_a_path_of_metrics_and_of_a_solution(rows):
     assert list(thinwire.minimize([bowl], [0, 0]).to_frame().coefficient) == pytest.approx([1, 2], abs=1e-2)
 
 
-def test_only_a_frame_needs_pandas(monkeypatch):
+def test_a_summary_does_not_import_pandas(monkeypatch):
     result = thinwire.fit((np.eye(3), np.arange(3.0)), l2=0.1)
     monkeypatch.setitem(sys.modules, "pandas", None)
     assert "x2" in str(result) and "x2" in result._repr_html_()
-    with pytest.raises(thinwire.InputError, match="pandas is missing"):
-        result.to_frame()
+
+
+def test_a_result_scores_as_its_model_does():
+    result = thinwire.fit((np.eye(3), np.arange(3.0)), l2=0.1)
+    assert result.decision_function(np.eye(3)) == pytest.approx(result.coef + result.intercept)

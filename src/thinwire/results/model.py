@@ -26,12 +26,23 @@ FORMAT = 2  # format 1 differs in its schema alone
 
 @dataclass(frozen=True)
 class Model:
-    """With several classes, `coef` has a row for each class, as in scikit-learn.
+    """A fitted linear model, which predicts for raw rows.
 
     The methods take an array, a DataFrame, or the path of a file or a folder, and give one row for each row. A model
     with an offset needs the `offset`, unless that is a column, and one with site intercepts needs the `site`. Further
     keywords say how to read a file, as in `fit`: `delimiter`, `decimal`, `na_values`, `encoding` and `sheet`.
     A frame or an array of Dask or Spark gives a lazy column of that library.
+
+    Attributes
+    ----------
+    coef : ndarray
+        One coefficient for each of `schema.features`. With several classes, a row of them for each, as in scikit-learn.
+    intercept : float or ndarray
+        One for each row of `coef`.
+    loss : Loss
+        It turns scores into predictions.
+    schema : Schema
+        How a row's columns become features, and the classes.
     """
 
     coef: np.ndarray
@@ -146,9 +157,11 @@ class Model:
 
     @property
     def has_probabilities(self) -> bool:
+        """Whether `predict_proba` applies."""
         return self.loss.has_probabilities
 
     def shard(self, X: Any, offset: Any = None, site: str | None = None, **reading: Any) -> Shard:
+        """The rows of one file, frame or array, encoded as the model's features."""
         check_reading(reading)
         if isinstance(X, str | os.PathLike):
             rows = self.schema.read(X, reading=reading)
@@ -159,15 +172,18 @@ class Model:
         return self.schema.transform(rows, site)
 
     def scores(self, shard: Shard) -> np.ndarray:
+        """`decision_function` for encoded rows."""
         scores = product(shard.X, self.coef.T) + self.intercept
         return scores if shard.offset is None else (scores.T + shard.offset).T
 
     def outcomes(self, scores: np.ndarray) -> np.ndarray:
+        """What `predict` gives for these scores."""
         if self.schema.classes is None:
             return self.loss.mean(scores)
         return np.array(self.schema.classes)[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(np.intp)]
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """What `predict_proba` gives for these scores."""
         return self.loss.mean(scores if scores.ndim > 1 else np.column_stack([-scores, scores]))
 
     def save(self, path: str | os.PathLike[str], fit: dict[str, Any] | None = None) -> None:
@@ -185,6 +201,7 @@ class Model:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
+        """Read a model file of any format, from a disk or a URL. A damaged one raises `InputError`."""
         place = as_path(path)  # a URL then prints without its secrets
         try:
             return cls.from_json(place.read_bytes(), str(place))

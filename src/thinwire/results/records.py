@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire._utils.errors import InputError, require
+from thinwire._utils.errors import InputError
 from thinwire._utils.text import listed
 from thinwire.problem.hessians import Spectrum
 from thinwire.results.tables import Section, Summarised, Table, number
@@ -34,7 +34,9 @@ class Metrics(Summarised):
 
     def to_frame(self) -> Any:
         """A pandas DataFrame with a column for each metric, a row for each node, and last the row ``(pooled)``."""
-        frame = require("pandas", "pandas").DataFrame([*self.sites.values(), self.pooled], [*self.sites, "(pooled)"])
+        import pandas
+
+        frame = pandas.DataFrame([*self.sites.values(), self.pooled], [*self.sites, "(pooled)"])
         return frame.rename_axis("node")
 
     def sections(self, title: str = "") -> list[Section]:
@@ -306,14 +308,30 @@ def quadratic_form(v: np.ndarray, covariance: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Validation:
-    """Held-out scores, with a row for each fold and a column for each strength. NaN where a fold defines none."""
+    """The held-out scores of a cross-validated path.
+
+    Attributes
+    ----------
+    metric : str
+        What was scored.
+    higher_is_better : bool
+        As for the AUC; not for a loss or an error.
+    folds : list of str
+        The folds' names.
+    scores : ndarray
+        A row for each fold and a column for each strength. NaN where a fold defines none.
+    weights : ndarray
+        That of each fold's held-out rows.
+    summary : ndarray or None
+        The mean and its standard error, where only the coordinator has the scores.
+    """
 
     metric: str
     higher_is_better: bool
     folds: list[str]
     scores: np.ndarray
-    weights: np.ndarray  # of each fold's held-out rows
-    summary: np.ndarray | None = None  # the mean and its standard error, where only the coordinator has the scores
+    weights: np.ndarray
+    summary: np.ndarray | None = None
 
     @property
     def mean(self) -> np.ndarray:
@@ -322,6 +340,7 @@ class Validation:
 
     @property
     def standard_error(self) -> np.ndarray:
+        """That of the `mean`."""
         if self.summary is not None:
             return self.summary[1, : self.scores.shape[1]]
         with np.errstate(all="ignore"):

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from thinwire._utils.errors import require
 from thinwire._utils.text import byte_size
 from thinwire.data.counts import Counts
 from thinwire.problem.losses import Cox, NegativeBinomial
@@ -88,7 +87,9 @@ class Solution(Summarised):
 
     def to_frame(self) -> Any:
         """The point as a pandas DataFrame, with a row for each coordinate and the column `coefficient`."""
-        return require("pandas", "pandas").DataFrame({"coefficient": self.coef.ravel()})
+        import pandas
+
+        return pandas.DataFrame({"coefficient": self.coef.ravel()})
 
     def sections(self) -> list[Section]:
         point = np.array2string(self.coef.ravel(), precision=6, threshold=summary.LISTED)
@@ -174,6 +175,10 @@ class Result(Solution):
         """A classifier's labels. Of two, the second is the positive one."""
         return self.model.schema.classes
 
+    def decision_function(self, X: Any, **context: Any) -> np.ndarray:
+        """The linear predictor of each row. The arguments are those of `Model.decision_function`."""
+        return self.model.decision_function(X, **context)
+
     def predict(self, X: Any, **context: Any) -> np.ndarray:
         """A label or an expected target for each row. The arguments are those of `Model.predict`."""
         return self.model.predict(X, **context)
@@ -226,7 +231,9 @@ class Result(Solution):
             ends; for odds or rate ratios also `ratio`, `ratio_lower` and `ratio_upper`. A multinomial model is indexed
             by class and term. With inference its first class is the reference, and has no rows.
         """
-        pandas, classes = require("pandas", "pandas"), self.classes or []
+        import pandas
+
+        classes = self.classes or []
         if self.inference:
             terms, classes, columns = self.inference.terms, classes[1:], self.inference.columns()
         else:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire._utils.errors import InputError, require
+from thinwire._utils.errors import InputError
 from thinwire.methods import driver
 from thinwire.problem.losses import Multinomial
 from thinwire.results import summary
@@ -72,7 +72,9 @@ class PathResult(Result):
 
     def path_frame(self) -> Any:
         """The `steps` as a pandas DataFrame by alpha, with the held-out `score` and its `standard_error` if any."""
-        frame, held_out = require("pandas", "pandas").DataFrame(self.steps).set_index("alpha"), self.validation
+        import pandas
+
+        frame, held_out = pandas.DataFrame(self.steps).set_index("alpha"), self.validation
         return frame.assign(score=held_out.mean, standard_error=held_out.standard_error) if held_out else frame
 
     def sections(self) -> list[Section]:

@@ -1,0 +1,58 @@
+"""Vectors of eight float64 for kernels. Numba vectorises long loops, but leaves short, fixed ones scalar."""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from thinwire._utils.jit import intrinsic
+
+WIDTH = 8  # a cache line, and one or two registers
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+
+
+class _VectorType(numba.types.Type):
+    pass
+
+
+_vector = _VectorType("float64x8")
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _place(context: Any, builder: Any, kind: Any, array: Any, line: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [line])
+
+
+@intrinsic
+def load(typing_context: Any, array: Any, line: Any) -> Any:
+    """A line of a contiguous array whose lines have `WIDTH` entries."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_place(context, builder, array, *args), align=8, typ=_VECTOR)
+
+    return _vector(array, numba.uint64), build
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, line: Any, vector: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _place(context, builder, array, *args[:2]), align=8)
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.uint64, _vector), build
+
+
+@intrinsic
+def plus(typing_context: Any, total: Any, factor: Any, vector: Any) -> Any:
+    """total + factor * vector."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        factors = ir.Constant(_VECTOR, None)
+        for at in range(WIDTH):
+            factors = builder.insert_element(factors, args[1], cgutils.int32_t(at))
+        return builder.fadd(args[0], builder.fmul(factors, args[2], flags=["contract"]), flags=["contract"])
+
+    return _vector(_vector, numba.float64, _vector), build

@@ -18,7 +18,7 @@ _TILE_ENTRIES = 2048  # few enough that the second reading finds them in the L1 
 
 
 @intrinsic
-def _call_loss(typing_context: Any, function: Any, tile: Any, count: Any, outputs: Any, p: Any, q: Any) -> Any:
+def call_loss(typing_context: Any, function: Any, tile: Any, count: Any, outputs: Any, p: Any, q: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = builder.inttoptr(args[1], ir.DoubleType().as_pointer())
         kind = ir.FunctionType(ir.VoidType(), [data.type, *(arg.type for arg in args[2:])])
@@ -232,7 +232,7 @@ def sweep(
                 for i in range(count):
                     z[i] += bias + (0.0 if task == FORWARD else offsets[i])
             if task == LOSS_AND_GRADIENT:
-                _call_loss(loss[0], tile.ctypes.data, count, outputs, loss[1], loss[2])
+                call_loss(loss[0], tile.ctypes.data, count, outputs, loss[1], loss[2])
                 for i in range(count):
                     total_loss += weights[i] * tile[VALUE, i]
             stored = found.shape[0] - (task == LOSS_AND_GRADIENT and line[NODE] >= curved)

@@ -14,6 +14,7 @@ from thinwire._utils.jit import THREAD_ENTRIES, in_threads, thread_count
 from thinwire.data.matrices import columns_of, widened
 from thinwire.data.shard import Shard
 from thinwire.problem import chunks, passes, summaries
+from thinwire.problem.columns import sparse_columns
 from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.losses import Loss
 
@@ -60,8 +61,9 @@ class RowBlock:
         self.table = np.array([line for node in range(len(shards)) for line in self._lines(node, MAX_CHUNKS)])
         self.node_table = np.array([line for node in range(len(shards)) for line in self._lines(node, 1)])
         self.table.flags.writeable = self.node_table.flags.writeable = not is_single  # see `chunks`
-        self._chunk_shares, self._node_shares = _shares(self.table), _shares(self.node_table)
-        self._work = int(self.entries.sum()) * outputs
+        self.chunk_shares, self._node_shares = _shares(self.table), _shares(self.node_table)
+        self.work = int(self.entries.sum()) * outputs
+        self._entry_counts: dict[int, np.ndarray] = {}
 
     def evaluate(
         self,
@@ -130,7 +132,9 @@ class RowBlock:
 
     def entry_counts(self, node: int) -> np.ndarray:
         """How many of a node's rows store each column."""
-        return summaries.entry_counts(self.node_table[node], self.width)
+        if node not in self._entry_counts:
+            self._entry_counts[node] = summaries.entry_counts(self.node_table[node], self.width)
+        return self._entry_counts[node]
 
     def squared_norms(self) -> np.ndarray:
         """Each row's squared length."""
@@ -141,8 +145,8 @@ class RowBlock:
         kept: Any = wanted.reshape(-1, self.outputs).any(axis=1)
         kept[self.width :] = True
         columns = kept[: self.width].nonzero()[0]
-        shards = self._map(lambda shard: replace(shard, X=columns_of(shard.X, columns)), self.shards)
-        rows = RowBlock(shards, self.intercept, self.outputs, self.given)
+        shards = self._map(lambda node: self._with_columns(node, columns), range(len(self.shards)))
+        rows = RowBlock(shards, self.intercept, self.outputs, self.given, self._all_ones)
         rows.scaling = self.scaling.take(columns, axis=1)
         return Submatrix(rows, kept.repeat(self.outputs).nonzero()[0])
 
@@ -151,6 +155,13 @@ class RowBlock:
         own = RowBlock(self.shards[:1], self.intercept, self.outputs, self.given, self._all_ones[:1])
         own.scaling = self.scaling
         return own
+
+    def _with_columns(self, node: int, columns: np.ndarray) -> Shard:
+        shard = self.shards[node]
+        if self.is_dense(node):
+            return replace(shard, X=columns_of(shard.X, columns))
+        entries = int(self.entry_counts(node)[columns].sum())
+        return replace(shard, X=sparse_columns(self.node_table[node], shard.X, columns, entries))
 
     def _read_given(self) -> np.ndarray:
         """Each row's target, weight and offset."""
@@ -171,16 +182,16 @@ class RowBlock:
         keys: Any = NO_KEYS,
         curved: int = 0,
     ) -> tuple[np.ndarray, np.ndarray]:
-        table, shares = (self.node_table, self._node_shares) if batch else (self.table, self._chunk_shares)
+        table, shares = (self.node_table, self._node_shares) if batch else (self.table, self.chunk_shares)
         losses, gradients = np.empty(len(table)), np.empty((len(table), self.size))
         by_row = self.given, found, curved
         shared = (task, loss, points.reshape(-1, self.size), self.scaling, *by_row, min(batch, 1 << 62), keys)
-        work = self._work * (min(1, batch * len(table) / max(found.shape[2], 1)) if batch else 1)
+        work = self.work * (min(1, batch * len(table) / max(found.shape[2], 1)) if batch else 1)
         if work < THREAD_ENTRIES or len(shares) == 1:
             passes.sweep(table, *shared, losses, gradients)
         else:
             in_threads(lambda part: passes.sweep(table[part], *shared, losses[part], gradients[part]), shares)
-        return (losses, gradients) if task == passes.FORWARD else (self._by_node(losses), self._by_node(gradients))
+        return (losses, gradients) if task == passes.FORWARD else (self.by_node(losses), self.by_node(gradients))
 
     def _by_row(self, lines: np.ndarray) -> np.ndarray:
         return lines[0] if self.outputs == 1 else lines.T
@@ -192,7 +203,8 @@ class RowBlock:
     def _chunk_starts(self) -> np.ndarray:
         return np.searchsorted(self.table[:, chunks.NODE], np.arange(len(self.shards) + 1))
 
-    def _by_node(self, chunk_values: np.ndarray) -> np.ndarray:
+    def by_node(self, chunk_values: np.ndarray) -> np.ndarray:
+        """Each node's sum of its chunks' lines, in order."""
         if len(chunk_values) == len(self.shards):
             return chunk_values
         return np.array([chunk_values[first:last].sum(axis=0) for first, last in pairwise(self._chunk_starts)])

@@ -60,9 +60,9 @@ def squared_norms(table: np.ndarray, scaling: np.ndarray, count: int) -> np.ndar
         values, indices, starts = open_chunk(line)
         for row in range(line[FIRST], line[LAST]):
             if line[INDICES] == 0:
-                norm = 0.0
+                norm, x = 0.0, values[row * width : (row + 1) * width]
                 for j in range(width):
-                    norm += (minus(values[row * width + j], scaling[1, j]) * scaling[0, j]) ** 2
+                    norm += (minus(x[j], scaling[1, j]) * scaling[0, j]) ** 2
             else:
                 norm = empty_row
                 for at in row_entries(starts, row):

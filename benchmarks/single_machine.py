@@ -10,6 +10,8 @@ from scipy.special import logsumexp, xlogy
 from sklearn import linear_model as sk
 from sklearn.svm import LinearSVC
 
+from thinwire._utils.jit import thread_count
+
 ACCURACY = 1e-6
 warnings.simplefilter("ignore")
 
@@ -84,6 +86,8 @@ def solvers(X, y, loss, l1=0.0, l2=0.0, intercept=True, nonnegative=False, group
             }
             options["max_iter"] //= 10 if name == "saga" else 1  # its passes are that much slower
             add(f"scikit-learn {name}", lambda t, o=options: sk.LogisticRegression(tol=t, **o), by_row)
+        if loss == "logistic" and not dense and bool(l1) != bool(l2):
+            found["multicore LIBLINEAR"] = multicore_liblinear(by_row, y, l1, l2, intercept)
         if l1 and loss == "logistic":
             with_skglm(skglm.datafits.Logistic(), skglm.penalties.L1_plus_L2(alpha, ratio), skglm.solvers.ProxNewton)
     elif loss == "poisson" and not l1:
@@ -112,6 +116,22 @@ def solvers(X, y, loss, l1=0.0, l2=0.0, intercept=True, nonnegative=False, group
             target=y.clip(0) if loss == "logistic" else y,
         )
     return found
+
+
+def multicore_liblinear(X, y, l1, l2, intercept=True):
+    """Logistic regression with one of the two penalties, on as many threads as thinwire has. The intercept is free."""
+    from liblinear import liblinearutil as liblinear
+
+    rows, width = X.shape
+    problem = liblinear.problem(y, sparse.csr_matrix(X))
+    options = f"-q -s {6 if l1 else 0} -c {1 / ((l1 + l2) * rows)} -m {thread_count()}" + " -B 1 -R" * intercept
+
+    def solve(tol):
+        model = liblinear.train(problem, f"{options} -e {tol}")
+        w = np.ctypeslib.as_array(model.w, (width + intercept,)) * model.get_labels()[0]
+        return w[:width], w[width:].sum()
+
+    return solve
 
 
 def _with_cvxpy(X, y, tol, l1_ball=None, l2_ball=None, simplex=None):

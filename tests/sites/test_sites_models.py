@@ -59,3 +59,12 @@ def test_a_cluster_cannot_single_out_a_row():
     check(hospital(0), cluster="ward")
     with pytest.raises(PolicyError, match="fewer than 5 clusters"):
         check(hospital(0).assign(family=np.arange(80).clip(0, 1)), cluster="family")
+
+
+def test_a_sites_rows_may_be_at_a_url(consortium, tmp_path):
+    frames = [hospital(seed) for seed in range(3)]
+    (tmp_path / "b").mkdir()
+    for frame, name in zip(frames, ["a.csv", "b/first.csv", "b/second.csv"], strict=True):
+        frame.to_csv(tmp_path / name, index=False)
+    result, *_ = consortium.run(None, [f"file://{tmp_path}/{name}" for name in ("a.csv", "b")], formula="visits ~ age")
+    assert result.coef == pytest.approx(thinwire.fit(frames, formula="visits ~ age").coef, rel=1e-6)

@@ -22,7 +22,7 @@ from thinwire.results.records import Metrics
 from thinwire.results.result import Result
 from thinwire.runtime import job
 from thinwire.runtime.backends import Backend, process
-from thinwire.runtime.inputs import node_list, node_rows
+from thinwire.runtime.inputs import node_list, node_rows, own_files
 from thinwire.runtime.start import as_model
 from thinwire.selection.paths import PathResult, fit_path
 from thinwire.settings import Settings, takes
@@ -121,10 +121,7 @@ def evaluate(
         model = as_model(model)
         rank, ranks, parts = backend.rank, backend.ranks, node_list(data)
         if all(isinstance(part, str | os.PathLike) for part in parts):
-            files = list_files(parts)
-            if ranks > len(files):
-                raise InputError(f"{ranks} ranks need at least {ranks} files, not {len(files)}")
-            parts = [files[at] for at in backend.share(len(files))]
+            parts = own_files(list_files(parts), backend)
         prefix, schema, shards = f"rank {rank}, " if ranks > 1 else "", model.schema, []
         own_sites = [name for name in schema.sites if name.startswith(prefix)]
         for node, part in enumerate(parts):

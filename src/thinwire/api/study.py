@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire._utils.errors import DataWarning, InputError
+from thinwire._utils.errors import DataWarning
 from thinwire._utils.storage import AnyPath
 from thinwire.data import check_reading, list_files, partition_keys
 from thinwire.data.rows import Problems
@@ -17,7 +17,7 @@ from thinwire.methods.driver import Callback
 from thinwire.network import Network
 from thinwire.results.result import NotConvergedWarning
 from thinwire.runtime.backends import Backend, process
-from thinwire.runtime.inputs import node_list
+from thinwire.runtime.inputs import node_list, own_files
 from thinwire.runtime.job import connect
 from thinwire.study import Node, Plan, StudyResult, conduct, read_node
 from thinwire.study.node import row_differences
@@ -72,8 +72,7 @@ def run_study(
     """
     check_reading(reading)
     with process(engine) as backend:
-        if not isinstance(plan, Plan):
-            plan = Plan.from_mapping(plan) if isinstance(plan, Mapping) else Plan.load(plan)
+        plan = as_plan(plan)
         nodes = _own_nodes(plan, data, reading, backend)
         network = connect(backend.make_engine([node.name for node in nodes]), plan.settings)
         _warn_of_close_parts(plan, network, nodes)
@@ -81,6 +80,13 @@ def run_study(
     if not result.converged:
         warnings.warn(result.shortfall, NotConvergedWarning, stacklevel=2)
     return result
+
+
+def as_plan(given: Plan | AnyPath | Mapping[str, Any]) -> Plan:
+    """From its file or its mapping, unless it is one already."""
+    if isinstance(given, Plan):
+        return given
+    return Plan.from_mapping(given) if isinstance(given, Mapping) else Plan.load(given)
 
 
 def _warn_of_close_parts(plan: Plan, network: Network, nodes: list[Node]) -> None:
@@ -102,9 +108,7 @@ def _own_nodes(plan: Plan, data: Any, reading: Mapping[str, Any], backend: Backe
     names: list[str | None] = [f"{prefix}node {node}" for node in range(len(parts))]
     if all(isinstance(part, str | os.PathLike) for part in parts):
         files = list_files(parts)
-        if backend.ranks > len(files):
-            raise InputError(f"{backend.ranks} ranks need at least {backend.ranks} files, not {len(files)}")
-        parts, keys = [files[at] for at in backend.share(len(files))], partition_keys(files, plan.parts[0].options)
+        parts, keys = own_files(files, backend), partition_keys(files, plan.parts[0].options)
         names = [None] * len(parts)
     nodes, problems = [], Problems()
     for part, name in zip(parts, names, strict=True):

@@ -68,6 +68,13 @@ def own_rows(data: Any, settings: Settings, backend: Backend = ALONE, saved_node
     return split_rows(rows, nodes, settings.split, settings.seed, keep, consume=read)
 
 
+def own_files(files: list[Any], backend: Backend) -> list[Any]:
+    """This process's share of a job's files, where each is a node."""
+    if backend.ranks > len(files):
+        raise InputError(f"{backend.ranks} ranks need at least {backend.ranks} files, not {len(files)}")
+    return [files[at] for at in backend.share(len(files))]
+
+
 def why_nodes_matter(settings: Settings, cv: Any = None) -> str | None:
     """What, if anything, makes the answer depend on which node holds a row."""
     reasons = {

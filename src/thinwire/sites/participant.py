@@ -9,8 +9,10 @@ from thinwire._utils.errors import InputError, StorageError
 from thinwire._utils.interrupts import Interrupts
 from thinwire._utils.storage import AnyPath, make_folder
 from thinwire.api.fitting import warn_unless_converged
+from thinwire.api.study import as_plan
 from thinwire.data import Rows, check_outputs
 from thinwire.data.formula.bases import Spline
+from thinwire.data.readers.openers import as_path
 from thinwire.methods.driver import Callback
 from thinwire.network import Engine, Network
 from thinwire.results.result import Result
@@ -37,8 +39,8 @@ class ResultStorageError(StorageError):
 def check_paths(data: Any, checkpoint: Folder | None, *outputs: AnyPath | None) -> None:
     """Fail before anyone else is kept waiting."""
     inputs = [data] if isinstance(data, str | os.PathLike) else []
-    if inputs and not os.path.exists(data):
-        raise InputError(f"{data}: there is no such file")
+    if inputs and not (place := as_path(data)).exists():
+        raise InputError(f"{place}: there is no such file")
     check_outputs(inputs, *outputs)
     if checkpoint is not None:
         make_folder(checkpoint)
@@ -52,17 +54,14 @@ def check_transport(address: str | None, what: str, exchange: AnyPath | None, **
 
 
 def load_plan(plan: Any) -> Plan | None:
-    """A `Plan` from its file or its mapping. One that is loaded, or none, stays as it is."""
-    if plan is None or isinstance(plan, Plan):
-        return plan
-    return Plan.from_mapping(plan) if isinstance(plan, Mapping) else Plan.load(plan)
+    return None if plan is None else as_plan(plan)
 
 
 def one_node(data: Any, settings: Settings) -> Rows:
     """A folder, such as a partitioned Parquet set, is one node here."""
-    if isinstance(data, str | os.PathLike) and os.path.isdir(data):
+    if isinstance(data, str | os.PathLike) and (folder := as_path(data)).is_dir():
         (pooled,) = own_rows(data, replace(settings, nodes=1, split="contiguous"))
-        return replace(pooled, name=str(data), pooled_labels=None)
+        return replace(pooled, name=str(folder), pooled_labels=None)
     rows = own_rows(data, settings)
     if len(rows) != 1:
         raise InputError(f"a site or coordinator holds one file, folder, DataFrame or (X, y), not {len(rows)}")

@@ -17,11 +17,21 @@ SMALLEST_SCALE = 1e-14  # of the decrease since the start: the scale of an objec
 
 @dataclass(frozen=True)
 class LocalFunction:
-    """One node's convex term. Each callable takes a point of the start's shape.
+    """One node's convex term, for `minimize`. Each callable takes a point of the start's shape.
 
-    Gradient methods need `gradient`, which may be noisy; DS-ADMM needs `prox(v, step)`. `smoothness` bounds the
-    gradient's Lipschitz constant; without it the constant is estimated at the start, which needs an exact gradient.
-    `penalty` is this node's own regulariser, for DS-ADMM.
+    Parameters
+    ----------
+    value : callable
+        The term's value at a point.
+    gradient : callable, optional
+        Its gradient, which may be noisy. Gradient methods need it.
+    prox : callable, optional
+        ``prox(v, step)`` minimises the term plus |x - v|^2 / (2 step). DS-ADMM needs it.
+    smoothness : float, optional
+        A bound on the gradient's Lipschitz constant. Without it, the constant is estimated at the start, which needs
+        an exact gradient.
+    penalty : Penalty, optional
+        This node's own regulariser, for DS-ADMM.
     """
 
     value: Callable[[np.ndarray], float]

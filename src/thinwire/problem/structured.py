@@ -52,16 +52,27 @@ class _Coupled(DiagonalProx):
 
 
 class GroupLasso(_Coupled):
-    """strength sum(weight |w_group|). `groups` labels each column; a negative label leaves the column out.
+    """The penalty strength sum(weight |w_group|_2), over the groups. With several classes a group spans them all.
 
-    A group's weight is the square root of its number of columns (Yuan and Lin, 2006) unless `weights` gives them, in
-    the order of the sorted labels. With several classes a group spans them all.
+    Parameters
+    ----------
+    strength : float
+        The factor on the sum.
+    groups : sequence of int
+        The number of each column's group. A negative one leaves the column out.
+    weights : sequence of float, optional
+        One for each group, in the order of their numbers. By default it is the square root of the group's number of
+        columns (Yuan and Lin, 2006).
+    base : ElasticNetPenalty, optional
+        Further l1 and l2 penalties, and constraints on signs.
     """
 
     def __init__(
         self, strength: float, groups: Any, weights: Any = None, base: ElasticNetPenalty | None = None
     ) -> None:
         super().__init__(strength, base)
+        if np.ndim(groups) != 1 or np.asarray(groups).dtype.kind not in "biuf":
+            raise InputError("groups must be a sequence with a number for each column")
         labels, self._members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
         self._order, self._ends = np.argsort(self._members, kind="stable"), sizes.cumsum()
         self._weights = np.zeros(len(labels))
@@ -123,7 +134,15 @@ class GroupLasso(_Coupled):
 
 
 class L2Ball(_Coupled):
-    """The constraint |w|_2 <= radius."""
+    """The constraint |w|_2 <= radius.
+
+    Parameters
+    ----------
+    strength : float
+        The radius.
+    base : ElasticNetPenalty, optional
+        Further l1 and l2 penalties, and constraints on signs.
+    """
 
     def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
         u, rates = self._shrunk(v, step)
@@ -136,7 +155,15 @@ class L2Ball(_Coupled):
 
 
 class L1Ball(_Coupled):
-    """The constraint |w|_1 <= radius."""
+    """The constraint |w|_1 <= radius.
+
+    Parameters
+    ----------
+    strength : float
+        The radius.
+    base : ElasticNetPenalty, optional
+        Further l1 and l2 penalties, and constraints on signs.
+    """
 
     def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
         u, rates = self._shrunk(v, step)
@@ -150,7 +177,15 @@ class L1Ball(_Coupled):
 
 
 class Simplex(_Coupled):
-    """The constraints w >= 0 and sum(w) = total."""
+    """The constraints w >= 0 and sum(w) = total.
+
+    Parameters
+    ----------
+    total : float, default=1.0
+        The sum of the coefficients.
+    base : ElasticNetPenalty, optional
+        Further l1 and l2 penalties.
+    """
 
     def __init__(self, total: float = 1.0, base: ElasticNetPenalty | None = None) -> None:
         super().__init__(total, base)

@@ -40,4 +40,7 @@ class TopBlock(Compressor):
 if __name__ == "__main__":
     file, out = sys.argv[1:]
     problem = {"loss": "logistic", "l1": 0.01, "l2": 0.01, "nodes": 4}
-    thinwire.compare([file], ["econtrol-da", "eclk"], [TopBlock(), "topk:0.25"], **problem).save(out)
+    found = thinwire.compare([file], ["econtrol-da", "eclk"], [TopBlock(), "topk:0.25"], **problem)
+    found.save(out)
+    if found.is_coordinator:  # under MPI, only the first rank has the byte counts
+        print(found)

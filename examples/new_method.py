@@ -49,4 +49,7 @@ class HeavyBallEF21(CompressingMethod):
 
 if __name__ == "__main__":
     file, out = sys.argv[1:]
-    thinwire.compare([file], [HeavyBallEF21(), "ef21"], loss="logistic", l1=0.01, l2=0.01, nodes=4, tune=3).save(out)
+    found = thinwire.compare([file], [HeavyBallEF21(), "ef21"], loss="logistic", l1=0.01, l2=0.01, nodes=4, tune=3)
+    found.save(out)
+    if found.is_coordinator:  # under MPI, only the first rank has the byte counts
+        print(found)

@@ -36,4 +36,7 @@ class ReverseHuber(thinwire.Penalty):
 if __name__ == "__main__":
     file, out = sys.argv[1:]
     methods = ["auto", "econtrol-da", "eclk", "ds-admm"]
-    thinwire.compare([file], methods, loss="logistic", penalty=ReverseHuber(0.01, knee=0.5), nodes=4).save(out)
+    found = thinwire.compare([file], methods, loss="logistic", penalty=ReverseHuber(0.01, knee=0.5), nodes=4)
+    found.save(out)
+    if found.is_coordinator:  # under MPI, only the first rank has the byte counts
+        print(found)

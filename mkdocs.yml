@@ -16,29 +16,30 @@ nav:
       - docs/fitting.md
       - docs/data-files.md
       - docs/formulas.md
-      - docs/predicting.md
-      - docs/choosing-a-model.md
       - docs/models.md
-      - docs/shared-rounds.md
+      - docs/choosing-a-model.md
       - docs/estimators.md
+      - docs/predicting.md
   - Run a study:
       - docs/study.md
       - docs/plans.md
-  - Run on several machines:
       - docs/sites.md
       - docs/privacy.md
       - docs/exchange.md
-      - docs/cluster.md
+  - Run on a cluster:
       - docs/dask-and-spark.md
+      - docs/cluster.md
       - docs/large-data.md
       - docs/click-log.md
       - docs/checkpoints.md
+  - Train neural networks:
       - docs/pytorch.md
       - docs/pytorch-hook.md
       - docs/pytorch-results.md
   - Methods:
       - docs/choosing-a-method.md
       - docs/auto.md
+      - docs/shared-rounds.md
       - docs/certificate.md
       - docs/methods.md
       - docs/comparing.md

@@ -63,6 +63,13 @@ def test_the_site_has_every_page_and_public_name():
     assert set(thinwire.__all__) <= set(described)
 
 
+def test_every_keyword_is_on_its_page():
+    pages = {thinwire.Settings: "fitting.md", thinwire.PathSettings: "choosing-a-model.md"}
+    for kind, page in pages.items():
+        text = (ROOT / "docs" / page).read_text().replace("--", "").replace("-", "_")
+        assert [name for name in kind.__dataclass_fields__ if f"`{name}`" not in text] == []
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}

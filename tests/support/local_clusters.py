@@ -31,5 +31,5 @@ def run_example(library):
     demo._write(Path(), demo.example_tables())
     page = (Path(__file__).parents[2] / "docs" / "dask-and-spark.md").read_text()
     (code,) = (block for block in re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE) if library in block)
-    exec(code, names := {})
+    exec(code, names := {"__name__": "__main__"})
     return names

@@ -1,6 +1,6 @@
-"""Python callbacks on collectives, made safe for the end of the process.
+"""Collectives and their Python callbacks, made safe for the end of the process.
 
-gloo's thread needs the interpreter to let go of a callback, after the backward pass has already returned. On a busy
+gloo's thread needs the interpreter to let go of a callback or a tensor, after the caller has already gone on. On a busy
 machine Python can have begun to shut down by then, and the process aborts. So the exit waits for that thread.
 """
 
@@ -15,7 +15,14 @@ from torch import Tensor
 from torch.futures import Future
 
 _LONGEST_WAIT = 2.0  # seconds; a collective whose peer has died may never end
-_held: weakref.WeakSet[Callable[..., Tensor]] = weakref.WeakSet()
+_held: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by id, since tensors compare by entry
+
+
+def lent(tensor: Tensor) -> Tensor:
+    """The same entries, as a tensor to give to one collective. The exit waits until the collective has let go of it."""
+    alias = tensor.detach()
+    _held[id(alias)] = alias
+    return alias
 
 
 def after(work: dist.Work, finish: Callable[[], Tensor]) -> Future[Tensor]:
@@ -25,7 +32,7 @@ def after(work: dist.Work, finish: Callable[[], Tensor]) -> Future[Tensor]:
         done.value()  # raises if the collective failed
         return finish()
 
-    _held.add(callback)
+    _held[id(callback)] = callback
     return work.get_future().then(callback)
 
 

@@ -11,6 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from thinwire.torch.callbacks import lent
+
 
 def shares(count: int, ranks: int) -> list[int]:
     """How many of `count` things each rank gets."""
@@ -20,10 +22,14 @@ def shares(count: int, ranks: int) -> list[int]:
 class SliceExchange:
     """The two collectives, for slices of these lengths in bytes. Wait for each `Work` before reading its buffer.
 
-    A short vector of uncompressed notes travels along, and is sliced among the owners too.
+    A short vector of uncompressed notes travels along, and is sliced among the owners too. Unless the caller
+    `keeps_work` to the end of the process, the exit waits until the collectives have let go of their tensors.
     """
 
-    def __init__(self, lengths: Sequence[int], notes: int, note_type: torch.dtype, group: dist.ProcessGroup) -> None:
+    def __init__(
+        self, lengths: Sequence[int], notes: int, note_type: torch.dtype, group: dist.ProcessGroup, keeps_work: bool
+    ) -> None:
+        self._keeps_work = keeps_work
         self._group, self._note_type, self._own = group, note_type, lengths[group.rank()]
         self._note_counts = shares(notes, group.size())
         self._pieces = [
@@ -57,7 +63,8 @@ class SliceExchange:
 
     def _swap(self, outgoing: Tensor, sent: list[int], received: list[int]) -> tuple[dist.Work, Tensor]:
         buffer = outgoing.new_empty(sum(received))
-        return dist.all_to_all_single(buffer, outgoing, received, sent, self._group, async_op=True), buffer
+        into, outgoing = (buffer, outgoing) if self._keeps_work else (lent(buffer), lent(outgoing))
+        return dist.all_to_all_single(into, outgoing, received, sent, self._group, async_op=True), buffer
 
     def _as_notes(self, raw: Tensor) -> Tensor:
         notes = raw.new_empty(len(raw) // self._note_type.itemsize, dtype=self._note_type)  # aligned, unlike `raw`

@@ -211,7 +211,7 @@ class EControlState:
     def _ownership(self, parameters: list[Tensor], sizes: list[int], gradient: Tensor) -> _Ownership:
         kind: Any = BlockSlicing if isinstance(self.compressor, BlockTopK) else TopKSlicing
         slicing = kind(self.compressor, sizes, self._eta, gradient, self._group.rank(), self._group.size())
-        exchange = SliceExchange(slicing.lengths, len(parameters), torch.uint8, self._group)
+        exchange = SliceExchange(slicing.lengths, len(parameters), torch.uint8, self._group, keeps_work=True)
         return _Ownership(self._owned.join(parameters, slicing.own_sizes), slicing, exchange)
 
     def _loss_scale(self, device: torch.device) -> Tensor | None:

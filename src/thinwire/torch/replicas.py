@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from thinwire._utils.errors import InputError
+from thinwire.torch.callbacks import lent
 
 
 def find_model(parameters: Sequence[Tensor]) -> nn.Module | None:
@@ -51,7 +52,7 @@ def digest(parts: Iterable[Tensor | str]) -> int:
 def differ(numbers: Sequence[int], group: dist.ProcessGroup, device: torch.device) -> list[bool]:
     """For each number, whether some rank has another."""
     extremes = torch.tensor([numbers, [-number for number in numbers]], device=device)
-    dist.all_reduce(extremes, dist.ReduceOp.MAX, group)
+    dist.all_reduce(lent(extremes), dist.ReduceOp.MAX, group)
     return extremes.sum(0).bool().tolist()
 
 
@@ -61,8 +62,8 @@ def equalise(
     """Give all ranks the mean, if it is asked for and the tensor holds fractions, or else the source rank's."""
     if average and tensor.is_floating_point():
         value = (tensor.to(device, torch.promote_types(tensor.dtype, torch.float32)) / group.size()).contiguous()
-        dist.all_reduce(value, group=group)
+        dist.all_reduce(lent(value), group=group)
     else:
         value = tensor.detach().to(device).contiguous()
-        dist.broadcast(value.view(-1).view(torch.uint8), group=group, group_src=source)
+        dist.broadcast(lent(value.view(-1).view(torch.uint8)), group=group, group_src=source)
     tensor.detach().copy_(value)

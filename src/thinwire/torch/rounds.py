@@ -47,7 +47,7 @@ class Rounds:
         self.correction_views = [flat.as_strided(like.shape, like.stride()) for flat, like in pairs]
         self._slices = _lay_out(sizes, compressor, group.size(), device)
         self._lengths = [chunks[-1].message.stop if chunks else 0 for chunks in self._slices]
-        self._exchange = SliceExchange(self._lengths, 2 + len(sizes), torch.float32, group)
+        self._exchange = SliceExchange(self._lengths, 2 + len(sizes), torch.float32, group, keeps_work=False)
         self.message_bytes = self._exchange.message_bytes
 
     def anchor(self) -> None:

@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 
 from thinwire._utils.errors import InputError
 from thinwire.torch import replicas, saving
+from thinwire.torch.callbacks import lent
 from thinwire.torch.compressors import UpdateCompressor, parse_update_compressor
 from thinwire.torch.memory import working_dtype
 from thinwire.torch.rounds import Rounds
@@ -254,7 +255,7 @@ class CompressedUpdates(Optimizer):
         if not replicas.differ([moment], group, device)[0]:
             return
         newest = torch.tensor(self._exchanges * group.size() + group.rank(), device=device)
-        dist.all_reduce(newest, dist.ReduceOp.MAX, group)
+        dist.all_reduce(lent(newest), dist.ReduceOp.MAX, group)
         self._exchanges, source = divmod(int(newest), group.size())
         if anchors and self._rounds is not None:
             self._rounds.rewind()

@@ -12,13 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from thinwire._utils.errors import InputError
 from thinwire._utils.jit import exact_kernel
 from thinwire.data.matrices import widened
 from thinwire.data.shard import Shard
 from thinwire.problem.base import Problem
 from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.hessians import dense_blocks, gram, triangle
-from thinwire.problem.linear import LinearProblem
+from thinwire.problem.linear import LinearProblem, Pooled
+from thinwire.problem.losses import Loss
+from thinwire.problem.penalties import Penalty
 from thinwire.problem.risk_sets import RiskSets, follow_changes
 from thinwire.problem.rows import NO_KEYS, Keep, RowBlock
 
@@ -173,6 +176,12 @@ class CoxProblem(LinearProblem):
     has_prox = False
     conjugates = Problem.conjugates  # type: ignore[assignment]
     _sets: tuple[np.ndarray, list[RiskSets]] | None = None
+    equivalent_rows = staticmethod(centred)
+
+    def __init__(self, rows: RowBlock, loss: Loss, penalty: Penalty, pooled: Pooled, penalised: np.ndarray) -> None:
+        if not pooled.target_mean.any():
+            raise InputError("no row ends in an event, so the partial likelihood says nothing")
+        super().__init__(rows, loss, penalty, pooled, penalised)
 
     @property
     def risk_sets(self) -> list[RiskSets]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from thinwire.data.shard import Shard
 from thinwire.problem.base import LocalProx, Problem, Smoothness
 from thinwire.problem.basis import Basis
 from thinwire.problem.evaluation import Evaluation
@@ -72,6 +73,11 @@ class LinearProblem(Problem):
         self.is_smooth = loss.max_curvature < np.inf
         self.curvature, self.gradient_scale = loss.scales(pooled.target_mean, pooled.target_spread)
         self.rescale(pooled)
+
+    @staticmethod
+    def equivalent_rows(shards: Sequence[Shard]) -> Sequence[Shard]:
+        """Rows that give the same loss for the same coefficients, and suit it better."""
+        return shards
 
     def varied(self, **changes: Any) -> "LinearProblem":
         """A copy with some attributes changed, such as `given_penalty`."""

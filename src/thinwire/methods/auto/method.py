@@ -58,6 +58,10 @@ class Auto(Method[AutoState]):
         is_worthwhile = (size <= TUNING.small_hessian or for_inference) and not is_series
         return self.prefer == "rounds" or (is_worthwhile and can_pool(network, size))
 
+    def preference_from_start(self, size: int) -> str | None:
+        """Near the optimum two or three Hessians suffice, so they repay their bytes in larger models than usual."""
+        return self.prefer or ("rounds" if size <= TUNING.warm_hessian else None)
+
     def wants_local_fits(self, network: Network, loss: Loss, size: int, for_inference: bool) -> bool:
         """Whether the set-up of a single fit should also sum the nodes' own quadratic models."""
         is_affordable = (size <= TUNING.most_fitted or for_inference) and can_pool(network, size)

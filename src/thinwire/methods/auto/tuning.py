@@ -17,6 +17,7 @@ class Tuning:
     inactive_error: float = 0.25  # of an inactive gradient, times its threshold: most of its changes round to zero
     max_block: int = 2000  # coordinates of a dense Hessian, which then takes 32 MB
     small_hessian: int = 64  # coefficients. That Hessian has 17 kB, which a slow link sends in the time of a round
+    warm_hessian: int = 400  # from an earlier model. A slow link sends it in the time of the dozen rounds that it saves
     rescue_steps: int = 150  # or one for each active coordinate: so many cost more bytes than Newton's method would
     most_rescues: int = 2  # after which the quasi-Newton method is left to finish or to give up
     most_fitted: int = 500  # coefficients for which the nodes' own fits are worth their unrounded Hessian of 1 MB

@@ -16,6 +16,7 @@ from oracle import make_rows
 import thinwire
 
 pytest.importorskip("pyspark")
+from py4j.protocol import Py4JError
 from pyspark.ml.classification import LogisticRegression
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import DataFrameReader, functions
@@ -128,7 +129,7 @@ def test_dynamic_allocation_is_refused(spark, frame):
 
 def test_ctrl_c_and_a_dead_task_free_the_slots(frame, table):
     threading.Timer(3, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises((KeyboardInterrupt, Py4JError)):  # the second under PySpark 4.1
         thinwire.fit(frame, callback=lambda *_: time.sleep(600), **MODEL)
     with pytest.raises(thinwire.NodeError, match="Spark could not finish"):
         thinwire.fit(frame, callback=lambda run, _: run.network.is_coordinator or os._exit(1), **MODEL)

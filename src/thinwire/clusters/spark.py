@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark import BarrierTaskContext
 from pyspark.errors import PySparkException
 
@@ -82,12 +82,12 @@ def _stage(frame: Any, slots: int, request: Request, work: Work) -> list[Outcome
             stack.callback(tracker.join)
             stack.callback(is_over.set)
             ended = stage.collect()
-        except KeyboardInterrupt:
-            context.cancelJobsWithTag(tag)
-            raise
         except Py4JJavaError as error:
             if UNFIT_FOR_BARRIER in str(error):
                 raise _UnfitForBarrier(str(error)) from error
+            raise
+        except (KeyboardInterrupt, Py4JError):  # PySpark 4.1's own handler turns Ctrl-C into the second
+            context.cancelJobsWithTag(tag)
             raise
     outcomes = [pickle.loads(row.outcome) for row in ended]  # as Spark returns any task's Python value
     if not any(outcome.error or outcome.value is not None for outcome in outcomes):

@@ -7,11 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from thinwire._utils.jit import THREAD_ENTRIES, exact_kernel, in_threads
+from thinwire._utils.simd import WIDTH, load, plus, store
 from thinwire.problem.chunks import open_chunk, row_entries
 from thinwire.problem.rows import RowBlock
 
 BLOCK_ENTRIES = 65_536  # dense rows are handed to BLAS in blocks that stay in cache
+TILED_COLUMNS = 256  # beyond so many, BLAS is the quicker
+TILED_ROWS = 32  # in a block of tiles, which stays in the first cache; its square are summed apart, to keep digits
 RESOLUTION = 1e-12  # of the largest eigenvalue: smaller ones of a sum over rows may be rounding errors
+STRIP = 16  # rows that are transposed together, which keeps them in cache
 PARTS = 4  # a large sum over rows is cut into this many, whatever the number of threads
 
 
@@ -67,32 +71,36 @@ def triangles(rows: RowBlock, curvatures: np.ndarray, coordinates: np.ndarray) -
 
 def triangle(matrix: np.ndarray) -> np.ndarray:
     """The lower one, row by row."""
-    return matrix[np.tri(len(matrix), dtype=bool)]
+    entries = np.empty(len(matrix) * (len(matrix) + 1) // 2)
+    _copy_triangle(np.ascontiguousarray(matrix, np.float64), entries, False)
+    return entries
 
 
 def from_triangle(entries: np.ndarray) -> np.ndarray:
     """The symmetric matrix with this lower triangle."""
-    lower = np.tri(math.isqrt(2 * len(entries)), dtype=bool)
-    matrix = np.empty(lower.shape)
-    matrix[lower] = matrix.T[lower] = entries
+    matrix = np.empty((math.isqrt(2 * len(entries)),) * 2)
+    if len(entries) != len(matrix) * (len(matrix) + 1) // 2:
+        raise ValueError(f"{len(entries)} entries make no triangle")
+    _copy_triangle(matrix, np.array(entries, np.float64), True)
     return matrix
 
 
 def gram(rows: RowBlock, node: int, factors: np.ndarray, lines: np.ndarray, stride: int = 1) -> np.ndarray:
     """sum(weight factor x x') over a node's rows, in some sorted lines of a point. Negative factors count as 0."""
-    factors = stride * (factors * rows.weights[rows.node_rows[node]])[::stride]
-    kept, columns = np.flatnonzero(factors > 0), lines[lines < rows.width]
-    size, is_dense = len(columns), rows.is_dense(node)
+    factors, weights = factors[::stride], rows.weights[rows.node_rows[node]][::stride]
+    factors, line, is_dense = factors * weights * stride, rows.node_table[node], rows.is_dense(node)
+    kept, columns = (factors > 0).nonzero()[0], lines[lines < rows.width]
+    scaling = rows.scaling.take(columns, axis=1)
 
     def summed(part: np.ndarray) -> np.ndarray:
-        if is_dense:
-            blocks = dense_blocks(rows, node, part * stride, columns, np.sqrt(factors[part]))
-            return sum((block.T @ block for _, block in blocks), np.zeros((size + 1, size + 1)))
-        return _sparse_gram(rows.node_table[node], part * stride, factors[part], columns, rows.width)
+        if not is_dense:
+            return _sparse_gram(line, part * stride, factors[part], columns, rows.width)
+        if len(columns) < TILED_COLUMNS:
+            return _tiled_gram(line, rows.width, part * stride, columns, scaling[1], np.sqrt(factors[part]))
+        blocks = dense_blocks(rows, node, part * stride, columns, np.sqrt(factors[part]))
+        return sum((block.T @ block for _, block in blocks), np.zeros((len(columns) + 1,) * 2)) / 2
 
-    total = _in_parts(summed, kept, rows.entries[node] // stride, size)
-    centre = np.append(rows.scaling[1, columns] * (not is_dense), 0.0)
-    return _scaled(total, 0.5 if is_dense else 1.0, centre, np.append(rows.scaling[0, columns], 1.0), len(lines))
+    return _scaled(_in_parts(summed, kept, rows.entries[node] // stride, len(columns)), scaling, is_dense, len(lines))
 
 
 def _in_parts(summed: Callable[[np.ndarray], np.ndarray], sample: np.ndarray, entries: int, size: int) -> np.ndarray:
@@ -146,16 +154,33 @@ def dense_blocks(
 
 
 @exact_kernel
-def _scaled(half: np.ndarray, factor: float, centre: np.ndarray, scale: np.ndarray, size: int) -> np.ndarray:
-    """The first `size` lines of factor (half + half'), centred and scaled. Its last line is the column of ones."""
-    last, out = centre.size - 1, half if size == centre.size else np.empty((size, size))
+def _copy_triangle(matrix: np.ndarray, entries: np.ndarray, into_matrix: bool) -> None:
+    size = len(matrix)
+    for i in range(size):
+        row, run = matrix[i], entries[i * (i + 1) // 2 :]
+        source, target = (run, row) if into_matrix else (row, run)
+        for j in range(i + 1):
+            target[j] = source[j]
+    for first in range(0, size * into_matrix, STRIP):
+        for j in range(min(first + STRIP, size)):
+            for i in range(max(first, j), min(first + STRIP, size)):
+                matrix[j, i] = matrix[i, j]
+
+
+@exact_kernel
+def _scaled(half: np.ndarray, scaling: np.ndarray, is_centred: bool, size: int) -> np.ndarray:
+    """The first `size` lines of half + half', centred and scaled. Its last line is the column of ones."""
+    last, out = len(half) - 1, half if size == len(half) else np.empty((size, size))
+    scale, centre = np.ones(last + 1), np.zeros(last + 1)
+    for i in range(last):
+        scale[i], centre[i] = scaling[0, i], 0.0 if is_centred else scaling[1, i]
     sums = np.empty(centre.size)
     for i in range(centre.size):
-        sums[i] = factor * (half[last, i] + half[i, last] - half[last, last] * centre[i])
-    for first in range(0, size, 16):  # in strips, which keeps the transpose in cache
-        for j in range(min(first + 16, size)):
-            for i in range(max(first, j), min(first + 16, size)):
-                entry = factor * (half[i, j] + half[j, i]) - centre[i] * sums[j] - centre[j] * sums[i]
+        sums[i] = half[last, i] + half[i, last] - half[last, last] * centre[i]
+    for first in range(0, size, STRIP):
+        for j in range(min(first + STRIP, size)):
+            for i in range(max(first, j), min(first + STRIP, size)):
+                entry = half[i, j] + half[j, i] - centre[i] * sums[j] - centre[j] * sums[i]
                 out[i, j] = out[j, i] = entry * scale[i] * scale[j]
     return out
 
@@ -180,6 +205,44 @@ def _fill_block(
             for j in range(columns.size):
                 block_row[j] = root * (row[np.uint64(columns[j])] - centre[j])
         block_row[columns.size] = root
+
+
+@exact_kernel
+def _tiled_gram(
+    line: np.ndarray, width: int, sample: np.ndarray, columns: np.ndarray, centre: np.ndarray, roots: np.ndarray
+) -> np.ndarray:
+    """A matrix whose sum with its transpose is the sum of B'B over the `dense_blocks` B.
+
+    BLAS would first copy each block into panels, which takes as long as the product when there are few columns.
+    """
+    size, padded = columns.size + 1, (columns.size // WIDTH + 1) * WIDTH
+    half, recent, memory = np.zeros((size, size)), np.zeros((padded, padded)), np.zeros(TILED_ROWS * padded + WIDTH)
+    block = memory[-np.intp(memory.ctypes.data // 8) % WIDTH :][: TILED_ROWS * padded].reshape(-1, padded)  # aligned
+    for first in range(0, sample.size, TILED_ROWS):
+        last = min(first + TILED_ROWS, sample.size)
+        _fill_block(line, width, sample[first:last], columns, centre, roots[first:last], block)
+        _add_tiles(block[: last - first], size, recent)
+        if last == sample.size or last % TILED_ROWS**2 == 0:
+            for i in range(size):
+                recent[i, i] /= 2
+                for j in range(i + 1):
+                    half[i, j], recent[i, j] = half[i, j] + recent[i, j], 0.0
+    return half
+
+
+@exact_kernel
+def _add_tiles(block: np.ndarray, size: int, out: np.ndarray) -> None:
+    """Add B'B to `out`, in those tiles that touch its lower triangle. Four vectors of sums stay in registers."""
+    vectors, zero = block.shape[1] // WIDTH, load(np.zeros(WIDTH), 0)
+    for i in range(0, size, 4):
+        for j in range(i // WIDTH + 1):
+            a = b = c = d = zero
+            for row in range(len(block)):
+                left, right = block[row, i:], load(block, row * vectors + j)
+                a, b = plus(a, left[0], right), plus(b, left[1], right)
+                c, d = plus(c, left[2], right), plus(d, left[3], right)
+            for below, sums in enumerate((a, b, c, d)):
+                store(out, (i + below) * vectors + j, plus(load(out, (i + below) * vectors + j), 1.0, sums))
 
 
 @exact_kernel

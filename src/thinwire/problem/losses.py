@@ -22,6 +22,7 @@ Y, VALUE, Z = range(
 )  # the lines of a tile. From Z on: each output's prediction, then each derivative, then each curvature
 WITH_PARAMETERS = "huber:DELTA; quantile:LEVEL; negative-binomial:THETA; tweedie:POWER"
 NOT_BY_ROW = "the partial likelihood is no sum over rows"
+_GROWTH_TERMS = tuple(1 / math.factorial(k) for k in range(15, 0, -1))  # of (exp(x) - 1) / x, for |x| < 1 / 2
 
 LOSSES: dict[str, type["Loss"]] = {}  # by name; defining a loss registers it
 
@@ -321,7 +322,8 @@ class NegativeBinomial(Poisson):
     @staticmethod
     def row(z: float, y: float, p: float, q: float) -> Triple:
         rate = exp(z)
-        spread = math.copysign(math.log1p(abs(rate - y) / (min(rate, y) + p)), rate - y)  # log((rate + p) / (y + p))
+        excess = min(abs(rate - y) / (min(rate, y) + p), 1e308)
+        spread = math.copysign(log1p(excess) if excess < 1 else log(1 + excess), rate - y)  # log((rate + p) / (y + p))
         share = p / (rate + p)
         value = y * (log(max(y, 1e-300)) - z) + (y + p) * spread
         return value, (rate - y) * share, (y + p) * share * (rate / (rate + p))
@@ -411,7 +413,8 @@ class Tweedie(Loss):
     def row(z: float, y: float, p: float, q: float) -> Triple:
         logarithm = log(max(y, 1e-300))
         rising, falling, excess = exp((2 - p) * z), y * exp((1 - p) * z), z - logarithm
-        deviance = exp((2 - p) * logarithm) * (_growth(2 - p, excess) - _growth(1 - p, excess))
+        level = exp((2 - p) * logarithm)
+        deviance = _area(2 - p, excess, level, rising) - _area(1 - p, excess, level, falling)
         return deviance if y > 0 else rising / (2 - p), rising - falling, (2 - p) * rising + (p - 1) * falling
 
     def slope_range(self, y: np.ndarray) -> tuple[Any, Any]:
@@ -444,9 +447,12 @@ class Tweedie(Loss):
 
 
 @register_jitable(forceinline=True, **ORDERED)
-def _growth(rate: float, x: float) -> float:
-    """The integral of exp(rate t) from 0 to x."""
-    return math.expm1(rate * x) / rate if rate != 0 else x
+def _area(rate: float, x: float, first: float, last: float) -> float:
+    """The integral from 0 to x of `first` times exp(rate t), which ends at `last`. A series keeps a small one exact."""
+    mean = 0.0
+    for term in _GROWTH_TERMS:
+        mean = mean * (rate * x) + term
+    return first * x * mean if abs(rate * x) < 0.5 else (last - first) / rate
 
 
 def _solve_slope(slope: np.ndarray, up: float, down: float) -> np.ndarray:

@@ -126,7 +126,7 @@ class Encoder:
             not (isinstance(cells, int) or own.levels) for cells, own in zip(self.cells, self.encodings, strict=True)
         )
         self._kind = np.float64 if self.gaps or any(apart) else self.held[0].dtype  # float32 would round their numbers
-        if is_mostly_levels(self.starts[-1], len(self.encodings)):
+        if is_mostly_levels(self.width, len(self.encodings) + (self.width > self.starts[-1])):
             return self._sparse()
         whole = {at: place for at, place in inside.items() if at not in self.gaps}
         matrix, others = (

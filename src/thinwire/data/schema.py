@@ -17,7 +17,7 @@ from thinwire.data.alignment import aligned_matrix
 from thinwire.data.cells import Label, factorize, match_names, twin_key
 from thinwire.data.cleaning import assign_roles, check_matrix, checked
 from thinwire.data.counts import Counts
-from thinwire.data.encoding import HASHED, POOLED, Encoder, Encoding
+from thinwire.data.encoding import HASHED, POOLED, Encoder, Encoding, is_mostly_levels
 from thinwire.data.format1 import levels_by_value
 from thinwire.data.formula.design import Design, DesignEncoder
 from thinwire.data.formula.frame import select_rows
@@ -251,7 +251,7 @@ class Schema:
 def _with_indicators(X: Matrix, indicators: np.ndarray) -> Matrix:
     if not len(indicators):
         return X
-    if isinstance(X, np.ndarray):
+    if isinstance(X, np.ndarray) and not is_mostly_levels(X.shape[1] + len(indicators), X.shape[1] + 1):
         return np.hstack([X, np.broadcast_to(indicators, (len(X), len(indicators)))])
-    wide = hstack([X, csr_array(indicators[None, :])[np.zeros(X.shape[0], np.int32)]], format="csr")
+    wide = hstack([csr_array(X), csr_array(indicators[None, :])[np.zeros(X.shape[0], np.int32)]], format="csr")
     return sparse_rows(wide.data, wide.indices, wide.indptr, wide.shape[1])

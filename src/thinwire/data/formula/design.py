@@ -166,9 +166,9 @@ class DesignEncoder(Encoder):
         return places + 1
 
     def matrix(self) -> Matrix:
-        lines = sum(len(entries.values) for entries in self._terms(slice(0, 0))) + len(self.ones)
-        if is_mostly_levels(self.starts[-1], lines):
-            return self._sparse_matrix(lines)
+        lines = sum(len(entries.values) for entries in self._terms(slice(0, 0)))
+        if is_mostly_levels(self.width, lines + (self.width > self.starts[-1])):
+            return self._sparse_matrix(lines + len(self.ones))
         if self.count * self.width > limits.DESIGN_CELLS:
             raise self.error(
                 f"the formula makes {self.count * self.width:,} cells; the limit is {limits.DESIGN_CELLS:,}"

@@ -51,16 +51,17 @@ class _Conversation:
         self.merged, self.unit, frames = publish(network, lambda: self._frames(raw))
         self.frames = dict(zip(self.numbers, frames, strict=True))
 
-        self.values = [self._sorted(node) for node in nodes]
-        self.moments = add_up(network, [self._moments(node) for node in nodes])
-        coarse = add_up(network, [self._coarse(node) for node in nodes], 1.0)
+        self.columns = [self._columns(node) for node in nodes]
+        summaries = [self._summaries(node) for node in nodes]
+        self.moments = add_up(network, [moments for moments, _ in summaries])
+        coarse = add_up(network, [bins for _, bins in summaries], 1.0)
         self.searches = {at: list(self._searches(at, coarse)) for at in self.numbers if network.is_coordinator}
         windows = publish(
             network, lambda: [[list(map(list, s.windows)) for s in own] for own in self.searches.values()]
         )
         self.windows = dict(zip(self.numbers, windows, strict=True))
 
-        self.fine = add_up(network, [self._fine(node) for node in nodes], 1.0)
+        self.fine = add_up(network, self._fine(), 1.0)
         return Description(**publish(network, self._result))
 
     # What each node sums.
@@ -81,46 +82,44 @@ class _Conversation:
         }
 
     def _raw_moments(self, sample: Sample) -> Sums:
-        sums = {f"{self.names[at]}: weight, sum, squares": _power_sums(*_known(sample, at))[:3] for at in self.numbers}
-        return {"weight": sample.weights.sum(), **sums}
+        sums = {at: _power_sums(sample.cells[at], sample.weights) for at in self.numbers}
+        return {"weight": sample.weights.sum()} | {f"{self.names[at]}: weight, sum, squares": sums[at] for at in sums}
 
-    def _sorted(self, node: int) -> dict[int, list[tuple[np.ndarray, np.ndarray]]]:
-        """Each column's known values and their weights: of all rows, and of each group if that has been allowed."""
-        sample, found = self.samples[node], {}
-        rows = [slice(None), *(np.flatnonzero(np.isin(self.groups[node], members)) for members in self.merged)]
+    def _columns(self, node: int) -> dict[int, quartiles.Column]:
+        sample, places = self.samples[node], np.zeros(len(self.labels), np.intp)
+        for line, members in enumerate(self.merged, 1):
+            places[members] = line
+        lines = places[self.groups[node]]
+        return {at: quartiles.Column(sample.cells[at], sample.weights, lines) for at in self.numbers}
+
+    def _lines(self, at: int) -> int:
+        """A column is described for all rows, and for each group if that has been allowed."""
+        return 1 + len(self.merged) * bool(self.frames[at]["by_group"])
+
+    def _summaries(self, node: int) -> tuple[Sums, Sums]:
+        """The moments, and the coarse bins."""
+        sums, bins = {}, {}
         for at, frame in self.frames.items():
-            parts = (_known(sample, at, among) for among in rows[: None if frame["by_group"] else 1])
-            found[at] = [_by_value(*part) if self.is_weighted else (np.sort(part[0]), part[1]) for part in parts]
-        return found
-
-    def _moments(self, node: int) -> Sums:
-        sums = {
-            f"{self.names[at]}: moments by group": [
-                _power_sums(values - frame["centre"], weights) for values, weights in self.values[node][at]
-            ]
-            for at, frame in self.frames.items()
-        }
+            moments, weights = self.columns[node][at].summary(frame["centre"], frame["cuts"], self._lines(at))
+            sums[f"{self.names[at]}: moments by group"] = moments
+            bins[f"{self.names[at]}: share in coarse bins, by group"] = weights / self.unit
         for at in self.levels if self.is_weighted else ():
             by_group = self._by_line_and_group(node, at, self.samples[node].weights)
-            sums[f"{self.names[at]}: weight by level and group"] = self._joined(by_group)  # type: ignore[assignment]
-        return sums
+            sums[f"{self.names[at]}: weight by level and group"] = self._joined(by_group)
+        return sums, bins
 
-    def _coarse(self, node: int) -> Sums:
-        return {
-            f"{self.names[at]}: share in coarse bins, by group": [
-                quartiles.coarse_counts(frame["cuts"], values, weights / self.unit)
-                for values, weights in self.values[node][at]
+    def _fine(self) -> list[dict[str, np.ndarray]]:
+        """For all local nodes."""
+        sums: list[dict[str, np.ndarray]] = [{} for _ in self.samples]
+        for at, windows in self.windows.items():
+            by_line = [[quartiles.Window(*window) for window in windows[line]] for line in range(self._lines(at))]
+            names = [
+                self._grid_name(at, line, number) for line, own in enumerate(by_line) for number in range(len(own))
             ]
-            for at, frame in self.frames.items()
-        }
-
-    def _fine(self, node: int) -> Sums:
-        return {
-            self._grid_name(at, group, number): quartiles.Window(*window).weigh(values, weights / self.unit)
-            for at, by_group in self.windows.items()
-            for group, (values, weights) in enumerate(self.values[node][at])
-            for number, window in enumerate(by_group[group])
-        }
+            grids = quartiles.Grids(by_line)
+            for own, columns in zip(sums, self.columns, strict=True):
+                own |= {name: grid / self.unit for name, grid in zip(names, grids.weigh(columns[at]), strict=True)}
+        return sums
 
     def _grid_name(self, at: int, group: int, number: int) -> str:
         return f"{self.names[at]}: share on grid {number + 1} near the quartiles of group {group}"
@@ -229,19 +228,12 @@ class _Conversation:
         return self.frames[at]["centre"] + total / weight, math.sqrt(variance)
 
 
-def _known(sample: Sample, at: int, among: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
-    values, weights = sample.cells[at][among], sample.weights[among]
-    return (values[~gaps], weights[~gaps]) if (gaps := np.isnan(values)).any() else (values, weights)
-
-
-def _by_value(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    order = values.argsort(kind="stable")
-    return values[order], weights[order]
-
-
 def _power_sums(values: np.ndarray, weights: np.ndarray) -> list[float]:
+    """Of the known values."""
+    if (gaps := np.isnan(values)).any():
+        values, weights = values[~gaps], weights[~gaps]
     with np.errstate(over="ignore"):
-        return [weights.sum(), (weighted := weights * values).sum(), weighted @ values, weights @ weights]
+        return [weights.sum(), (weighted := weights * values).sum(), weighted @ values]
 
 
 def _with_totals(by_group: np.ndarray) -> np.ndarray:

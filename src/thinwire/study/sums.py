@@ -1,7 +1,9 @@
 """What the descriptive parts share: named sums, and an agreement on levels that needs no model."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -27,16 +29,16 @@ Sums = Mapping[str, Any]
 def add_up(network: Network, own: Sequence[Sums], bound: float | None = None) -> dict[str, Any]:
     """The totals of each local node's named arrays, on the coordinator. Elsewhere there are none."""
     shapes = {name: np.shape(values) for name, values in own[0].items()}
-    sizes = [int(np.prod(shape)) for shape in shapes.values()]
+    sizes = [math.prod(shape) for shape in shapes.values()]
     if not sum(sizes):
         return {}
     network.describe(*zip(shapes, sizes, strict=True))
-    lines = np.array([np.concatenate([np.ravel(values) for values in sums.values()]) for sums in own], np.float64)
+    lines = np.array([np.concatenate(list(sums.values()), axis=None) for sums in own], np.float64)
     if (totals := network.sum(lines, PURPOSE, bound)) is None:
         return {}
     if not np.isfinite(totals).all():
         raise InputError("a sum is too large; rescale the columns")
-    parts = np.split(totals, np.cumsum(sizes)[:-1])
+    parts = (totals[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0)))
     return {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)}
 
 

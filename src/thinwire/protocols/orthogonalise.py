@@ -47,17 +47,22 @@ def orthogonalise(
         replaced = np.isin(np.arange(rows.width), lines[basis.replaced])
         return totals, pool_scaling(network, rows, pooled, replaced) if replaced.any() else None
 
+    def expanded(problem: LinearProblem) -> LinearProblem:
+        """With the fits that were sent last."""
+        problem.expansion = fits.expansion(problem) if fits else None
+        return problem
+
     for number in range(PASSES):
         if is_known and not number:
             totals, pivot = known or (None, 0.0)
         else:
             (totals, rescaled), pivot = pool(with_gram=True), PIVOT if fits is None else NEWTON_PIVOT
-        barred, is_rough = basis.aliased | constant | (last & ~settled), is_known and number == 1
-        found = _split(network, totals, basis, settled, barred, scale, pivot, is_rough)
+        barred = basis.aliased | constant | (last & ~settled)
+        found = _split(network, totals, basis, settled, barred, scale, pivot, is_rough=number == 1)
         settled, aliased, coefficients, remainders = found
         pending = ~(settled | aliased | last)
         if not (basis.replaced | pending).any():
-            return problem
+            return problem if is_known and not number else expanded(problem)
         scaled = (basis.matrix - np.outer(last, centre)) / scale
         matrix = basis.matrix.copy()
         matrix[:, pending] = (scaled[:, pending] - scaled[:, settled] @ coefficients) * scale[pending]
@@ -73,7 +78,7 @@ def orthogonalise(
             rows.scaling[:, columns] = 1 / scale[:-1], centre[:-1]
         if not pending.any():
             break
-    return problem.varied(rows=rows, pooled=rescaled or pool(with_gram=False)[1], basis=basis)
+    return expanded(problem.varied(rows=rows, pooled=rescaled or pool(with_gram=False)[1], basis=basis))
 
 
 def _zeroed(pooled: Pooled, columns: np.ndarray) -> Pooled:
@@ -121,7 +126,7 @@ def _split(
     their coefficients on the settled ones; and roughly what each column's remainder will measure.
 
     A remainder is aliased if it is no more than rounding, over all rows and in each. It may still hold traces of other
-    columns, for whose sake it must not be settled. Those from the set-up's Hessian, which `is_rough`, hold most.
+    columns, for whose sake it must not be settled. The first of them, which `is_rough`, holds most.
     """
     size, message = len(basis.lines), None
     if totals is not None:

@@ -78,7 +78,7 @@ def test_a_dependent_column_is_named_whatever_the_set_up_loses_to_rounding(seed,
 
 
 @pytest.mark.parametrize("prefer", [None, "bytes"])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(8), 12, 120, 198, 205])  # the last have a row in which the column is near 0
 def test_a_column_in_other_units_is_named_and_not_fitted_to_its_rounding(seed, prefer):
     X, y = make_rows("logistic", seed, 220, 3, uneven=False)
     steps = np.rint(7000 + 3000 * X[:, 0])

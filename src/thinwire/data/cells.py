@@ -167,9 +167,12 @@ def name_key(name: str) -> str:
 
 def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
     """For each wanted name that is present, its spelling there. An exact match goes before a loose one."""
-    wanted, present = set(wanted), set(present)
+    wanted = set(wanted)
+    present = set(present if wanted else ())
+    if wanted <= present:
+        return {name: name for name in wanted}
     spellings = defaultdict(list)
-    for name in present - wanted if wanted - present else ():
+    for name in present - wanted:
         spellings[name_key(name)].append(name)
     claims = Counter(map(name_key, wanted - present))
     loose = {name: spellings[name_key(name)] for name in wanted - present if claims[name_key(name)] == 1}

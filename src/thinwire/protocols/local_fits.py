@@ -6,7 +6,7 @@ taken in the user's units, and its errors say how many digits that has cost.
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from thinwire.problem.expansion import Expansion, round_off
 from thinwire.problem.hessians import from_triangle, triangle
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.rows import Keep, RowBlock
+from thinwire.protocols.masked_moments import Moments
 
 RIDGE = 1.0  # on a node's summed loss, for each unit of a column's non-zeros: even one class then has a fit
 ENOUGH = 2e-3  # of a node's loss: a step that promises less is left to the pooled model, which takes it too
@@ -33,14 +34,21 @@ class LocalFits:
         self._network, self._unpenalised = network, unpenalised
         self._totals: np.ndarray | None = None
 
-    def send(self, rows: RowBlock, target_shift: float = 0.0, point: np.ndarray | None = None) -> None:
+    def send(
+        self,
+        rows: RowBlock,
+        target_shift: float = 0.0,
+        point: np.ndarray | None = None,
+        moments: Sequence[Moments] | None = None,
+    ) -> None:
         """A sum without its broadcast, so it shares the round of whatever is gathered next.
 
-        A `point`, such as an earlier model's, takes the place of each node's own fit.
+        A `point`, such as an earlier model's, takes the place of each node's own fit. `moments` are those of `rows`,
+        if they are known.
         """
         self._scaling, self._target_shift = rows.scaling.copy(), target_shift
         with np.errstate(all="ignore"):
-            models = _quadratic_models(self._unpenalised(rows), point)
+            models = _quadratic_models(self._unpenalised(rows), point, moments)
         failed = ~np.isfinite(models).all(axis=1)
         models[failed] = 0.0
         named = [(name, 1) for name in ("has overflowed", "rows", "weight", "loss of the site's quadratic model at 0")]
@@ -52,7 +60,8 @@ class LocalFits:
         if self._totals is None or self._totals[0] or not self._totals[2] > 0:
             return None
         rows, size, share = problem.rows, problem.size, round_off(self._totals[1])
-        value, gradient, entries = np.split(self._totals[3:] / self._totals[2], [1, 1 + size])
+        means = self._totals[3:] / self._totals[2]
+        value, gradient, entries = float(means[0]), means[1 : 1 + size], means[1 + size :]
         hessian, (old_scale, old_centre), (scale, centre) = from_triangle(entries), self._scaling, rows.scaling
         change = np.diag(np.append(scale / old_scale, 1.0))
         change[-1, :-1] = (old_centre - centre) * scale
@@ -60,12 +69,14 @@ class LocalFits:
         change = change if rows.outputs == 1 else np.kron(change, np.eye(rows.outputs))
         errors, origin = np.sqrt(share * np.abs(hessian.diagonal())) @ np.abs(change), np.zeros(size)
         origin[rows.width * rows.outputs :] = self._target_shift - problem.pooled.target_shift
-        value_error = share * abs(value[0])
-        moments = float(value[0]), gradient @ change, change.T @ hessian @ change
+        value_error = share * abs(value)
+        moments = value, gradient @ change, change.T @ hessian @ change
         return Expansion(origin, *moments, np.arange(size), value_error, errors * math.sqrt(2 * value_error), errors)
 
 
-def _quadratic_models(problem: LinearProblem, start: np.ndarray | None) -> np.ndarray:
+def _quadratic_models(
+    problem: LinearProblem, start: np.ndarray | None, moments: Sequence[Moments] | None
+) -> np.ndarray:
     """For each local node: its weight, then its model's value and gradient at zero, and its Hessian's triangle."""
     rows, everything = problem.rows, np.arange(problem.size)
     start = start if problem.loss.self_concordance else np.zeros(problem.size)  # a quadratic is the same anywhere
@@ -74,7 +85,7 @@ def _quadratic_models(problem: LinearProblem, start: np.ndarray | None) -> np.nd
         points = np.tile(start, (len(rows.shards), 1))
         found = problem.evaluate(points, keep=Keep.CURVATURES)
     else:
-        points, found, known = _fit_each(problem)
+        points, found, known = _fit_each(problem, moments or rows.moments())
     models = []
     for node, (own, point, gradient) in enumerate(zip(rows.node_rows, points, found.gradients, strict=True)):
         hessian = problem.hessian(found, node, everything) if known[node] is None else known[node]
@@ -84,9 +95,9 @@ def _quadratic_models(problem: LinearProblem, start: np.ndarray | None) -> np.nd
     return np.array(models)
 
 
-def _fit_each(problem: LinearProblem) -> tuple[np.ndarray, Evaluation, list[Any]]:
+def _fit_each(problem: LinearProblem, moments: Sequence[Moments]) -> tuple[np.ndarray, Evaluation, list[Any]]:
     """The local nodes' fits, which share their passes; the evaluation there; and those Hessians that are known."""
-    fits = [_Fit(problem, node, moments) for node, moments in enumerate(problem.rows.moments())]
+    fits = [_Fit(problem, node, own) for node, own in enumerate(moments)]
     everything = np.arange(problem.size)
     known: list[Any] = [None] * len(fits)
     for passes in itertools.count(1):
@@ -104,7 +115,7 @@ def _fit_each(problem: LinearProblem) -> tuple[np.ndarray, Evaluation, list[Any]
 class _Fit:
     """Damped Newton steps on one node's loss, plus a light ridge around the best constant prediction."""
 
-    def __init__(self, problem: LinearProblem, node: int, moments: tuple[float, np.ndarray, np.ndarray]) -> None:
+    def __init__(self, problem: LinearProblem, node: int, moments: Moments) -> None:
         (weight, means, variances), rows = moments, problem.rows
         shares, self._anchor = rows.weights[rows.node_rows[node]] / (weight or 1), np.zeros(problem.size)
         self.point = self.best = self._anchor
@@ -116,9 +127,11 @@ class _Fit:
         means, variances = (means - centre) * scale, variances * scale**2
         variances = np.where(variances > NARROWEST * means**2, variances, np.where(means != 0, means**2, 1.0))
         variances = variances / _filled_shares(rows, node, self.stride)  # a rare level's unit is 1, not its deviation
-        level = np.append(means, 1.0) * rows.intercept
-        ridge = (np.diag(np.append(variances, 0.0)) + np.outer(level, level))[: rows.width + rows.intercept]
-        ridge = ridge[:, : len(ridge)] * (RIDGE * weight / count)
+        lines = rows.width + rows.intercept
+        level = np.concatenate([means, [1.0]])[:lines] * rows.intercept
+        ridge = level[:, None] * level
+        ridge.flat[: rows.width * (lines + 1) : lines + 1] += variances
+        ridge *= RIDGE * weight / count
         self._ridge = ridge if rows.outputs == 1 else np.kron(ridge, np.eye(rows.outputs))
         if rows.intercept:
             self._anchor[-rows.outputs :] = _constant_prediction(problem, node, shares, count)
@@ -144,7 +157,10 @@ class _Fit:
 def _filled_shares(rows: RowBlock, node: int, stride: int) -> np.ndarray:
     """For each column, the share of a node's rows in which it is not zero; 1 if there are none."""
     X = rows.shards[node].X
-    shares = (X[::stride] != 0).mean(axis=0) if rows.is_dense(node) else rows.entry_counts(node) / X.shape[0]
+    if rows.is_dense(node):
+        shares = np.full(len(sample := X[::stride]), 1 / len(sample)) @ (sample != 0)
+    else:
+        shares = rows.entry_counts(node) / X.shape[0]
     return np.where(shares > 0, shares, 1.0)
 
 

@@ -1,7 +1,9 @@
 """The round in which nodes pool their weights and column moments, so that methods can centre and scale."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +23,8 @@ WIDE = 4096  # beyond this many columns, moments are much of all traffic
 ROUGH = 256  # beyond this many, a fresh scaling under masks may take more rounds, to save bytes
 LEAST_REST = 1e-4  # of the weight: with less at the other nodes, their moments cannot be had by subtraction
 CONSTANT = 2.0**-47  # a column whose spread is below this share of its mean counts as constant
+MOST_HALF_OCTAVES = 1100  # from 1 to a deviation; float64 has no variance beyond
+_ROOTS = power(2 * np.arange(-MOST_HALF_OCTAVES, MOST_HALF_OCTAVES + 1))
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class _Codec:
 
     def encode(self, moments: Moments) -> bytes:
         weight, means, variances = moments
-        head = np.append(weight, means[self.width :]).tobytes() + pack_scale(variances[self.width :].sum())[0]
+        head = np.array([weight, *means[self.width :]]).tobytes() + pack_scale(variances[self.width :].sum())[0]
         means, variances = means[: self.width], variances[: self.width]
         if self.exact:
             return head + means.tobytes() + variances.tobytes()
@@ -57,20 +61,22 @@ class _Codec:
         else:
             middle, unseen = reader.integers(2)
             levels = reader.integers(self.width) + middle
-            if np.abs(levels).max(initial=0) > 1100 // self.half_octaves:
+            if np.abs(levels).max(initial=0) > MOST_HALF_OCTAVES // self.half_octaves:
                 raise MessageError("a column's scale is out of range")
             deviations = self._deviations(levels)
             means = reader.integers(self.width) * deviations / self.mean_steps
-            variances = np.where(levels == unseen, 0, deviations**2 - self.floor).clip(0)
+            variances = np.where(levels == unseen, 0, np.maximum(deviations**2 - self.floor, 0))
         reader.finish()
         if head[0] < 0 or variances.min(initial=0) < 0:
             raise MessageError("a weight or variance is negative")
-        return head[0], np.append(means, head[1:]), np.append(variances, [spread / self.outputs] * self.outputs)
+        return head[0], _joined(means, head[1:]), _joined(variances, [spread / self.outputs] * self.outputs)
 
     def _deviations(self, levels: np.ndarray) -> np.ndarray:
-        lowest = levels.min(initial=0)
-        table = power(2 * self.half_octaves * np.arange(lowest, levels.max(initial=0) + 1)) * np.sqrt(self.floor or 1)
-        return table[levels - lowest]
+        return _ROOTS.take(self.half_octaves * levels + MOST_HALF_OCTAVES, mode="clip") * math.sqrt(self.floor or 1)
+
+
+def _joined(columns: np.ndarray, targets: Any) -> np.ndarray:
+    return np.concatenate([columns, targets], axis=None)
 
 
 def can_pool(network: Network, size: int) -> bool:
@@ -86,14 +92,17 @@ def pool(
     precondition: bool,
     compare: Compare | None = None,
     rough_weight: float | None = None,
+    moments: Sequence[Moments] | None = None,
 ) -> Pooled:
     """Pool the moments, and divide `rows.weights` by their pooled sum. A star's coordinator can `compare` them.
 
     Under masks a site compares its own with all others', and a `rough_weight` of all rows saves most bytes, but may
-    cost up to two more rounds.
+    cost up to two more rounds. `moments` are those of `rows`, if they are known.
     """
     width, codec = rows.width, _Codec(rows.width, rows.outputs, 0.0 if standardize else floor, standardize)
-    (weight, means, variances), finer, own = _exchange(network, rows, codec, compare, rough_weight)
+    (weight, means, variances), finer, own = _exchange(
+        network, rows, moments or rows.moments(), codec, compare, rough_weight
+    )
     if weight == 0:
         raise InputError("every row has weight zero")
     rows.weights /= weight
@@ -112,7 +121,7 @@ def pool(
 def pool_scaling(network: Network, rows: RowBlock, pooled: Pooled, columns: np.ndarray) -> Pooled:
     """`pooled` with the centres and scales that these rows, and their weights, give the marked `columns`."""
     codec, rough_weight = _Codec(rows.width, rows.outputs, pooled.floor, False), 1.0 if rows.width > ROUGH else None
-    (_, means, variances), finer, own = _exchange(network, rows, codec, None, rough_weight)
+    (_, means, variances), finer, own = _exchange(network, rows, rows.moments(), codec, None, rough_weight)
     fresh = _scaling(rows, means[: rows.width], variances[: rows.width], pooled.floor)
     old = pooled.scale, pooled.centre, pooled.constant
     scale, centre, constant = (np.where(columns, new, kept) for new, kept in zip(fresh, old, strict=True))
@@ -121,14 +130,19 @@ def pool_scaling(network: Network, rows: RowBlock, pooled: Pooled, columns: np.n
 
 
 def _exchange(
-    network: Network, rows: RowBlock, codec: _Codec, compare: Compare | None, rough_weight: float | None
+    network: Network,
+    rows: RowBlock,
+    columns: Sequence[Moments],
+    codec: _Codec,
+    compare: Compare | None,
+    rough_weight: float | None,
 ) -> tuple[Moments, Moments | None, Moments]:
     """The moments as all processes have them; more finely on the coordinator; and those of the first local node."""
     if rows.width > WIDE:  # a coordinator with rows needs little of the moments; one without has nothing else
         own_flag = bytes([bool(rows.starts[1])]) if network.is_coordinator else None
         has_rows = network.broadcast(own_flag, PURPOSE) == b"\1"
         codec = replace(codec, half_octaves=2) if has_rows else replace(codec, mean_steps=16)
-    own = [_with_targets(rows, node, moments) for node, moments in enumerate(rows.moments())]
+    own = [_with_targets(rows, node, moments) for node, moments in enumerate(columns)]
 
     def subtree(index: int, inbox: Inbox) -> Moments:
         parts = [own[index]]
@@ -189,7 +203,7 @@ def _with_targets(rows: RowBlock, node: int, moments: Moments) -> Moments:
         origin = targets[:1].sum()
         mean = origin + shares @ (targets - origin)
         variance = shares @ (targets - mean) ** 2
-    means, variances = np.append(means, mean), np.append(variances, variance)
+    means, variances = _joined(means, mean), _joined(variances, variance)
     if not (np.isfinite(weight) and (means**2 + variances < 1e250).all()):
         raise InputError(f"{rows.shards[node].name or 'a node'} has values beyond 1e125; rescale them")
     return weight, means, variances

@@ -171,7 +171,7 @@ class Summands:
 
 def sum_counts(network: Network, shards: Sequence[Shard], settings: Settings) -> np.ndarray | None:
     """Least squares may be proven by its set-up, so the sums for its standard errors go ahead, with no broadcast."""
-    if not (settings.inference and type(loss := settings.loss_function) is Squared):
+    if type(loss := settings.loss_function) is not Squared:
         return None
     weights = [shard.row_weights[shard.row_weights > 0] for shard in shards]
     precisions = [np.ones(0) if settings.weight_kind == "frequency" else own for own in weights]

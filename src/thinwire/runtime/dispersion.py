@@ -114,29 +114,38 @@ def pilot_settings(settings: Settings, schema: Schema) -> Settings:
 
 def slopes(problem: LinearProblem, point: np.ndarray) -> np.ndarray:
     """For each local node: the log-likelihood's first derivatives in log(theta) on the `STENCIL`, then its second."""
-    from scipy.special import digamma, polygamma
+    from scipy.special import digamma, zeta
 
-    rows, first, second = problem.rows, [], []
-    y, (counts, places) = rows.targets, np.unique(rows.targets, return_inverse=True)
+    rows, thetas, first, second = problem.rows, problem.loss.parameters[0] * np.exp(STENCIL), [], []
+    y, (counts, places) = rows.targets, np.unique(np.append(0.0, rows.targets), return_inverse=True)
     means = np.exp(np.where(rows.weights > 0, rows.forward(point) + rows.offsets, 0.0))
-    for theta in problem.loss.parameters[0] * np.exp(STENCIL):
+    shifted, places = counts + thetas[:, None], places[1:]
+    for theta, once, twice in zip(thetas, digamma(shifted), zeta(2, shifted), strict=True):  # the second is trigamma
         excess = (means - y) / (means + theta)
-        slope = (digamma(counts + theta) - digamma(theta))[places] - np.log1p(means / theta) + excess
-        bend = (polygamma(1, counts + theta) - polygamma(1, theta))[places] + (means / theta - excess) / (means + theta)
+        slope = (once - once[0])[places] - np.log1p(means / theta) + excess
+        bend = (twice - twice[0])[places] + (means / theta - excess) / (means + theta)
         first.append(theta * rows.node_sums(slope))
         second.append(first[-1] + theta**2 * rows.node_sums(bend))
     return np.column_stack(first + second)
 
 
+def _first_root(values: np.ndarray, slopes: np.ndarray) -> float:
+    """From the middle of the `STENCIL` on: the first zero of the cubics with these values and slopes, or its end."""
+    for at in range(len(STENCIL) // 2, len(STENCIL) - 1):
+        length, rise = STENCIL[at + 1] - STENCIL[at], values[at + 1] - values[at]
+        left, right = length * slopes[at : at + 2]
+        roots = np.roots([left + right - 2 * rise, 3 * rise - 2 * left - right, left, values[at]])
+        if inside := [root.real for root in roots if not root.imag and 0 <= root.real <= 1]:
+            return STENCIL[at] + length * min(inside)
+    return STENCIL[-1]
+
+
 def _step(totals: np.ndarray) -> float:
     """To the nearest maximum uphill, or to the stencil's end; 0 if theta has settled."""
-    from scipy.interpolate import CubicHermiteSpline
-
     first, second = totals.reshape(2, -1)
     slope, curvature = first[len(STENCIL) // 2], -second[len(STENCIL) // 2]
     if not np.isfinite(totals).all():
         return math.nan
-    uphill = [root for root in CubicHermiteSpline(STENCIL, first, second).roots(extrapolate=False) if root * slope >= 0]
-    step = min(uphill, key=abs, default=math.copysign(STENCIL[-1], slope))
+    step = _first_root(first, second) if slope >= 0 else -_first_root(-first[::-1], second[::-1])
     is_settled = abs(step) <= SETTLED or 0 < step**2 * curvature <= NEGLIGIBLE**2
     return 0.0 if is_settled else float(step)

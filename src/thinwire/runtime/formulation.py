@@ -11,14 +11,15 @@ from thinwire._utils.errors import InputError
 from thinwire.data import Schema, Shard, warn_of_other_units
 from thinwire.methods import Auto
 from thinwire.network import Network
-from thinwire.problem import cox
 from thinwire.problem.basis import ROUNDING
+from thinwire.problem.cox import CoxProblem
 from thinwire.problem.linear import LinearProblem, Pooled
 from thinwire.problem.losses import Logistic, Loss, Multinomial
 from thinwire.problem.penalties import ElasticNetPenalty, Penalty
 from thinwire.problem.rows import RowBlock
 from thinwire.problem.structured import GroupLasso, L1Ball, L2Ball, Simplex
 from thinwire.protocols.local_fits import LocalFits
+from thinwire.protocols.masked_moments import Moments
 from thinwire.protocols.orthogonalise import orthogonalise
 from thinwire.protocols.outliers import winsorise
 from thinwire.protocols.setup import CONSTANT, pool
@@ -37,7 +38,7 @@ def formulate(
     """Costs one round trip; and one more each for balanced class weights, a loss with straight tails, and a large
     model's unpenalised columns. With `any_strength`, the columns' scales suit every penalty, as a path needs."""
     loss, classes = loss_for(settings.loss_function, schema), schema.classes
-    outputs = len(classes or ()) if isinstance(loss, Multinomial) else 1
+    outputs, kind = _outputs(loss, schema), CoxProblem if loss.target_kind == "survival" else LinearProblem
     if not schema.width + settings.intercept:
         raise InputError("there is nothing to fit: no column and no intercept")
     size = schema.width * outputs
@@ -58,8 +59,7 @@ def formulate(
                 f"{shard.name or 'the data'}: {np.count_nonzero(~inside):,} targets, such as "
                 f"{shard.y[inside.argmin()]:g}, lie outside the domain of the {loss.name} loss"
             )
-    is_cox = loss.target_kind == "survival"
-    rows = RowBlock(cox.centred(shards) if is_cox else shards, settings.intercept, outputs)
+    rows = RowBlock(equivalent := kind.equivalent_rows(shards), settings.intercept, outputs)
     if classes and settings.class_weight is not None:
         rows.weights *= _class_weights(network, rows, classes, settings.class_weight)[rows.targets.astype(np.intp)]
     if classes and outputs == 1:
@@ -70,23 +70,24 @@ def formulate(
     start = None if any_strength or settings.start is None else starting_lines(settings.start, loss, schema)
     if network.is_masked and not network.engine.is_trusted:
         compare = partial(warn_of_other_units, schema, ("this site", "the other sites"))
-    fits = None if any_strength else _local_fits(network, rows, loss, settings, start)
+    moments, fits = rows.moments(), None
+    if not any_strength and starts_from_local_fits(network, schema, settings):
+        fits = LocalFits(network, partial(_unpenalised, kind, loss))
+        fits.send(rows, point=None if start is None else start.ravel()[: rows.size], moments=moments)
     compare, rough_weight = compare if schema.columns else None, None if fits else schema.counts.used
-    pooled = pool(network, rows, floor, settings.standardize, preconditioned, compare, rough_weight)
-    _check_constant(rows, schema, pooled)
-    if is_cox and not pooled.target_mean.any():
-        raise InputError("no row ends in an event, so the partial likelihood says nothing")
-    if is_cox and settings.standardize:  # by the deviations over all rows, not by those within strata
+    pooled = pool(network, rows, floor, settings.standardize, preconditioned, compare, rough_weight, moments)
+    _check_constant(rows, moments, schema, pooled)
+    del moments
+    if settings.standardize and equivalent is not shards:  # by the deviations of the user's own columns
         pooled = replace(pooled, deviation=pool(network, RowBlock(shards, True), 0.0, True, False).deviation)
     if loss.is_of_residual and settings.intercept and preconditioned:
         rows.targets -= pooled.target_mean[0]
         pooled = replace(pooled, target_mean=np.zeros(1), target_shift=float(pooled.target_mean[0]))
     penalised = np.arange(schema.width - len(schema.free_columns))
-    problem = _linear(rows, loss, make_penalty(settings, schema, outputs, pooled.deviation), pooled, penalised)
+    problem = kind(rows, loss, make_penalty(settings, schema, outputs, pooled.deviation), pooled, penalised)
     problem.expansion = fits.expansion(problem) if fits else None
     if preconditioned and (free := _free_columns(problem)).size > len(schema.free_columns):
         problem = orthogonalise(network, problem, free, fits)
-        problem.expansion = fits.expansion(problem) if fits else None
     if held is not None:
         held.rows, held.held, problem.winsorised = problem.rows, rows.targets[held.far], held
         problem.constant = float(network.all_sum(held.sums(np.zeros(len(rows.targets)))[:, 1:], "setup")[0])
@@ -99,30 +100,32 @@ def formulate(
     return problem
 
 
-def _linear(rows: RowBlock, loss: Loss, penalty: Penalty, pooled: Pooled, penalised: np.ndarray) -> LinearProblem:
-    return (cox.CoxProblem if loss.target_kind == "survival" else LinearProblem)(rows, loss, penalty, pooled, penalised)
+def coefficient_count(schema: Schema, settings: Settings) -> int:
+    """Of the model, with its intercepts."""
+    return (schema.width + settings.intercept) * _outputs(loss_for(settings.loss_function, schema), schema)
 
 
-def _local_fits(network: Network, rows: RowBlock, loss: Loss, settings: Settings, start: Any) -> LocalFits | None:
-    """Send the nodes' own fits, if the method will start from them."""
-    method = settings.solver
-    if not (isinstance(method, Auto) and method.wants_local_fits(network, loss, rows.size, bool(settings.inference))):
-        return None
-
-    def unpenalised(rows: RowBlock) -> LinearProblem:
-        scale, centre, none = 1 / rows.scaling[0], rows.scaling[1].copy(), np.zeros(0, np.intp)
-        stand_in = Pooled(1.0, np.ones(rows.outputs), 1.0, scale, centre, np.zeros(rows.width, bool))
-        return _linear(rows, loss, ElasticNetPenalty(), stand_in, none)
-
-    fits = LocalFits(network, unpenalised)
-    fits.send(rows, point=None if start is None else start.ravel()[: rows.size])
-    return fits
+def _outputs(loss: Loss, schema: Schema) -> int:
+    return len(schema.classes or ()) if isinstance(loss, Multinomial) else 1
 
 
-def _check_constant(rows: RowBlock, schema: Schema, pooled: Pooled) -> None:
+def starts_from_local_fits(network: Network, schema: Schema, settings: Settings) -> bool:
+    """Whether the set-up of a single fit sums the nodes' own fits."""
+    method, loss, size = settings.solver, loss_for(settings.loss_function, schema), coefficient_count(schema, settings)
+    return isinstance(method, Auto) and method.wants_local_fits(network, loss, size, bool(settings.inference))
+
+
+def _unpenalised(kind: type[LinearProblem], loss: Loss, rows: RowBlock) -> LinearProblem:
+    """The data term of rows whose moments have not been pooled."""
+    scale, centre = 1 / rows.scaling[0], rows.scaling[1].copy()
+    stand_in = Pooled(1.0, np.ones(rows.outputs), 1.0, scale, centre, np.zeros(rows.width, bool))
+    return kind(rows, loss, ElasticNetPenalty(), stand_in, np.zeros(0, np.intp))
+
+
+def _check_constant(rows: RowBlock, moments: Sequence[Moments], schema: Schema, pooled: Pooled) -> None:
     """A column that looks constant beside its mean may vary by more than rounding, which no proof would see."""
     constant = pooled.constant & (pooled.centre**2 > 1e8 * pooled.floor)  # under l2, small columns look constant too
-    for shard, (_, means, variances) in zip(rows.shards, rows.moments(), strict=True) if constant.any() else ():
+    for shard, (_, means, variances) in zip(rows.shards, moments, strict=True) if constant.any() else ():
         deviations, sizes = np.sqrt(variances), np.abs(means)
         for column in np.flatnonzero(constant & (deviations > ROUNDING * sizes) & (deviations < 8 * CONSTANT * sizes)):
             raise InputError(

@@ -14,7 +14,7 @@ from thinwire._utils.errors import InputError
 from thinwire._utils.interrupts import Interrupts
 from thinwire.certificate.verdict import EXACT_FIT
 from thinwire.data import Rows, Schema, Shard, prepare
-from thinwire.methods import check_pairing, driver
+from thinwire.methods import Auto, check_pairing, driver
 from thinwire.network import Engine, Network, Revealed, make_topology
 from thinwire.network.counting import Guard
 from thinwire.problem.losses import estimates_theta
@@ -29,9 +29,9 @@ from thinwire.results.terms import check_exact_fit, find_undetermined
 from thinwire.runtime.backends import Backend, process
 from thinwire.runtime.checkpoint import Folder, saved_nodes, supervise
 from thinwire.runtime.dispersion import fit_with_theta, pilot_settings
-from thinwire.runtime.formulation import bounds, formulate
+from thinwire.runtime.formulation import bounds, coefficient_count, formulate, starts_from_local_fits
 from thinwire.runtime.inputs import own_rows
-from thinwire.runtime.start import preferring_newton, solve_from_start
+from thinwire.runtime.start import solve_from_start
 from thinwire.settings import MAX_NODES, RunSettings, Settings
 
 
@@ -76,8 +76,12 @@ class Job:
 
     def fit(self, callback: driver.Callback | None = None) -> Result:
         self.settings.check_for_one_fit()
-        self.settings = preferring_newton(self.settings, self.schema)
-        counts = sum_counts(self.network, self.shards, self.settings)  # in the round of the set-up
+        if self.settings.start is not None and isinstance(auto := self.settings.solver, Auto):
+            prefer = auto.preference_from_start(coefficient_count(self.schema, self.settings))
+            self.settings = replace(self.settings, prefer=prefer)
+        counts = None
+        if self.settings.inference and starts_from_local_fits(self.network, self.schema, self.settings):
+            counts = sum_counts(self.network, self.shards, self.settings)  # in the round of the set-up
         run, method = self.formulate(), self.settings.solver
         if estimates_theta(self.settings.loss_function):
             run, progress = fit_with_theta(run, method, self.settings.max_rounds, callback)

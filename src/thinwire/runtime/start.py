@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,15 +9,12 @@ import numpy as np
 from thinwire._utils.errors import DataWarning, InputError
 from thinwire.data import Schema
 from thinwire.data.cells import locate
-from thinwire.methods import Auto, driver
+from thinwire.methods import driver
 from thinwire.methods.base import Method
 from thinwire.problem.losses import Loss, Multinomial
 from thinwire.protocols.run import Run
 from thinwire.results.model import Model
 from thinwire.results.result import Result
-from thinwire.settings import Settings
-
-WARM_HESSIAN = 400  # coefficients: a slow link sends that Hessian in the time of the dozen rounds that it saves
 
 
 def as_model(given: Any) -> Model:
@@ -26,14 +22,6 @@ def as_model(given: Any) -> Model:
     if not isinstance(given, Model | Result | str | os.PathLike):
         raise InputError(f"give a result, a Model or the path of a model file, not a {type(given).__name__}")
     return given if isinstance(given, Model) else given.model if isinstance(given, Result) else Model.load(given)
-
-
-def preferring_newton(settings: Settings, schema: Schema) -> Settings:
-    """Near the optimum two or three Hessians suffice, so they repay their bytes in larger models than usual."""
-    classes, method = len(schema.classes or ()), settings.solver
-    is_open = settings.start is not None and isinstance(method, Auto) and method.prefer is None
-    is_small = (schema.width + settings.intercept) * (classes if classes > 2 else 1) <= WARM_HESSIAN
-    return replace(settings, prefer="rounds") if is_open and is_small else settings
 
 
 def starting_lines(given: Any, loss: Loss, schema: Schema) -> np.ndarray | None:

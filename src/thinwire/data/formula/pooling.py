@@ -5,6 +5,7 @@ values. They are estimated from a cosine series of the values' density, since co
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from math import comb
 
 import numpy as np
@@ -99,7 +100,8 @@ def find_constants(
     frames = {
         name: (own[0], (own[3] / own[1]) ** 0.5) for name, own in pooled.items() if bases[name].shares and own[3] > 0
     }
-    quantiles, constants = _quantiles(nodes, frames, {name: bases[name].shares for name in frames}, add), {}
+    quantiles = _quantiles(nodes, frames, {name: bases[name].shares for name in frames}, add) if frames else {}
+    constants = {}
     for name, basis in bases.items():
         mean, *sums = pooled.get(name, (0.0, 0.0))
         try:
@@ -113,6 +115,7 @@ def _quantiles(
     nodes: Sequence[Rows], frames: dict[str, tuple[float, float]], shares: Mapping[str, Sequence[float]], add: Add
 ) -> dict[str, list[float]]:
     """`frames` has a centre and a scale for each variable. Results are rounded, to read well and to hide round-off."""
+
     found = {}
     for _ in range(MAX_ZOOMS):
         if not frames:
@@ -132,6 +135,7 @@ def _quantiles(
 
 def _waves(values: np.ndarray, centre: float, scale: float) -> list[float]:
     """The sums of cos(k pi u), by Chebyshev's recurrence, where u is the value mapped to the unit interval."""
+
     first = np.cos(np.pi * expit(SLOPE * (values - centre) / scale))
     before, wave, sums = np.ones(len(values)), first, [float(len(values))]
     for _ in range(WAVES):
@@ -142,7 +146,11 @@ def _waves(values: np.ndarray, centre: float, scale: float) -> list[float]:
 
 def _distribution(sums: np.ndarray) -> np.ndarray:
     """The share of the rows up to each point of `GRID`. Jackson's damping keeps it rising."""
+    return np.maximum.accumulate(GRID + (_damped_sines() * (sums[1:] / max(sums[0], 1))).sum(axis=1))
+
+
+@cache
+def _damped_sines() -> np.ndarray:
     k, angle = np.arange(1, WAVES + 1), np.pi / (WAVES + 2)
     damping = ((WAVES + 2 - k) * np.cos(k * angle) + np.sin(k * angle) / np.tan(angle)) / (WAVES + 2)
-    series = np.sin(np.pi * GRID[:, None] * k) * (2 * damping * sums[1:] / max(sums[0], 1) / (np.pi * k))
-    return np.maximum.accumulate(GRID + series.sum(axis=1))
+    return np.sin(np.pi * GRID[:, None] * k) * (2 * damping / (np.pi * k))

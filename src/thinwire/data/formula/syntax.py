@@ -84,6 +84,8 @@ class Expression(NamedTuple):
 
     @property
     def columns(self) -> list[str]:
+        if self.kind == "column":
+            return [self.value]
         return list(dict.fromkeys(part.value for part in self.walk() if part.kind == "column"))
 
     def walk(self) -> Iterator["Expression"]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from thinwire._utils.errors import InputError
 from thinwire._utils.text import shown
@@ -63,11 +63,11 @@ class Formula:
     variables: dict[str, Variable] = field(default_factory=dict)
     specials: dict[str, list[Expression]] = field(default_factory=lambda: {name: [] for name in SPECIALS})
 
-    @property
+    @cached_property
     def has_dot(self) -> bool:
         return any(part.kind == "." for part in self.right.walk())
 
-    @property
+    @cached_property
     def bases(self) -> dict[str, Basis]:
         """Of the variables in its terms that have one."""
         names = dict.fromkeys(name for term in self.terms(["."]) for name in term)
@@ -81,6 +81,13 @@ class Formula:
 
     def terms(self, others: Sequence[str] = ()) -> list[tuple[str, ...]]:
         """In R's order: by the number of variables, and these by their first appearance. `.` stands for `others`."""
+        return self._ordered(others) if self.has_dot else self._own_terms
+
+    @cached_property
+    def _own_terms(self) -> list[tuple[str, ...]]:
+        return self._ordered(())
+
+    def _ordered(self, others: Sequence[str]) -> list[tuple[str, ...]]:
         names = (name for leaf in _leaves(self.right) for name in (others if leaf.kind == "." else [leaf.name]))
         places = {name: at for at, name in enumerate(dict.fromkeys(names))}
         terms = sorted(filter(None, _expand(self.right, others)), key=len)

@@ -50,8 +50,8 @@ def has_named_columns(X: Any) -> bool:
     """A pandas DataFrame of numbers under the default column numbers is just a matrix."""
     if not (is_frame(X) and hasattr(X, "iloc")):
         return is_frame(X)
-    numbers = (isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes)
-    return any(isinstance(name, str) for name in X.columns) or not all(numbers)
+    is_named = any(isinstance(name, str) for name in X.columns)
+    return is_named or not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes)
 
 
 def numbers_by_row(values: Any, rows: int, what: str) -> np.ndarray:

@@ -32,11 +32,13 @@ def read_frame(frame: Any, name: str, options: DataOptions) -> Rows:
         table = _declared(name, frame.schema, options)
         _add_arrow(table, frame.select(list(table.used)))
     elif hasattr(frame, "iloc"):
-        table = Table(name, list(map(str, frame.columns)), options)
+        table = Table(name, list(map(str, frame.columns.tolist())), options)
         places: Iterable[int] = table.used
         if hasattr(frame, "compute"):  # Dask's, when no cluster is to fit it
             frame, places = frame.iloc[:, list(places)].compute(), range(len(table.used))
-        _add_columns(table, [_from_pandas(frame.iloc[:, at]) for at in places], len(frame))
+        names = frame.columns.tolist()  # by name is several times quicker
+        series = (frame[names[at]] if frame.columns.is_unique else frame.iloc[:, at] for at in places)
+        _add_columns(table, list(map(_from_pandas, series)), len(frame))
     else:
         import narwhals
 
@@ -157,7 +159,8 @@ def _add_columns(table: Table, columns: Sequence[Any], count: int) -> None:
         arrays = []
         for name, column in zip(table.used.values(), columns, strict=True):
             try:
-                array = pa.array(column[start : start + step], from_pandas=True)
+                is_float = isinstance(column, np.ndarray) and column.dtype.kind == "f"  # whose NaN need no mask
+                array = pa.array(column[start : start + step], from_pandas=not is_float)
             except (pa.ArrowException, TypeError, OverflowError):
                 decimal = table.untyped.setdefault(name, ".")
                 array = pa.array((_spelled(cell, decimal) for cell in column[start : start + step]), pa.string())

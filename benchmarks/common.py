@@ -1,6 +1,8 @@
-"""What the benchmarks share: data, and timing side by side."""
+"""What the benchmarks share: data, commands, and timing side by side."""
 
+import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))  # relays, processes and transcriptions
+COMMAND, MPIEXEC = [sys.executable, "-m", "thinwire"], Path(sys.executable).with_name("mpiexec")
 
 
 def best_times(works, repeats=5):
@@ -22,6 +25,35 @@ def best_times(works, repeats=5):
             works[at]()
             best[at] = min(best[at], time.perf_counter() - started)
     return best
+
+
+def least_times(works, repeats=5):
+    """The least processor time of each callable, which the machine's load changes little. They take turns."""
+    seconds = np.empty((repeats, len(works)))
+    for turn, at in np.ndindex(seconds.shape):
+        started = time.process_time()
+        works[at]()
+        seconds[turn, at] = time.process_time() - started
+    return seconds.min(axis=0)
+
+
+def run(*commands, folder=None):
+    """Run the commands together, and return what the first prints. Only status 0, and 3 for not converged, pass."""
+    with tempfile.TemporaryFile("w+") as errors:
+        started = [
+            subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, stderr=errors, cwd=folder, text=True)
+            for words in commands
+        ]
+        outputs = [process.communicate()[0] for process in started]
+        errors.seek(0)
+        assert all(process.returncode in (0, 3) for process in started), errors.read()
+    return outputs[0]
+
+
+def print_row(*cells, is_header=False):
+    print(f"{chr(10) * is_header}| {' | '.join(cells)} |", flush=True)
+    if is_header:
+        print("|---" * len(cells) + "|")
 
 
 def load(folder, name):
@@ -47,3 +79,25 @@ def random_sparse(rows, width, per_row, rng):
 
 def shuffled_shards(X, y, nodes=4, seed=0):
     return [(X[part], y[part]) for part in np.array_split(np.random.default_rng(seed).permutation(len(y)), nodes)]
+
+
+def shuffled_frames(frame, nodes=4, seed=0):
+    order = np.random.default_rng(seed).permutation(len(frame))
+    return [frame.take(part).reset_index(drop=True) for part in np.array_split(order, nodes)]
+
+
+def people(rows, columns=4, levels=10, seed=0):
+    """A made-up cohort: numbers x0, x1, ..., three text columns, and an outcome for each kind of loss."""
+    import pandas as pd
+
+    rng = np.random.default_rng(seed)
+    X = (rng.normal(size=(rows, columns)) + rng.normal(size=(rows, 1)) / 2).round(4)
+    frame, z = pd.DataFrame(X).add_prefix("x"), X @ rng.normal(size=columns) / (2 * columns**0.5)
+    counts = {"arm": 3, "sex": 2, "town": levels}
+    words = {name: np.char.add(name, rng.integers(count, size=rows).astype(str)) for name, count in counts.items()}
+    event, censored = rng.exponential(1000 / np.exp(z)), rng.uniform(0, 3000, rows)
+    days, cost = np.ceil(np.minimum(event, censored)), rng.gamma(2, np.exp(z))
+    outcomes = {"days": days, "entry": np.floor(days * rng.random(rows) / 2), "dead": 1 * (event < censored)}
+    outcomes |= {"cost": (cost + 0.01).round(2), "visits": rng.poisson(cost)}
+    outcomes |= {"share": rng.binomial(5, 1 / (1 + np.exp(-z))) / 5, "id": np.arange(rows)}
+    return pd.concat([frame, pd.DataFrame(words | outcomes)], axis=1)

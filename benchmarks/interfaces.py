@@ -10,7 +10,6 @@ a1a and mushrooms. Needs the `bench`, `mpi` and `sites` extras.
 import argparse
 import gzip
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import peer_script
 import pyarrow as pa
-from common import best_times, random_sparse
+from common import COMMAND, MPIEXEC, best_times, print_row, random_sparse, run
 from loopback import HOST, free_port
 from models import settings_for, target
 from pyarrow import csv, parquet
@@ -31,8 +30,7 @@ from sklearn.datasets import dump_svmlight_file
 import thinwire
 from thinwire.methods import METHODS
 
-COMMAND, SCRIPT = [sys.executable, "-m", "thinwire"], [sys.executable, peer_script.__file__]
-MPIEXEC = Path(sys.executable).with_name("mpiexec")
+SCRIPT = [sys.executable, peer_script.__file__]
 SITES = ["a", "b", "c"]
 NODES = 1 + len(SITES)
 MAX_ROUNDS = 1500  # some baselines stall by design
@@ -124,19 +122,6 @@ class Data:
         return best_times([lambda: peer_script.load(files), lambda: run([*SCRIPT, *files])], repeats=0)
 
 
-def run(*commands, folder=None):
-    """Run the commands together, and return what the first prints. Only status 0, and 3 for not converged, pass."""
-    with tempfile.TemporaryFile("w+") as errors:
-        started = [
-            subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, stderr=errors, cwd=folder, text=True)
-            for words in commands
-        ]
-        outputs = [process.communicate()[0] for process in started]
-        errors.seek(0)
-        assert all(process.returncode in (0, 3) for process in started), errors.read()
-    return outputs[0]
-
-
 def as_options(settings):
     for name, value in settings.items():
         if name == "groups":
@@ -209,12 +194,6 @@ def table_row(data, case, from_files, certs):
         ratio = seconds / baselines.get(name, script + fitting)
         cells.append(f"{ratio:,.{2 if ratio < 10 else 0}f}{'' if figures['converged'] else '*'}")
     return cells
-
-
-def print_row(*cells, is_header=False):
-    print(f"{chr(10) * is_header}| {' | '.join(cells)} |", flush=True)
-    if is_header:
-        print("|---" * len(cells) + "|")
 
 
 def whole_commands(folder):

@@ -66,7 +66,8 @@ def _stand_in_cache() -> TemporaryDirectory[str] | None:
 _STAND_IN_CACHE = _stand_in_cache()  # removed when the process ends
 kernel = _cached_compiler(**OPTIONS)
 inline_kernel = _cached_compiler(**OPTIONS, forceinline=True, _nrt=False)
-exact_kernel = _cached_compiler(error_model="numpy")  # the same bits on every processor
+# The same bits on every processor. Unless it is said, Numba takes `fastmath` from the kernel that first calls this one.
+exact_kernel = _cached_compiler(error_model="numpy", fastmath=False)
 intrinsic: Any = numba.extending.intrinsic  # its own annotations describe the definition, not the call
 
 

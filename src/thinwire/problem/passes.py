@@ -7,9 +7,9 @@ import numpy as np
 from llvmlite import ir
 
 from thinwire._utils.jit import exact_kernel, intrinsic, kernel
+from thinwire.problem import sliced
 from thinwire.problem.chunks import BASE, FIRST, INDICES, LAST, NODE, ONES, VALUES, minus, open_chunk
 from thinwire.problem.losses import TILE, VALUE, Y, Z
-from thinwire.streams import uniform
 
 # What `sweep` does.
 LOSS_AND_GRADIENT, FORWARD, BACKWARD = range(3)
@@ -29,7 +29,7 @@ def call_loss(typing_context: Any, function: Any, tile: Any, count: Any, outputs
 
 
 @intrinsic
-def _prefetch(typing_context: Any, address: Any) -> Any:
+def prefetch(typing_context: Any, address: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer, word = builder.inttoptr(args[0], context.get_value_type(numba.types.voidptr)), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
@@ -41,7 +41,8 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
 
 
 @exact_kernel
-def _sparse_products(line: np.ndarray, rows: np.ndarray, count: int, w: np.ndarray, gap: Any, out: np.ndarray) -> None:
+def sparse_products(line: np.ndarray, rows: np.ndarray, count: int, w: np.ndarray, gap: Any, out: np.ndarray) -> None:
+    """`sliced` sums in the same order."""
     values, indices, starts = open_chunk(line)
     one, two = np.uint64(1), np.uint64(2)
     for i in range(count):
@@ -55,11 +56,11 @@ def _sparse_products(line: np.ndarray, rows: np.ndarray, count: int, w: np.ndarr
             even += values[at] * w[gap * indices[at]]
             odd += values[at + one] * w[gap * indices[at + one]]
             at += two
-        out[i] = even + odd + ((1.0 if line[ONES] else values[at]) * w[gap * indices[at]] if at < end else 0.0)
+        out[i] = even + ((1.0 if line[ONES] else values[at]) * w[gap * indices[at]] if at < end else 0.0) + odd
 
 
 @exact_kernel
-def _sparse_sums(
+def sparse_sums(
     line: np.ndarray, rows: np.ndarray, count: int, factors: np.ndarray, fetch: bool, gap: Any, out: np.ndarray
 ) -> None:
     values, indices, starts = open_chunk(line)
@@ -72,15 +73,15 @@ def _sparse_sums(
                 out[gap * indices[at]] += factor
         elif factor != 0:
             for later in range(np.int64(first) + ahead, (np.int64(end) + ahead) * fetch, 16):
-                _prefetch(line[INDICES] + 4 * later)
-                _prefetch(line[VALUES] + values.itemsize * later)
-                _prefetch(line[VALUES] + values.itemsize * (later + 8))
+                prefetch(line[INDICES] + 4 * later)
+                prefetch(line[VALUES] + values.itemsize * later)
+                prefetch(line[VALUES] + values.itemsize * (later + 8))
             for at in range(first, end):
                 out[gap * indices[at]] += factor * values[at]
 
 
 @kernel
-def _dense_products(
+def dense_products(
     line: np.ndarray, rows: np.ndarray, count: int, centre: np.ndarray, w: np.ndarray, out: np.ndarray
 ) -> None:
     """Four rows at a time; `rows` is padded to a multiple of four."""
@@ -97,7 +98,7 @@ def _dense_products(
 
 
 @kernel
-def _dense_sums(
+def dense_sums(
     line: np.ndarray,
     rows: np.ndarray,
     count: int,
@@ -114,7 +115,7 @@ def _dense_sums(
         for first in range(np.uint64(0), width, np.uint64(64)):
             end = min(first + np.uint64(64), width)
             for at in range(4 * np.int64(first), 4 * np.int64(end) * fetch, 8):
-                _prefetch(line[VALUES] + values.itemsize * (np.int64(a) + count * centre.size + at))
+                prefetch(line[VALUES] + values.itemsize * (np.int64(a) + count * centre.size + at))
             for j in range(first, end):
                 middle = centre[j]
                 near = p * minus(values[a + j], middle) + q * minus(values[b + j], middle)
@@ -122,7 +123,7 @@ def _dense_sums(
 
 
 @kernel
-def _unscale(point: np.ndarray, scaling: np.ndarray, gap: Any, w: np.ndarray, biases: np.ndarray) -> bool:
+def unscale(point: np.ndarray, scaling: np.ndarray, gap: Any, w: np.ndarray, biases: np.ndarray) -> bool:
     """Each output's weights on raw columns; its bias for centred and for raw rows. False if no weight is set."""
     outputs, width, nonzeros = w.shape[0], scaling.shape[1], 0
     for k in range(outputs):
@@ -139,7 +140,7 @@ def _unscale(point: np.ndarray, scaling: np.ndarray, gap: Any, w: np.ndarray, bi
 
 
 @kernel
-def _scale(
+def scale(
     sums: np.ndarray, first: int, gap: Any, totals: np.ndarray, centred: bool, scaling: np.ndarray, out: np.ndarray
 ) -> None:
     """The gradient, from each output's sums over raw columns, which start at `first`, and its sum of factors."""
@@ -157,6 +158,8 @@ def _scale(
 @kernel
 def sweep(
     table: np.ndarray,
+    spans: np.ndarray,
+    slices: sliced.Slices,
     task: int,
     loss: tuple[int, float, float],
     points: np.ndarray,
@@ -164,97 +167,83 @@ def sweep(
     given: np.ndarray,
     found: np.ndarray,
     curved: int,
-    batch: int,
-    keys: np.ndarray,
     losses: np.ndarray,
     gradients: np.ndarray,
 ) -> None:
-    """One pass over the chunks of `table`, at one shared point or one per node.
+    """One pass over the chunks of `table`, at one shared point or one per node. It reads their `slices`, if any.
 
     `given` holds each row's target, weight and offset; `found` its derivatives and curvatures, by output, after its
     predictions if there is room. Only the first `curved` nodes store curvatures.
-    LOSS_AND_GRADIENT fills `found` and each chunk's line of `losses` and `gradients`. With a `batch`, it estimates
-    those two from one random row in each of `batch` equal strata, and leaves `found` alone.
+    LOSS_AND_GRADIENT fills `found` and each chunk's line of `losses` and `gradients`.
     FORWARD writes products with the point to found[0]. BACKWARD sums weighted rows with the factors in found[0].
     """
-    width, outputs, centre = scaling.shape[1], found.shape[1], scaling[1]
-    # Each output's weights, then its sums. Past the caches they alternate, so that one fetch serves both.
-    w, biases, totals, alternate = (
-        np.zeros((outputs, 2 * width)),
-        np.empty((2, outputs)),
-        np.zeros(outputs),
-        width > _CACHED,
-    )
+    width, outputs, centre, is_sliced = scaling.shape[1], found.shape[1], scaling[1], spans.size > 0
+    # Each output's weights, a zero, and its sums. Past the caches they alternate, so that one fetch serves both.
+    w, biases, totals = np.zeros((outputs, 2 * width + 2)), np.empty((2, outputs)), np.zeros(outputs)
+    alternate, tallest = width > _CACHED and not is_sliced, 0
     for chunk in range(table.shape[0]):
         alternate &= table[chunk, INDICES] != 0
-    gap, first_sum = np.uint64(1 + alternate), 1 if alternate else width
-    tile, rows = np.zeros((Z + 3 * outputs, TILE)), np.zeros(TILE, np.uint64)
-    weights, offsets, factors = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE)
+        tallest = max(tallest, table[chunk, LAST] - table[chunk, FIRST])
+    gap, first_sum = np.uint64(1 + alternate), 1 if alternate else width + 1
+    tile, rows, factors = np.zeros((Z + 3 * outputs, TILE)), np.zeros(TILE, np.uint64), np.zeros(TILE)
+    by_row = np.empty((outputs, (tallest + 1) * is_sliced))  # a sliced chunk's products, and then its factors
     skipped, has_weights = 3 - found.shape[0] if task == LOSS_AND_GRADIENT else 0, True
     for chunk in range(table.shape[0]):
         line = table[chunk]
-        dense, base, available = line[INDICES] == 0, np.uint64(line[BASE]), line[LAST] - line[FIRST]
+        dense, available = line[INDICES] == 0, line[LAST] - line[FIRST]
         if task != BACKWARD and (chunk == 0 or points.shape[0] > 1):
-            has_weights = _unscale(points[line[NODE] if points.shape[0] > 1 else 0], scaling, gap, w, biases)
-        sampled = 0 < batch < available
-        wanted, stratum = (batch, available / batch) if sampled else (available, 1.0)
+            has_weights = unscale(points[line[NODE] if points.shape[0] > 1 else 0], scaling, gap, w, biases)
+        for k in range(outputs if is_sliced and task != BACKWARD else 0):
+            sliced.products(slices, spans[chunk, 0], spans[chunk, 1], True, w[k], by_row[k])
         starts = open_chunk(line)[2]
         per_row = width if dense else np.int64(starts[line[LAST]] - starts[line[FIRST]]) // (2 * available + 1)
         height = min(TILE, max(4 if outputs == 1 else 16, _TILE_ENTRIES // (per_row + 1) & ~3))
         total_loss = 0.0
-        for done in range(0, wanted, height):
-            count = min(height, wanted - done)
-            padded, length, start = (count + 3) & ~3, np.uint64(count), base + np.uint64(line[FIRST] + done)
-            if sampled:
-                for i in range(count):
-                    place = int((done + i + uniform(keys[line[NODE]], done + i)) * stratum)
-                    rows[i] = line[FIRST] + min(place, available - 1)
-                    row = base + rows[i]
-                    tile[Y, i], weights[i], offsets[i] = given[0, row], given[1, row] * stratum, given[2, row]
-            else:
-                for i in range(count):
-                    rows[i] = line[FIRST] + done + i
-                for i in range(length):
-                    tile[Y, i] = given[0, start + i]
-                for i in range(length):
-                    weights[i], offsets[i] = given[1, start + i], given[2, start + i]
-            for i in range(count, padded):
-                rows[i], factors[i] = rows[0], 0.0
+        for done in range(0, available, height):
+            count, start = min(height, available - done), np.uint64(line[BASE] + line[FIRST] + done)
+            padded, length, own = (count + 3) & ~3, np.uint64(count), np.uint64(done)
+            for i in range(0 if is_sliced else padded):
+                rows[i], factors[i] = line[FIRST] + done + (i if i < count else 0), 0.0
             for k in range(0 if task == BACKWARD else outputs):
                 z, bias = tile[Z + k], biases[0 if dense else 1, k]
-                if not has_weights:
+                if is_sliced:
+                    for i in range(length):
+                        z[i] = by_row[k, own + i]
+                elif not has_weights:
                     for i in range(count):
                         z[i] = 0.0
                 elif dense:
-                    _dense_products(line, rows, padded, centre, w[k], z)
+                    dense_products(line, rows, padded, centre, w[k], z)
                 else:
-                    _sparse_products(line, rows, count, w[k], gap, z)
-                for i in range(count):
-                    z[i] += bias + (0.0 if task == FORWARD else offsets[i])
+                    sparse_products(line, rows, count, w[k], gap, z)
+                for i in range(length):
+                    z[i] += bias + (0.0 if task == FORWARD else given[2, start + i])
             if task == LOSS_AND_GRADIENT:
+                for i in range(length):
+                    tile[Y, i] = given[0, start + i]
                 call_loss(loss[0], tile.ctypes.data, count, outputs, loss[1], loss[2])
-                for i in range(count):
-                    total_loss += weights[i] * tile[VALUE, i]
+                for i in range(length):
+                    total_loss += given[1, start + i] * tile[VALUE, i]
             stored = found.shape[0] - (task == LOSS_AND_GRADIENT and line[NODE] >= curved)
-            for part in range(0 if sampled or task == BACKWARD else stored):
+            for part in range(0 if task == BACKWARD else stored):
                 for k in range(outputs):
                     for i in range(length):
                         found[part, k, start + i] = tile[Z + (part + skipped) * outputs + k, i]
             for k in range(0 if task == FORWARD else outputs):
-                if task == BACKWARD:
-                    for i in range(length):
-                        factors[i] = weights[i] * found[0, k, start + i]
-                else:
-                    for i in range(count):
-                        factors[i] = weights[i] * tile[Z + outputs + k, i]
-                total = 0.0
-                for i in range(count):
-                    total += factors[i]
+                slopes = found[0, k, start:] if task == BACKWARD else tile[Z + outputs + k]
+                weighted, total = by_row[k, done:] if is_sliced else factors, 0.0
+                for i in range(length):
+                    weighted[i] = given[1, start + i] * slopes[i]
+                for i in range(length):
+                    total += weighted[i]
                 totals[k] += total
                 if dense:
-                    _dense_sums(line, rows, padded, centre, factors, k == 0, w[k, first_sum:])
-                else:
-                    _sparse_sums(line, rows, count, factors, k == 0 and not sampled, gap, w[k, first_sum:])
+                    dense_sums(line, rows, padded, centre, factors, k == 0, w[k, first_sum:])
+                elif not is_sliced:
+                    sparse_sums(line, rows, count, factors, k == 0, gap, w[k, first_sum:])
         if task != FORWARD:
-            _scale(w, first_sum, gap, totals, dense, scaling, gradients[chunk])
+            for k in range(outputs if is_sliced else 0):
+                by_row[k, available] = 0.0
+                sliced.products(slices, spans[chunk, 1], spans[chunk, 2], False, by_row[k], w[k, first_sum:])
+            scale(w, first_sum, gap, totals, dense, scaling, gradients[chunk])
             losses[chunk] = total_loss

@@ -13,14 +13,16 @@ import numpy as np
 from thinwire._utils.jit import THREAD_ENTRIES, in_threads, thread_count
 from thinwire.data.matrices import columns_of, widened
 from thinwire.data.shard import Shard
-from thinwire.problem import chunks, passes, summaries
+from thinwire.problem import chunks, minibatches, passes, sliced, summaries
 from thinwire.problem.columns import sparse_columns
 from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.losses import Loss
 
 MAX_CHUNKS = 32  # per node
 RUN_ROWS = 32_768
-NO_KEYS = np.zeros(0, np.uint64)
+NO_KEYS, NOTHING = np.zeros(0, np.uint64), np.zeros(0)
+# The rows are sliced after so many passes and entries read, when they have taken about as long as slicing will.
+PASSES_TO_SLICE, WORK_TO_SLICE = 6, 3_000_000
 
 
 class Keep(IntEnum):
@@ -63,7 +65,10 @@ class RowBlock:
         self.table.flags.writeable = self.node_table.flags.writeable = not is_single  # see `chunks`
         self.chunk_shares, self._node_shares = _shares(self.table), _shares(self.node_table)
         self.work = int(self.entries.sum()) * outputs
+        self._tallest = max(len(shard.y) for shard in shards)
         self._entry_counts: dict[int, np.ndarray] = {}
+        self._spans, self._slices = np.zeros((len(self.table), 0), np.int64), sliced.NO_SLICES
+        self._passes_to_slice = max(PASSES_TO_SLICE // outputs, WORK_TO_SLICE // (self.work + 1), 1)
 
     def evaluate(
         self,
@@ -75,10 +80,33 @@ class RowBlock:
         keys: Any = NO_KEYS,
     ) -> Evaluation:
         """Each node's weighted sum of losses and its gradient; with a `batch`, an unbiased estimate of both."""
+        if batch:
+            estimates = Evaluation(np.empty(len(self.shards)), np.zeros((len(self.shards), self.size)))
+            self.add_estimates((loss.address, *parameters), points.ravel(), NOTHING, batch, keys, 1.0, *estimates)
+            return estimates
         found = np.empty((max(keep, 2) if keep else 0, self.outputs, self.starts[-1]))  # unwritten pages cost nothing
         task, curved = passes.LOSS_AND_GRADIENT, 1 if keep == Keep.DUALS else len(self.shards)
-        sums = self._sweep(task, (loss.address, *parameters), points, found, batch, keys, curved)
-        return Evaluation(*sums, *(self._by_row(found[part]) for part in (-2, -1, 0)[: len(found)]))
+        sums = self._sweep(task, (loss.address, *parameters), points, found, curved)
+        return Evaluation(*sums, *[self._by_row(found[part]) for part in (-2, -1, 0)[: len(found)]])
+
+    def add_estimates(
+        self,
+        loss: tuple[int, float, float],
+        points: np.ndarray,
+        reference: np.ndarray,
+        batch: int,
+        keys: np.ndarray,
+        factor: float,
+        losses: np.ndarray,
+        gradients: np.ndarray,
+    ) -> None:
+        """`minibatches.add_estimates` for all local nodes. `losses` may be empty."""
+        table, batch = self.node_table, batch if batch < self._tallest else self._tallest
+        shared = loss, self.outputs, points, reference, self.scaling, self.given, batch, keys, factor, losses, gradients
+        if self.work * batch <= THREAD_ENTRIES * self._tallest:
+            minibatches.add_estimates(table, *shared)
+        else:
+            in_threads(lambda part: minibatches.add_estimates(table[part], *shared), self._node_shares)
 
     def forward(self, points: np.ndarray) -> np.ndarray:
         """Each row's product with the point, without the offset."""
@@ -150,6 +178,12 @@ class RowBlock:
         rows.scaling = self.scaling.take(columns, axis=1)
         return Submatrix(rows, kept.repeat(self.outputs).nonzero()[0])
 
+    def slice_rows(self) -> bool:
+        """Let later passes read a `sliced` copy, if the rows are sparse and few enough. It changes no result."""
+        copy = sliced.slice_chunks(self.table, self.width, int(self.entries.sum()) - len(self.targets), self.outputs)
+        self._spans, self._slices = copy or (self._spans, self._slices)
+        return copy is not None
+
     def first_node(self) -> "RowBlock":
         """Node 0's rows as a block of their own."""
         own = RowBlock(self.shards[:1], self.intercept, self.outputs, self.given, self._all_ones[:1])
@@ -173,24 +207,18 @@ class RowBlock:
         return given
 
     def _sweep(
-        self,
-        task: int,
-        loss: tuple[int, float, float],
-        points: np.ndarray,
-        found: np.ndarray,
-        batch: int = 0,
-        keys: Any = NO_KEYS,
-        curved: int = 0,
+        self, task: int, loss: tuple[int, float, float], points: np.ndarray, found: np.ndarray, curved: int = 0
     ) -> tuple[np.ndarray, np.ndarray]:
-        table, shares = (self.node_table, self._node_shares) if batch else (self.table, self.chunk_shares)
+        if self._passes_to_slice == 0:
+            self.slice_rows()
+        self._passes_to_slice -= 1
+        table, spans, shares = self.table, self._spans, self.chunk_shares
         losses, gradients = np.empty(len(table)), np.empty((len(table), self.size))
-        by_row = self.given, found, curved
-        shared = (task, loss, points.reshape(-1, self.size), self.scaling, *by_row, min(batch, 1 << 62), keys)
-        work = self.work * (min(1, batch * len(table) / max(found.shape[2], 1)) if batch else 1)
-        if work < THREAD_ENTRIES or len(shares) == 1:
-            passes.sweep(table, *shared, losses, gradients)
+        shared = self._slices, task, loss, points.reshape(-1, self.size), self.scaling, self.given, found, curved
+        if self.work < THREAD_ENTRIES or len(shares) == 1:
+            passes.sweep(table, spans, *shared, losses, gradients)
         else:
-            in_threads(lambda part: passes.sweep(table[part], *shared, losses[part], gradients[part]), shares)
+            in_threads(lambda at: passes.sweep(table[at], spans[at], *shared, losses[at], gradients[at]), shares)
         return (losses, gradients) if task == passes.FORWARD else (self.by_node(losses), self.by_node(gradients))
 
     def _by_row(self, lines: np.ndarray) -> np.ndarray:

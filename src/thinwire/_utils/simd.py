@@ -3,11 +3,12 @@
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from thinwire._utils.jit import intrinsic
+from thinwire._utils.jit import exact_kernel, intrinsic
 
 WIDTH = 8  # a cache line, and one or two registers
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -19,6 +20,14 @@ class _VectorType(numba.types.Type):
 
 _vector = _VectorType("float64x8")
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+@exact_kernel
+def lines(count: int) -> np.ndarray:
+    """Zeros, of which each line is one cache line."""
+    memory = np.zeros((count + 1) * WIDTH)
+    first = -np.int64(memory.ctypes.data) // 8 % WIDTH
+    return memory[first : first + count * WIDTH].reshape(count, WIDTH)
 
 
 def _place(context: Any, builder: Any, kind: Any, array: Any, line: Any) -> Any:
@@ -47,12 +56,33 @@ def store(typing_context: Any, array: Any, line: Any, vector: Any) -> Any:
 
 @intrinsic
 def plus(typing_context: Any, total: Any, factor: Any, vector: Any) -> Any:
-    """total + factor * vector."""
+    """total + factor * vector. The factor is a number or a vector."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        factors = ir.Constant(_VECTOR, None)
-        for at in range(WIDTH):
+        factors = args[1] if factor == _vector else ir.Constant(_VECTOR, None)
+        for at in range(0 if factor == _vector else WIDTH):
             factors = builder.insert_element(factors, args[1], cgutils.int32_t(at))
         return builder.fadd(args[0], builder.fmul(factors, args[2], flags=["contract"]), flags=["contract"])
 
-    return _vector(_vector, numba.float64, _vector), build
+    return _vector(_vector, _vector if factor == _vector else numba.float64, _vector), build
+
+
+@intrinsic
+def zero(typing_context: Any) -> Any:
+    return _vector(), lambda *_: ir.Constant(_VECTOR, None)
+
+
+@intrinsic
+def total(typing_context: Any, vector: Any) -> Any:
+    """The sum of the entries, by halves."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums, count = args[0], WIDTH
+        while count := count // 2:
+            places = (
+                ir.Constant(ir.VectorType(cgutils.int32_t, count), list(range(at, at + count))) for at in (0, count)
+            )
+            sums = builder.fadd(*[builder.shuffle_vector(sums, sums, half) for half in places])
+        return builder.extract_element(sums, cgutils.int32_t(0))
+
+    return numba.float64(_vector), build

@@ -78,9 +78,11 @@ def _finish_u(u: np.ndarray, mixed: np.ndarray, lam2: np.ndarray, beta: float, r
     for i in range(u.shape[0]):
         own, a = message[i, :size], message[i, size:]
         for j in range(size):
+            own[j] = u[i, j]
+        for j in range(size):
             violation = beta * (u[i, j] - mixed[i, j])
-            lam2[i, j] -= r * violation
-            own[j], a[j] = u[i, j], lam2[i, j] - violation
+            lam2[i, j] = moved = lam2[i, j] - r * violation
+            a[j] = moved - violation
     return message
 
 

@@ -3,8 +3,11 @@
 import numpy as np
 from scipy import sparse
 
-from thinwire._utils.jit import kernel
+from thinwire._utils.jit import exact_kernel
+from thinwire._utils.simd import WIDTH, lines, load, plus, store, zero
 from thinwire.network.engine import Engine
+
+_STRIP = 8 * WIDTH  # entries of a sum that stay in registers
 
 
 class Neighbours:
@@ -33,24 +36,27 @@ class Neighbours:
         return _weighted_sums(*self._sums, visible)
 
 
-@kernel
+@exact_kernel
 def _weighted_sums(starts: np.ndarray, sources: np.ndarray, weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    sums = np.zeros((starts.size - 1, vectors.shape[1]))
-    for node in range(starts.size - 1):
-        out, at, end = sums[node], starts[node], starts[node + 1]
-        while at + 4 <= end:  # four neighbours per sweep over the output
-            a, b, c, d = (
-                vectors[sources[at]],
-                vectors[sources[at + 1]],
-                vectors[sources[at + 2]],
-                vectors[sources[at + 3]],
-            )
-            p, q, r, s = weights[at], weights[at + 1], weights[at + 2], weights[at + 3]
-            for j in range(out.size):
-                out[j] += p * a[j] + q * b[j] + r * c[j] + s * d[j]
-            at += 4
-        for rest in range(at, end):
-            a, p = vectors[sources[rest]], weights[rest]
-            for j in range(out.size):
-                out[j] += p * a[j]
-    return sums
+    """A strip of all vectors at a time, from an aligned copy that stays in the cache.
+
+    The last strip runs over into the next sums, so it goes first.
+    """
+    (count, size), nodes = vectors.shape, starts.size - 1
+    sums, strip = np.empty(nodes * size + _STRIP), lines(8 * count).reshape(count, _STRIP)
+    for first in range((size - 1) // _STRIP * _STRIP, -1, -_STRIP):
+        for source in range(count):
+            for j in range(min(_STRIP, size - first)):
+                strip[source, j] = vectors[source, np.uint64(first + j)]
+        for node in range(nodes):
+            a = b = c = d = e = f = g = h = zero()
+            for edge in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+                w, at = weights[edge], 8 * sources[edge]
+                a, b = plus(a, w, load(strip, at)), plus(b, w, load(strip, at + 1))
+                c, d = plus(c, w, load(strip, at + 2)), plus(d, w, load(strip, at + 3))
+                e, f = plus(e, w, load(strip, at + 4)), plus(f, w, load(strip, at + 5))
+                g, h = plus(g, w, load(strip, at + 6)), plus(h, w, load(strip, at + 7))
+            out = sums[node * size + first :]
+            store(out, 0, a), store(out, 1, b), store(out, 2, c), store(out, 3, d)
+            store(out, 4, e), store(out, 5, f), store(out, 6, g), store(out, 7, h)
+    return sums[: nodes * size].reshape(nodes, size)

@@ -5,10 +5,10 @@ A node's result depends on its own rows alone, whichever nodes share its process
 
 import numpy as np
 
-from thinwire._utils.jit import exact_kernel, kernel
-from thinwire.problem import chunks
+from thinwire._utils.jit import exact_kernel
+from thinwire.problem import chunks, symmetric
 from thinwire.problem.base import LocalProx, Problem
-from thinwire.problem.hessians import hessian, triangle
+from thinwire.problem.hessians import hessian
 from thinwire.problem.losses import Loss, PiecewiseLinear, Squared
 from thinwire.problem.rows import Keep, RowBlock
 
@@ -27,19 +27,25 @@ def make_local_prox(
 
 
 class QuadraticProx:
-    """One product with (I + step H)^-1, which is stored as a triangle: the product is bound by memory."""
+    """One product with (I + step H)^-1."""
 
     def __init__(self, problem: Problem, rows: RowBlock) -> None:
-        self._problem, self._rows, self._step = problem, rows, 0.0
+        self._problem, self._rows, self._step, self._backwards = problem, rows, 0.0, False
         self._gradients = problem.evaluate(problem.start)[1]
+        self._inverses = symmetric.halves(len(rows.shards), rows.size)
 
     def __call__(self, inputs: np.ndarray, step: float) -> np.ndarray:
-        problem = self._problem
         if step != self._step:
             ones = np.ones(self._rows.starts[-1])
-            self._inverses = np.array([_inverse(self._rows, node, ones, step) for node in range(len(inputs))])
-            self._step, self._shift = step, problem.start + step * self._gradients
-        return problem.start + _symmetric_products(self._inverses, inputs - self._shift)
+            for node in range(len(inputs)):
+                self._inverses[node] = _inverse(self._rows, node, ones, step)
+            start = np.tile(self._problem.start, (len(inputs), 1))
+            self._step, self._offsets = (
+                step,
+                symmetric.products(self._inverses, -start - step * self._gradients, start, False),
+            )
+        self._backwards = not self._backwards
+        return symmetric.products(self._inverses, inputs, self._offsets, self._backwards)
 
 
 class NewtonProx:
@@ -62,7 +68,7 @@ class NewtonProx:
             nodes, size = len(rows.shards), problem.size
             memory["points"], memory["step"] = np.tile(problem.start, (nodes, 1)), np.zeros(1)
             memory["losses"], memory["gradients"] = problem.evaluate(memory["points"])
-            memory["inverses"] = np.zeros((nodes, size * (size + 1) // 2 if size <= DIRECT_LIMIT else 0))
+            memory["inverses"] = symmetric.halves(nodes, size) if size <= DIRECT_LIMIT else np.zeros((nodes, 0))
 
     def __call__(self, inputs: np.ndarray, step: float) -> np.ndarray:
         memory, problem = self._memory, self._problem
@@ -98,7 +104,7 @@ class NewtonProx:
             return self._conjugate_gradients(curvatures, residuals, step)
         for node in np.flatnonzero(stale).tolist():
             inverses[node] = _inverse(self._rows, node, curvatures, step)
-        return _symmetric_products(inverses, residuals)
+        return symmetric.products(inverses, residuals, np.zeros(residuals.shape), False)
 
     def _conjugate_gradients(self, curvatures: np.ndarray, wanted: np.ndarray, step: float) -> np.ndarray:
         rows = self._rows
@@ -144,9 +150,9 @@ class PiecewiseLinearProx:
 
 
 def _inverse(rows: RowBlock, node: int, curvatures: np.ndarray, step: float) -> np.ndarray:
-    """The lower triangle of (I + step H)^-1, row by row."""
+    """(I + step H)^-1."""
     matrix = hessian(rows, node, curvatures, np.arange(rows.size))
-    return triangle(np.linalg.inv(np.eye(rows.size) + step * matrix))
+    return symmetric.half(np.linalg.inv(np.eye(rows.size) + step * matrix))
 
 
 def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -155,22 +161,6 @@ def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _norms(a: np.ndarray) -> np.ndarray:
     return np.sqrt(_dots(a, a))
-
-
-@kernel
-def _symmetric_products(triangles: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    products = np.zeros(vectors.shape)
-    for node in range(vectors.shape[0]):
-        triangle, v, out, at = triangles[node], vectors[node], products[node], np.uint64(0)
-        for i in range(np.uint64(v.size)):
-            total, own = 0.0, v[i]
-            for j in range(i):
-                total += triangle[at + j] * v[j]
-            for j in range(i):
-                out[j] += triangle[at + j] * own
-            out[i] = total + triangle[at + i] * own
-            at += i + np.uint64(1)
-    return products
 
 
 @exact_kernel

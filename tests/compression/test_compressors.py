@@ -113,3 +113,44 @@ def test_a_scale_is_near_and_stable(scale):
     message, received = pack_scale(scale)
     assert 0.8 * scale < received < 1.01 * scale
     assert pack_scale(received) == (message, received)
+
+
+@pytest.mark.parametrize("size", [257, 3000])
+@pytest.mark.parametrize("levels", [2, 50, 1e12])
+def test_topk_on_long_vectors_with_ties_and_zeros(size, levels):
+    rng = np.random.default_rng(size)
+    v = np.round(levels * rng.normal(size=size) ** 3) * (rng.random(size) < 0.7)
+    for k in (1, 17, size // 3, size - 9, size):
+        expected, kept = np.zeros_like(v), np.argsort(-np.abs(v), kind="stable")[:k]
+        expected[kept] = v[kept]
+        np.testing.assert_array_equal(compress(TopK(k, 64), v)[0], expected)
+
+
+@pytest.mark.parametrize("spec", [*EXACT, *RANDOM, "topk:3:64"])
+def test_adding_what_is_decoded_equals_decoding(spec):
+    compressor, keys, v = make_compressor(spec), node_keys(0, 0, 0, 0, 9), np.random.default_rng(0).normal(size=(9, 21))
+    messages, out = compressor.encode(v, keys), v.copy()
+    decoded, total = compressor.decode(messages, 21, keys), compressor.add_decoded(messages, keys, -1.0, out)
+    np.testing.assert_array_equal(out, v - decoded)
+    np.testing.assert_array_equal(total, sum(decoded))
+    np.testing.assert_array_equal(total, compressor.add_decoded(messages, keys, -1.0, out[:0]))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "fault"),
+    [(lambda m: m[:-1], "length"), (lambda m: [*m[:-1], 255], "range"), (lambda m: [255] * 4 + m[4:], "finite")],
+)
+def test_a_malformed_topk_message_is_refused(spoil, fault):
+    keys = np.zeros(1, np.uint64)
+    message = np.array([spoil(TopK(2).encode(np.ones((1, 9)), keys)[0].tolist())], np.uint8)
+    with pytest.raises(MessageError, match=fault):
+        TopK(2).add_decoded(message, keys, 1.0, np.zeros((1, 9)))
+
+
+def test_a_subclass_of_topk_keeps_its_own_messages():
+    class Halved(TopK):
+        def decode(self, messages, size, keys):
+            return super().decode(messages, size, keys) / 2
+
+    keys, v = np.zeros(1, np.uint64), np.array([[1.0, 4.0]])
+    assert Halved(1).add_decoded(Halved(1).encode(v, keys), keys, 1.0, v).tolist() == [0, 2]

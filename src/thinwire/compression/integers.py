@@ -4,7 +4,6 @@ A run of integers starts with one byte: the Rice parameter, plus 64 if only the 
 255 says that all are zero. Runs end on a byte boundary, and the reader must know their length.
 """
 
-import bisect
 import math
 import struct
 from typing import Any
@@ -17,6 +16,7 @@ from thinwire._utils.errors import MessageError
 from thinwire._utils.jit import exact_kernel, intrinsic
 
 INTEGER_LIMIT = 2**52
+EXPONENT_LIMIT = 4000  # of a scale, in quarter octaves
 _SPARSE, _ALL_ZERO = 64, 255
 _ESCAPE = 6  # from this quotient on, the unary part grows with the logarithm, so outliers stay cheap
 _EXPONENT = struct.Struct("<h")
@@ -42,9 +42,21 @@ def padded(message: bytes) -> np.ndarray:
 
 def pack_scale(scale: float) -> tuple[bytes, float]:
     """A positive number in two bytes, rounded down to a quarter octave, and what the receiver reads."""
+    exponent = scale_exponent(scale)
+    return _EXPONENT.pack(exponent), scale_of(exponent)
+
+
+@register_jitable
+def scale_exponent(scale: float) -> int:
+    """The number that `pack_scale` sends."""
     fraction, octave = math.frexp(scale if 1e-290 < scale < 1e290 else (1e290 if scale > 1 else 1e-290))
-    quarter = bisect.bisect(_QUARTER_OCTAVES, 2 * fraction) - 1
-    return _EXPONENT.pack(4 * (octave - 1) + quarter), math.ldexp(_QUARTER_OCTAVES[quarter], octave - 1)
+    _, first, second, third = _QUARTER_OCTAVES
+    return 4 * (octave - 1) + (2 * fraction >= first) + (2 * fraction >= second) + (2 * fraction >= third)
+
+
+@register_jitable
+def scale_of(exponent: int) -> float:
+    return math.ldexp(_QUARTER_OCTAVES[exponent & 3], exponent >> 2)
 
 
 def power(exponent: Any) -> Any:
@@ -77,9 +89,9 @@ class Reader:
 
     def scale(self) -> float:
         (exponent,) = _EXPONENT.unpack(self.take(2))
-        if abs(exponent) > 4000:
+        if abs(exponent) > EXPONENT_LIMIT:
             raise MessageError("a scale is out of range")
-        return math.ldexp(_QUARTER_OCTAVES[exponent & 3], exponent >> 2)
+        return scale_of(exponent)
 
     def integers(self, count: int) -> np.ndarray:
         values, self._at = read_integers(padded(self._message), self._at, len(self._message), count)
@@ -105,7 +117,7 @@ def _leading_zeros(typing_context: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _trailing_zeros(typing_context: Any, value: Any) -> Any:
+def trailing_zeros(typing_context: Any, value: Any) -> Any:
     return value(value), lambda context, builder, _, args: builder.cttz(args[0], cgutils.false_bit)
 
 
@@ -155,13 +167,13 @@ def _read_run(words: np.ndarray, at: int, end: int, values: np.ndarray, rice: in
             if at > end:
                 return at
             window, held = _peek(words, at), 63
-        quotient = _trailing_zeros(window)
+        quotient = trailing_zeros(window)
         if quotient < _ESCAPE:
             values[index] = quotient << rice | (window >> (quotient + 1)) & low
             used = quotient + 1 + rice
             window, held, at = window >> used, held - used, at + used
         else:
-            quotient = _trailing_zeros(_peek(words, at))
+            quotient = trailing_zeros(_peek(words, at))
             width = quotient - _ESCAPE + rice
             if width > 54:
                 return end + 1

@@ -5,11 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
-from thinwire._utils.errors import InputError
+from thinwire._utils.errors import InputError, MessageError
 from thinwire._utils.jit import exact_kernel
-from thinwire.compression.base import Compressor, Identity
-from thinwire.compression.bits import pack_codes, unpack_codes
+from thinwire.compression.base import NOT_FINITE, Compressor, Identity, read_floats, write_floats
+from thinwire.compression.bits import (
+    OUT_OF_RANGE,
+    WRONG_LENGTH,
+    pack_codes,
+    packed_bytes,
+    read_codes,
+    unpack_codes,
+    write_codes,
+)
 from thinwire.compression.quantisers import BlockQuantiser
+from thinwire.compression.selection import largest
 from thinwire.streams import uniform
 
 
@@ -34,6 +43,7 @@ class _Sparsifier(Compressor):
         return self.value_bits == 64
 
     def count(self, size: int) -> int:
+        """How many entries it keeps of a vector of this length."""
         return max(1, round(self.k * size)) if isinstance(self.k, float) else min(int(self.k), size)
 
     def delta(self, size: int) -> float:
@@ -41,22 +51,60 @@ class _Sparsifier(Compressor):
 
 
 class TopK(_Sparsifier):
-    """The k entries of largest magnitude; ties go to the lowest index. Sends values, then packed indices."""
+    """The k entries of largest magnitude; ties go to the lowest index. Sends values, then packed indices.
+
+    Parameters
+    ----------
+    k : int or float
+        A count if it is an int, and else a fraction of the entries.
+    value_bits : int
+        32 or 64 for floats, or 2 to 24 for `BlockQuantiser`'s levels.
+    """
+
+    @cached_property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return type(self) is not TopK
+
+    @cached_property
+    def _layouts(self) -> dict[int, tuple[int, int, int] | None]:
+        return {}
+
+    def _layout(self, size: int) -> tuple[int, int, int] | None:
+        """The count, and a value's and an index's bits, if kernels know the messages. A subclass may have others."""
+        if size not in self._layouts:
+            is_known = self.value_bits >= 32 and type(self) is TopK
+            self._layouts[size] = (self.count(size), self.value_bits, (size - 1).bit_length()) if is_known else None
+        return self._layouts[size]
 
     def encode(self, vectors: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        size = vectors.shape[1]
-        indices, values = _largest(np.ascontiguousarray(vectors), self.count(size))
+        vectors, size = np.ascontiguousarray(vectors, np.float64), vectors.shape[1]
+        if layout := self._layout(size):
+            return _encode_largest(vectors, *layout)
+        indices, values = largest(vectors, self.count(size))
         return np.concatenate((self._values.encode(values, keys), pack_codes(indices, size)), axis=1)
+
+    def add_decoded(self, messages: np.ndarray, keys: np.ndarray, factor: float, out: np.ndarray) -> np.ndarray:
+        if not (layout := self._layout(out.shape[1])):
+            return super().add_decoded(messages, keys, factor, out)
+        if fault := _add_entries(messages, *layout, factor, out, total := np.zeros(out.shape[1])):
+            raise MessageError((WRONG_LENGTH, OUT_OF_RANGE, NOT_FINITE)[fault - 1])
+        return total
 
     def decode(self, messages: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
         count = self.count(size)
-        start = messages.shape[1] - (count * (size - 1).bit_length() + 7) // 8
+        start = messages.shape[1] - packed_bytes(count, (size - 1).bit_length())
         indices = unpack_codes(messages, start, count, size)
         return _scatter(indices, self._values.decode(messages[:, :start], count, keys), size)
 
 
 class RandK(_Sparsifier):
-    """k distinct entries at random, unscaled. Only values are sent: the receiver repeats the draw."""
+    """k distinct entries at random, unscaled. Only values are sent: the receiver repeats the draw.
+
+    Parameters
+    ----------
+    k, value_bits
+        As for `TopK`.
+    """
 
     def omega(self, size: int) -> float | None:
         return size / self.count(size) - 1 if self.value_bits >= 32 else None
@@ -71,40 +119,39 @@ class RandK(_Sparsifier):
 
 
 @exact_kernel
-def _largest(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's `count` largest magnitudes, in index order.
+def _encode_largest(vectors: np.ndarray, count: int, bits: int, width: int) -> np.ndarray:
+    (indices, values), widths, start = largest(vectors, count), np.full(count, width, np.uint8), count * bits // 8
+    messages = np.empty((vectors.shape[0], start + packed_bytes(count, width)), np.uint8)
+    for row in range(vectors.shape[0]):
+        write_floats(values[row], bits, messages[row])
+        write_codes(indices[row], widths, messages[row, start:])
+    return messages
 
-    Magnitudes order like their bit patterns, so the cut is found by bisecting integers with vectorised counts.
-    """
-    rows, size = vectors.shape
-    indices, values = np.empty((rows, count), np.int64), np.empty((rows, count))
-    patterns, magnitudes, kept = vectors.view(np.int64), np.empty(size, np.int64), np.empty(size + 1, np.int64)
-    for row in range(rows):
-        high = 0
-        for j in range(size):
-            magnitudes[j] = patterns[row, j] & 0x7FFFFFFFFFFFFFFF
-            high = max(high, magnitudes[j])
-        # At least `count` entries exceed low, and `above` <= `count` exceed high. The cut is seldom far down.
-        low, above, cut = -1, 0, max(high - (1 << 54), 0)
-        while above < count and high - low > 1:
-            exceeding = 0
-            for j in range(size):
-                exceeding += magnitudes[j] > cut
-            if exceeding > count:
-                low = cut
-            else:
-                high, above = cut, exceeding
-            cut = 0 if low < 0 else low + (high - low) // 2
-        ties, taken = count - above, 0
-        for j in range(size):
-            tied = (magnitudes[j] == high) & (ties > 0)
-            kept[taken] = j
-            ties -= tied
-            taken += tied | (magnitudes[j] > high)
+
+@exact_kernel
+def _add_entries(
+    messages: np.ndarray, count: int, bits: int, width: int, factor: float, out: np.ndarray, total: np.ndarray
+) -> int:
+    """Returns 0, or the number of a message's fault."""
+    indices, values, widths, start = (
+        np.empty(count, np.int64),
+        np.empty(count),
+        np.full(count, width, np.uint8),
+        count * bits // 8,
+    )
+    if messages.shape[1] != start + packed_bytes(count, width):
+        return 1
+    for row in range(messages.shape[0]):
+        read_codes(messages[row, start:], widths, indices)
+        if not read_floats(messages[row], bits, values):
+            return 3
         for place in range(count):
-            indices[row, place] = kept[place]
-            values[row, place] = vectors[row, kept[place]]
-    return indices, values
+            if indices[place] >= total.size:
+                return 2
+            total[np.uint64(indices[place])] += values[place]
+            if out.shape[0]:
+                out[row, np.uint64(indices[place])] += factor * values[place]
+    return 0
 
 
 @exact_kernel

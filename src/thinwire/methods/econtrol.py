@@ -24,7 +24,7 @@ from thinwire.methods.restarts import Guard, Restarts
 from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.penalties import Penalty
 from thinwire.protocols.certificate import Candidate
-from thinwire.protocols.compressed import all_sum, exact_sum
+from thinwire.protocols.compressed import exact_sum, send_and_add, spread
 from thinwire.protocols.run import Run
 from thinwire.streams import ROWS, shared_coin
 
@@ -166,7 +166,8 @@ class EControlDA(CompressingMethod[EControlState]):
         return run.problem.work(self.batch or 0)
 
     def details(self, run: Run, state: EControlState) -> dict[str, Any]:
-        return {"gamma": state.average.gamma, "eta": state.eta}
+        drawn = {"drawn_round": state.drawn_round} if self.output == "virtual" else {}
+        return {"gamma": state.average.gamma, "eta": state.eta, **drawn}
 
     @property
     def _may_restart(self) -> bool:
@@ -188,8 +189,9 @@ class EControlDA(CompressingMethod[EControlState]):
         if self.feedback == "classical":
             state.estimates[:], state.estimate[:] = 0, 0
         wanted = _steered(gradients, state.estimates, state.errors, state.eta / weight)
-        updates, total = all_sum(run, self.codec, wanted, state.unsent, state.rounds)
-        _absorb(updates, gradients, state.estimates, state.errors, weight)
+        total = send_and_add(run, self.codec, wanted, state.rounds, "updates", 1.0, state.estimates)
+        total = spread(run, total, state.unsent, self.codec.full_precision, "updates")
+        _add_errors(state.errors, weight, state.estimates, gradients)
         state.estimate += total
         if self.feedback == "unbiased":
             return state.estimate + (self.codec.omega(total.size) or 0.0) * total
@@ -244,8 +246,7 @@ def _steered(gradients: np.ndarray, estimates: np.ndarray, errors: np.ndarray, e
 
 
 @exact_kernel
-def _absorb(updates: np.ndarray, gradients: np.ndarray, estimates: np.ndarray, errors: np.ndarray, a: float) -> None:
+def _add_errors(errors: np.ndarray, a: float, estimates: np.ndarray, gradients: np.ndarray) -> None:
     for i in range(gradients.shape[0]):
         for j in range(gradients.shape[1]):
-            estimates[i, j] += updates[i, j]
             errors[i, j] += a * (estimates[i, j] - gradients[i, j])

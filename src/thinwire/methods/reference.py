@@ -6,7 +6,7 @@ import numpy as np
 
 from thinwire.compression import Compressor
 from thinwire.methods.base import shared_objective
-from thinwire.protocols.compressed import dense_codec, send, spread_dense
+from thinwire.protocols.compressed import dense_codec, send_and_add, spread_dense
 from thinwire.protocols.run import Run
 
 Refresh = tuple[np.ndarray | None, np.ndarray | None]
@@ -40,8 +40,8 @@ class Reference:
 
     def send(self, run: Run, compressor: Compressor) -> Refresh:
         losses, self.node_gradients = run.problem.evaluate(self.point)
-        changes, total = send(run, dense_codec(compressor), self.node_gradients - self.sent, 0, "refresh")
-        self.sent += changes
+        changes = self.node_gradients - self.sent
+        total = send_and_add(run, dense_codec(compressor), changes, 0, "refresh", 1.0, self.sent)
         return total, run.network.sum(losses[:, None], "refresh")
 
     def receive(self, run: Run, compressor: Compressor, refresh: Refresh) -> float:

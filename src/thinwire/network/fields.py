@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from thinwire._utils.jit import exact_kernel
+from thinwire.compression.bits import read_codes, write_codes
 
 LIMB = 32
 WIDE_BITS, WIDE_UNIT = 384, -204  # 48 bytes, in which all of float64's digits last from 1e-46 to 1e48
@@ -143,31 +144,21 @@ def _settled(limbs: np.ndarray, bits: np.ndarray) -> np.ndarray:
 
 @exact_kernel
 def _pack(limbs: np.ndarray, bits: np.ndarray, carries: np.ndarray, size: int) -> np.ndarray:
-    rows = np.zeros((limbs.shape[0], size), np.uint8)
+    rows, carried = np.empty((limbs.shape[0], size), np.uint8), np.empty(bits.size, np.int64)
     for row in range(limbs.shape[0]):
-        pending = held = at = carry = 0
+        carry = 0
         for j in range(bits.size):
-            value, width = limbs[row, j] + carry, int(np.int64(bits[j]))
-            pending |= (value & ((1 << width) - 1)) << held
-            carry, held = value >> width if carries[j] else 0, held + width
-            while held >= 8:
-                rows[row, at] = pending & 255
-                pending, held, at = pending >> 8, held - 8, at + 1
-        if held:
-            rows[row, at] = pending
+            carried[j] = limbs[row, j] + carry
+            carry = carried[j] >> np.int64(bits[j]) if carries[j] else 0
+        write_codes(carried, bits, rows[row])
     return rows
 
 
 @exact_kernel
 def _add_rows(rows: np.ndarray, bits: np.ndarray) -> np.ndarray:
-    sums = np.zeros(bits.size, np.int64)
+    sums, limbs = np.zeros(bits.size, np.int64), np.empty(bits.size, np.int64)
     for row in range(rows.shape[0]):
-        pending = held = at = 0
+        read_codes(rows[row], bits, limbs)
         for j in range(bits.size):
-            width = int(np.int64(bits[j]))
-            while held < width:
-                pending |= int(np.int64(rows[row, at])) << held
-                held, at = held + 8, at + 1
-            sums[j] += pending & ((1 << width) - 1)
-            pending, held = pending >> width, held - width
+            sums[j] += limbs[j]
     return sums

@@ -1142,7 +1142,7 @@ class Settings(settings.Settings):
     """A linear model and how it is fitted: the keywords of `fit`, checked.
 
     Settings with one entry per column (`l1_weights`, `lower`, `upper`, `groups`) take a sequence, or a mapping from
-    the names of some columns. The name ``*`` stands for all others.
+    the names of some columns, which may be a pandas Series. The name ``*`` stands for all others.
 
     Parameters
     ----------

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jedi
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -126,3 +127,23 @@ def test_help_groups_options_by_topic():
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
     assert list(sections)[2:] == [topic for topic in TOPICS if topic in sections] and len(sections) > 8
     assert "--l1 " in sections["Penalty and constraints"] and "--tol " in sections["Solver"]
+
+
+def test_a_series_is_matched_by_its_labels():
+    rows = pd.DataFrame({"a": [0.0, 1, 2, 3], "b": [1.0, 0, 0, 2], "y": [1.0, 3, 5, 9]})
+    assert thinwire.fit(rows, target="y", upper=pd.Series({"b": 9, "a": 0.5})).coef[0] == pytest.approx(0.5)
+    assert thinwire.fit(rows, target="y", upper=pd.Series([0.5, 9])).coef[0] == pytest.approx(0.5)
+    assert thinwire.Settings(loss="logistic", class_weight=pd.Series({1: 3, 0: 1})).class_weight == {0: 1, 1: 3}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: thinwire.Settings(cluster="", inference=True),
+        lambda: thinwire.run_study(1, []),  # which `open` would take for a file descriptor
+        lambda: thinwire.minimize([sum], [0.0]),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused(call):
+    with pytest.raises(thinwire.InputError):
+        call()

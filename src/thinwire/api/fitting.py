@@ -126,6 +126,8 @@ def minimize(
     options, started, start = RunSettings.from_keywords(settings), time.perf_counter(), np.array(start, np.float64)
     if not (start.size and np.isfinite(start).all()):
         raise InputError("the start must hold finite numbers")
+    if not all(isinstance(function, LocalFunction) for function in functions):
+        raise InputError("give each node's function as thinwire.LocalFunction(value, gradient)")
     with process(engine) as backend:
         network = job.connect(backend.make_engine([f"function {at}" for at in range(len(functions))]), options)
         problem = FunctionProblem(functions, start, penalty or ElasticNetPenalty())

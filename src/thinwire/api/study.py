@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire._utils.errors import DataWarning
+from thinwire._utils.errors import DataWarning, InputError
 from thinwire._utils.storage import AnyPath
 from thinwire.data import check_reading, list_files, partition_keys
 from thinwire.data.rows import Problems
@@ -86,6 +86,8 @@ def as_plan(given: Plan | AnyPath | Mapping[str, Any]) -> Plan:
     """From its file or its mapping, unless it is one already."""
     if isinstance(given, Plan):
         return given
+    if not isinstance(given, str | os.PathLike | Mapping):
+        raise InputError(f"a plan is the path of a TOML file, a dict or a Plan, not a {type(given).__name__}")
     return Plan.from_mapping(given) if isinstance(given, Mapping) else Plan.load(given)
 
 

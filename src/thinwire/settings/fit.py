@@ -107,7 +107,7 @@ class Settings(RunSettings):
     """A linear model and how it is fitted: the keywords of `fit`, checked.
 
     Settings with one entry per column (`l1_weights`, `lower`, `upper`, `groups`) take a sequence, or a mapping from
-    the names of some columns. The name ``*`` stands for all others.
+    the names of some columns, which may be a pandas Series. The name ``*`` stands for all others.
 
     Examples
     --------
@@ -204,6 +204,11 @@ class Settings(RunSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name in ("l1_weights", "lower", "upper", "groups", "class_weight"):
+            if _is_labelled(series := getattr(self, name), by_any=name == "class_weight"):
+                object.__setattr__(self, name, series.to_dict())
+        if self.cluster == "":
+            raise InputError("cluster must name a column")
         for name in ("l1", "l2", "group_l1"):
             if not (isinstance(getattr(self, name), Real) and 0 <= getattr(self, name) < math.inf):
                 raise InputError(f"the {name} penalty must be a finite number, 0 or more, not {getattr(self, name)!r}")
@@ -279,3 +284,8 @@ class Settings(RunSettings):
         loss, shared["intercept"] = self.loss_function, bool(self.intercept)
         shared |= {"reference_levels": not self.is_penalised, "many_classes": loss.name == "multinomial"}
         return DataOptions(target_kind=loss.target_kind, **shared)
+
+
+def _is_labelled(given: Any, by_any: bool) -> bool:
+    """Whether it is a pandas Series whose index, and not its order, says what each value is for."""
+    return hasattr(given, "iloc") and (by_any or all(isinstance(label, str) for label in given.index))

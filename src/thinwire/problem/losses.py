@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass
-from functools import cache
+from functools import cache, cached_property
 from numbers import Real
 from typing import Any, ClassVar, Literal
 
@@ -102,7 +102,7 @@ class Loss(ABC):
     def conjugate(self, a: np.ndarray, y: np.ndarray) -> np.ndarray:
         """sup over z of a z - loss(z, y), for dual variables a within their range."""
 
-    @property
+    @cached_property
     def parameters(self) -> tuple[float, float]:
         """The p and q of `row`: its first two fields, or else zeros."""
         p, q, *_ = *(float(value) for value in vars(self).values() if isinstance(value, Real)), 0.0, 0.0

@@ -38,4 +38,10 @@ class GradientCount:
             self.passes += batch * share_of_a_row or 1
             return kind.evaluate(own, points, batch, *more, **options)
 
-        problem.__class__ = type(kind.__name__, (kind,), {"evaluate": evaluate})
+        def add_gradient_change(own: Problem, out: Any, factor: float, x: Any, w: Any, batch: int, keys: Any) -> None:
+            passes = self.passes + 2 * (batch * share_of_a_row or 1)
+            kind.add_gradient_change(own, out, factor, x, w, batch, keys)
+            self.passes = passes  # whether or not that called `evaluate`
+
+        counted = {"evaluate": evaluate, "add_gradient_change": add_gradient_change}
+        problem.__class__ = type(kind.__name__, (kind,), counted)

@@ -23,7 +23,7 @@ from thinwire.methods.reference import Reference
 from thinwire.methods.restarts import Guard
 from thinwire.problem.penalties import Penalty
 from thinwire.protocols.certificate import Candidate
-from thinwire.protocols.compressed import send, spread
+from thinwire.protocols.compressed import send_and_add, spread
 from thinwire.protocols.run import Run
 from thinwire.streams import ROWS, shared_coin
 
@@ -116,30 +116,27 @@ class ECLK(CompressingMethod[ECLKState]):
         ridge, penalty = state.split
         state.rounds += 1
         refresh = w.send(run, self.codec) if w.stale else None
-        keys = run.keys(ROWS, t)
-        at_x = problem.evaluate(state.x, state.batch, keys)[1]
-        at_w = problem.evaluate(w.point, state.batch, keys)[1] if state.batch else w.node_gradients
+        if state.batch:
+            problem.add_gradient_change(state.errors, state.s, state.x, w.point, state.batch, run.keys(ROWS, t))
+        else:
+            state.errors += state.s * (problem.evaluate(state.x).gradients - w.node_gradients)
         if self.ridge_in_f:
-            at_x += ridge * (state.x - w.point) / run.network.nodes
-        _add_difference(state.errors, state.s, at_x, at_w)
-        sent, total = send(run, self.codec, state.errors, t, "updates")
-        state.errors -= sent
+            state.errors += state.s * ridge * (state.x - w.point) / run.network.nodes
+        total = send_and_add(run, self.codec, state.errors, t, "updates", -1.0, state.errors)
         objective = None if refresh is None else w.receive(run, self.codec, refresh)
         total = spread(run, total, state.unsent, self.codec.full_precision, "updates")
         report = None if objective is None else Report(objective, state.centring.outward(w.point))
         if objective is not None and self._diverged(run, state, objective):
             return report
 
-        c, theta1, gradient = state.s * state.mu_f / 2, state.theta1, w.gradient
-        if self.ridge_in_f:
-            gradient = gradient + ridge * w.point
+        c, gradient = state.s * state.mu_f / 2, w.gradient + ridge * w.point if self.ridge_in_f else w.gradient
         inputs = _blend(1.0, state.z, -1.0, total, -state.s, gradient)
         z = penalty.prox((c * state.x + inputs) / (1 + c) if c else inputs, state.s / (1 + c))
-        previous_y, state.y, state.z = state.y, _blend(1.0, state.x, theta1, z, -theta1, state.z), z
+        if shared_coin(run.seed, t) < state.p:
+            w.move(state.y)
+        state.y, state.z = _blend(1.0, state.x, state.theta1, z, -state.theta1, state.z), z
         if objective is not None:
             self._advance_schedule(state)
-        if shared_coin(run.seed, t) < state.p:
-            w.move(previous_y)
         state.x = _blend(state.theta1, state.z, state.theta2, w.point, 1 - state.theta1 - state.theta2, state.y)
         return report
 
@@ -207,16 +204,13 @@ class ECLK(CompressingMethod[ECLKState]):
         return True
 
 
-@exact_kernel
-def _add_difference(errors: np.ndarray, s: float, at_x: np.ndarray, at_w: np.ndarray) -> None:
-    for i in range(errors.shape[0]):
-        for j in range(errors.shape[1]):
-            errors[i, j] += s * (at_x[i, j] - at_w[i, j])
-
-
-@exact_kernel
 def _blend(a: float, u: np.ndarray, b: float, v: np.ndarray, c: float, w: np.ndarray) -> np.ndarray:
-    out = np.empty(u.size)
+    """a u + b v + c w. A kernel takes longer to return an array than to fill a short one."""
+    _fill(a, u, b, v, c, w, out := np.empty(len(u)))
+    return out
+
+
+@exact_kernel
+def _fill(a: float, u: np.ndarray, b: float, v: np.ndarray, c: float, w: np.ndarray, out: np.ndarray) -> None:
     for j in range(u.size):
         out[j] = a * u[j] + b * v[j] + c * w[j]
-    return out

@@ -54,6 +54,12 @@ class Problem(ABC):
     def evaluate(self, points: np.ndarray, batch: int = 0, keys: Any = None) -> Evaluation:
         """Each local f_i and its gradient; with a `batch`, estimates from that many rows, drawn by `keys`."""
 
+    def add_gradient_change(
+        self, out: np.ndarray, factor: float, x: np.ndarray, reference: np.ndarray, batch: int, keys: Any
+    ) -> None:
+        """To `out`, add `factor` times a minibatch's gradient at x less that at `reference`."""
+        out += factor * (self.evaluate(x, batch, keys)[1] - self.evaluate(reference, batch, keys)[1])
+
     def evaluate_for_check(self, x: np.ndarray) -> Evaluation:
         """`evaluate`, with whatever `conjugates` needs."""
         return self.evaluate(x)

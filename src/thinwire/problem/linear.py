@@ -17,7 +17,7 @@ from thinwire.problem.hessians import hessian, triangles
 from thinwire.problem.local_prox import make_local_prox
 from thinwire.problem.losses import Loss, PiecewiseLinear
 from thinwire.problem.penalties import Penalty
-from thinwire.problem.rows import NO_KEYS, Keep, RowBlock, Submatrix
+from thinwire.problem.rows import NO_KEYS, NOTHING, Keep, RowBlock, Submatrix
 from thinwire.problem.winsorised import Winsorised
 
 POWER_ITERATIONS = 30
@@ -117,6 +117,13 @@ class LinearProblem(Problem):
         self, points: np.ndarray, batch: int = 0, keys: Any = NO_KEYS, keep: Keep = Keep.NOTHING
     ) -> Evaluation:
         return self._above_least(self.rows.evaluate(self.loss, self.loss.parameters, points, keep, batch, keys))
+
+    def add_gradient_change(
+        self, out: np.ndarray, factor: float, x: np.ndarray, reference: np.ndarray, batch: int, keys: Any
+    ) -> None:
+        self.rows.add_estimates(
+            (self.loss.address, *self.loss.parameters), x, reference, batch, keys, factor, NOTHING, out
+        )
 
     def evaluate_for_check(self, x: np.ndarray) -> Evaluation:
         return self.evaluate(x, keep=Keep.DUALS)

@@ -145,6 +145,9 @@ class ElasticNetPenalty(DiagonalProx):
         return _value(self.table(w.shape), w.ravel())
 
     def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
+        if v.ndim == 1 and isinstance(step, float):  # as in every round of the papers' methods
+            _even_prox(self.table(v.shape), v, step, w := np.empty(len(v)))
+            return w
         steps = step.ravel() if isinstance(step, np.ndarray) else np.array([float(step)])
         return _prox(self.table(v.shape), v.reshape(1, -1), steps).reshape(v.shape)
 
@@ -317,6 +320,12 @@ def _prox(table: np.ndarray, v: np.ndarray, steps: np.ndarray) -> np.ndarray:
             step = steps[j] if steps.size > 1 else steps[0]
             w[row, j] = shrink(v[row, j], step, table[0, j], table[1, j], table[2, j], table[3, j])
     return w
+
+
+@exact_kernel
+def _even_prox(table: np.ndarray, v: np.ndarray, step: float, w: np.ndarray) -> None:
+    for j in range(v.size):
+        w[j] = shrink(v[j], step, table[0, j], table[1, j], table[2, j], table[3, j])
 
 
 @kernel

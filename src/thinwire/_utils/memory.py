@@ -77,9 +77,7 @@ def _mapped(file: IO[bytes] | None, shape: tuple[int, ...], dtype: Any) -> np.nd
         own = tempfile.TemporaryFile(buffering=0) if file is None else open(os.dup(file.fileno()), "r+b", 0)  # noqa: SIM115
         try:
             held = os.fstat(own.fileno()).st_size
-            os.posix_fallocate(
-                own.fileno(), min(held, size - 1), max(size - held, 1)
-            )  # or a full disk would be a crash
+            os.posix_fallocate(own.fileno(), min(held, size - 1), max(size - held, 1))  # or a full disk would crash
             mapping = _Mapping(own.fileno(), size)
         except OSError:
             own.close()

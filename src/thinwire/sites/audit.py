@@ -29,11 +29,8 @@ MEANINGS = {
     "metrics": "sums over rows of the model's prediction errors",
     "checkpoint": "which checkpoints this site holds, and a SHA-256 digest of its rows",
 }
-PAIRWISE = (
-    "Hessian",
-    "information",
-    "meat",
-)  # how the name of a run begins that has a number for each pair of features
+# How the name of a run begins that has a number for each pair of features.
+PAIRWISE = ("Hessian", "information", "meat")
 COLUMNS = "the names of the columns, and those of their levels and labels that are declared or common here"
 
 

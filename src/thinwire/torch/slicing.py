@@ -107,10 +107,8 @@ class _PiecewiseTopK(Codec):
         self._codecs = {owner: codec for owner, codec in enumerate(codecs) if codec}
         self._lengths = [codec.message_bytes for codec in self._codecs.values()]
         self.message_bytes = sum(self._lengths)
-        sizes, shifts = (
-            torch.tensor(pieces),
-            [],
-        )  # from each value's index among its owner's pieces to that in the bucket
+        sizes = torch.tensor(pieces)
+        shifts = []  # from each value's index among its owner's pieces to that in the bucket
         for owner, codec in self._codecs.items():
             own = slice(owner, None, self._ranks)
             shifts.append((sizes.cumsum(0)[own] - sizes[own].cumsum(0)).repeat_interleave(torch.tensor(codec.counts)))

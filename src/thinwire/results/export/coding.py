@@ -18,9 +18,8 @@ from thinwire.data.rows import Layout
 from thinwire.problem.losses import Loss
 
 IDENTITY, LOG, LOGIT = "identity", "log", "logit"
-MOMENT = re.compile(
-    r"\d{4}-\d\d-\d\d($|[ T]\d)|\d\d:\d\d:\d\d"
-)  # how a level begins that may have been a date or a time
+# How a level begins that may have been a date or a time.
+MOMENT = re.compile(r"\d{4}-\d\d-\d\d($|[ T]\d)|\d\d:\d\d:\d\d")
 
 
 class Fitted(Protocol):

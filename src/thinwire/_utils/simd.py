@@ -67,6 +67,49 @@ def plus(typing_context: Any, total: Any, factor: Any, vector: Any) -> Any:
     return _vector(_vector, _vector if factor == _vector else numba.float64, _vector), build
 
 
+def _part(context: Any, builder: Any, kind: Any, array: Any, first: Any, count: Any) -> tuple[Any, Any]:
+    """The address of a vector that starts at any entry, and a mask of its first `count` entries."""
+    data, flags = context.make_array(kind)(context, builder, array).data, ir.VectorType(ir.IntType(1), WIDTH)
+    vector = ir.VectorType(context.get_value_type(kind.dtype), WIDTH)
+    bits = builder.trunc(builder.sub(builder.shl(count.type(1), count), count.type(1)), ir.IntType(WIDTH))
+    return builder.bitcast(builder.gep(data, [first]), vector.as_pointer()), builder.bitcast(bits, flags)
+
+
+def _masked(builder: Any, name: str, vector: Any, result: Any, *args: Any) -> Any:
+    name = f"llvm.masked.{name}.v{WIDTH}{vector.element.intrinsic_name}.p0"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [arg.type for arg in args]), name)
+    return builder.call(function, args)
+
+
+@intrinsic
+def load_part(typing_context: Any, array: Any, first: Any, count: Any) -> Any:
+    """Up to `WIDTH` entries of a flat array of float64 or float32, and then zeros. No memory beyond them is read."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place, mask = _part(context, builder, array, *args)
+        kind = ir.VectorType(context.get_value_type(array.dtype), WIDTH)
+        loaded = _masked(builder, "load", kind, kind, place, cgutils.int32_t(1), mask, ir.Constant(kind, None))
+        return loaded if kind == _VECTOR else builder.fpext(loaded, _VECTOR)
+
+    return _vector(array, numba.uint64, numba.uint64), build
+
+
+@intrinsic
+def store_part(typing_context: Any, array: Any, first: Any, count: Any, vector: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place, mask = _part(context, builder, array, *args[:3])
+        _masked(builder, "store", _VECTOR, ir.VoidType(), args[3], place, cgutils.int32_t(1), mask)
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.uint64, numba.uint64, _vector), build
+
+
+@intrinsic
+def less(typing_context: Any, vector: Any, other: Any) -> Any:
+    """vector - other."""
+    return _vector(_vector, _vector), lambda context, builder, signature, args: builder.fsub(*args)
+
+
 @intrinsic
 def zero(typing_context: Any) -> Any:
     return _vector(), lambda *_: ir.Constant(_VECTOR, None)

@@ -64,7 +64,7 @@ def write_codes(codes: np.ndarray, widths: np.ndarray, message: np.ndarray) -> N
     """Write the low bits of each code, as many as its width."""
     pending = held = at = 0
     for j in range(codes.size):
-        width = np.int64(widths[j])
+        width = int(np.int64(widths[j]))
         pending |= (codes[j] & ((1 << width) - 1)) << held
         held += width
         while held >= 8:
@@ -79,9 +79,9 @@ def read_codes(message: np.ndarray, widths: np.ndarray, codes: np.ndarray) -> No
     """The reverse of `write_codes`. The caller has checked the message's length."""
     pending = held = at = 0
     for j in range(codes.size):
-        width = np.int64(widths[j])
+        width = int(np.int64(widths[j]))
         while held < width:
-            pending |= np.int64(message[np.uint64(at)]) << held
+            pending |= int(np.int64(message[np.uint64(at)])) << held
             held, at = held + 8, at + 1
         codes[j], pending, held = pending & ((1 << width) - 1), pending >> width, held - width
 

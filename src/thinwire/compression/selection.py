@@ -81,5 +81,5 @@ def _exceeding(magnitudes: np.ndarray, first: int, cut: int) -> int:
     """A bit for each entry of the block that starts at `first`."""
     flags = 0
     for j in range(_BLOCK):
-        flags |= np.int64(magnitudes[np.uint64(first + j)] > cut) << j
+        flags |= int(magnitudes[np.uint64(first + j)] > cut) << j
     return flags

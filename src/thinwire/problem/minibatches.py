@@ -66,6 +66,7 @@ def add_estimates(
     w, biases, gap = np.zeros((sides, outputs, 2 * width)), np.empty((sides, 2, outputs)), np.uint64(1)
     tile, rows, gradient = np.empty((Z + 3 * outputs, TILE)), np.empty(TILE, np.uint64), np.empty(size)
     weights, factors, totals, sums = np.empty(TILE), np.empty(TILE), np.zeros(outputs), w[0]
+    nothing = np.int64(0), np.int64(0)  # to fetch ahead
     _fetch(table, width, given, batch, keys)
     if reference.size:
         unscale(reference, scaling, gap, w[1], biases[1])
@@ -87,7 +88,7 @@ def add_estimates(
                 for k in range(outputs):
                     z, bias = tile[Z + k, side * count :], biases[side, 0 if is_dense else 1, k]
                     if is_dense:
-                        dense_products(line, rows, padded, centre, w[side, k], z)
+                        dense_products(line, rows, padded, centre, w[side, k], nothing, z)
                     else:
                         sparse_products(line, rows, count, w[side, k], gap, z)
                     for i in range(count):
@@ -104,7 +105,7 @@ def add_estimates(
                     total += factors[i]
                 totals[k] += total
                 if is_dense:
-                    dense_sums(line, rows, padded, centre, factors, False, sums[k, width:])
+                    dense_sums(line, rows, padded, centre, factors, nothing, sums[k, width:])
                 else:
                     sparse_sums(line, rows, count, factors, False, gap, sums[k, width:])
         scale(sums, width, gap, totals, is_dense, scaling, gradient)

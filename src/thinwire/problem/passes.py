@@ -5,16 +5,21 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.extending import register_jitable
 
 from thinwire._utils.jit import exact_kernel, intrinsic, kernel
+from thinwire._utils.simd import WIDTH, less, load_part, plus, store_part, total, zero
 from thinwire.problem import sliced
-from thinwire.problem.chunks import BASE, FIRST, INDICES, LAST, NODE, ONES, VALUES, minus, open_chunk
+from thinwire.problem.chunks import BASE, FIRST, INDICES, LAST, NODE, ONES, VALUES, open_chunk
 from thinwire.problem.losses import TILE, VALUE, Y, Z
 
 # What `sweep` does.
 LOSS_AND_GRADIENT, FORWARD, BACKWARD = range(3)
 _CACHED = 200_000  # columns whose weights and sums stay near the core
-_TILE_ENTRIES = 2048  # few enough that the second reading finds them in the L1 cache
+_TILE_ENTRIES = 3300  # few enough that the second reading finds them in the L1 cache
+# While dense rows are read, later ones are asked for, evenly, so that memory is never idle: an address from which to
+# fetch, and how many quarters of a tile.
+Ahead = tuple[int, int]
 
 
 @intrinsic
@@ -80,46 +85,75 @@ def sparse_sums(
                 out[gap * indices[at]] += factor * values[at]
 
 
-@kernel
+@register_jitable(forceinline=True)
+def _centred(values: np.ndarray, starts: Any, centre: np.ndarray, j: Any, count: Any) -> Any:
+    """So many entries of four rows, from column j."""
+    (a, b, c, d), middle = starts, load_part(centre, j, count)
+    first, second = less(load_part(values, a + j, count), middle), less(load_part(values, b + j, count), middle)
+    return first, second, less(load_part(values, c + j, count), middle), less(load_part(values, d + j, count), middle)
+
+
+@register_jitable(forceinline=True)
+def _each_plus(sums: Any, w: Any, x: Any) -> Any:
+    return plus(sums[0], w, x[0]), plus(sums[1], w, x[1]), plus(sums[2], w, x[2]), plus(sums[3], w, x[3])
+
+
+@register_jitable(forceinline=True)
+def _fetch(address: int, quarters: int, stride: int) -> int:
+    """Ask for none, two or four strides of memory, and return the address after them."""
+    if quarters:
+        prefetch(address), prefetch(address + stride)
+    if quarters > 2:
+        prefetch(address + 2 * stride), prefetch(address + 3 * stride)
+    return address + quarters * stride
+
+
+@register_jitable(forceinline=True)
+def _sum_down(
+    values: Any, rows: Any, count: int, centre: Any, f: Any, ahead: Ahead, j: Any, some: Any, out: Any
+) -> Ahead:
+    """`dense_sums` in `some` columns from j."""
+    (address, quarters), width, even, odd = ahead, np.uint64(centre.size), load_part(out, j, some), zero()
+    for i in range(np.uint64(0), np.uint64(count), np.uint64(4)):
+        k, m, n = i + np.uint64(1), i + np.uint64(2), i + np.uint64(3)
+        address = _fetch(address, quarters, np.int64(some) * values.itemsize)
+        a, b, c, d = _centred(
+            values, (rows[i] * width, rows[k] * width, rows[m] * width, rows[n] * width), centre, j, some
+        )
+        even, odd = plus(plus(even, f[i], a), f[m], c), plus(plus(odd, f[k], b), f[n], d)
+    store_part(out, j, some, plus(even, 1.0, odd))
+    return address, quarters
+
+
+@exact_kernel
 def dense_products(
-    line: np.ndarray, rows: np.ndarray, count: int, centre: np.ndarray, w: np.ndarray, out: np.ndarray
+    line: np.ndarray, rows: np.ndarray, count: int, centre: np.ndarray, w: np.ndarray, ahead: Ahead, out: np.ndarray
 ) -> None:
     """Four rows at a time; `rows` is padded to a multiple of four."""
-    values, width = open_chunk(line)[0], np.uint64(centre.size)
+    values, width, rest = open_chunk(line)[0], np.uint64(centre.size), np.uint64(centre.size % WIDTH)
+    (address, quarters), whole = ahead, width - rest
     for i in range(0, count, 4):
-        a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width
-        p = q = r = s = 0.0
-        for j in range(width):
-            p += minus(values[a + j], centre[j]) * w[j]
-            q += minus(values[b + j], centre[j]) * w[j]
-            r += minus(values[c + j], centre[j]) * w[j]
-            s += minus(values[d + j], centre[j]) * w[j]
-        out[i], out[i + 1], out[i + 2], out[i + 3] = p, q, r, s
+        starts = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width
+        sums = zero(), zero(), zero(), zero()
+        for j in range(np.uint64(0), whole, np.uint64(WIDTH)):
+            address = _fetch(address, quarters, WIDTH * values.itemsize)
+            sums = _each_plus(sums, load_part(w, j, WIDTH), _centred(values, starts, centre, j, WIDTH))
+        if rest:
+            address = _fetch(address, quarters, np.int64(rest) * values.itemsize)
+            sums = _each_plus(sums, load_part(w, whole, rest), _centred(values, starts, centre, whole, rest))
+        out[i], out[i + 1], out[i + 2], out[i + 3] = total(sums[0]), total(sums[1]), total(sums[2]), total(sums[3])
 
 
-@kernel
+@exact_kernel
 def dense_sums(
-    line: np.ndarray,
-    rows: np.ndarray,
-    count: int,
-    centre: np.ndarray,
-    factors: np.ndarray,
-    fetch: bool,
-    out: np.ndarray,
+    line: np.ndarray, rows: np.ndarray, count: int, centre: np.ndarray, f: np.ndarray, ahead: Ahead, out: np.ndarray
 ) -> None:
-    """With `fetch`, the next tile is asked for meanwhile, so that memory is never idle."""
-    values, width = open_chunk(line)[0], np.uint64(centre.size)
-    for i in range(0, count, 4):
-        a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width
-        p, q, r, s = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
-        for first in range(np.uint64(0), width, np.uint64(64)):
-            end = min(first + np.uint64(64), width)
-            for at in range(4 * np.int64(first), 4 * np.int64(end) * fetch, 8):
-                prefetch(line[VALUES] + values.itemsize * (np.int64(a) + count * centre.size + at))
-            for j in range(first, end):
-                middle = centre[j]
-                near = p * minus(values[a + j], middle) + q * minus(values[b + j], middle)
-                out[j] += near + r * minus(values[c + j], middle) + s * minus(values[d + j], middle)
+    """Add the rows times the factors `f`, a vector of columns at a time. Both are padded to a multiple of four."""
+    values, width, rest = open_chunk(line)[0], np.uint64(centre.size), np.uint64(centre.size % WIDTH)
+    for j in range(np.uint64(0), width - rest, np.uint64(WIDTH)):
+        ahead = _sum_down(values, rows, count, centre, f, ahead, j, np.uint64(WIDTH), out)
+    if rest:
+        _sum_down(values, rows, count, centre, f, ahead, width - rest, rest, out)
 
 
 @kernel
@@ -195,13 +229,17 @@ def sweep(
             has_weights = unscale(points[line[NODE] if points.shape[0] > 1 else 0], scaling, gap, w, biases)
         for k in range(outputs if is_sliced and task != BACKWARD else 0):
             sliced.products(slices, spans[chunk, 0], spans[chunk, 1], True, w[k], by_row[k])
-        starts = open_chunk(line)[2]
+        values, _, starts = open_chunk(line)
         per_row = width if dense else np.int64(starts[line[LAST]] - starts[line[FIRST]]) // (2 * available + 1)
-        height = min(TILE, max(4 if outputs == 1 else 16, _TILE_ENTRIES // (per_row + 1) & ~3))
+        height = TILE  # a power of two leaves vectorised loops no remainder
+        while height * per_row > _TILE_ENTRIES and height > (4 if outputs == 1 else 16):
+            height //= 2
         total_loss = 0.0
         for done in range(0, available, height):
             count, start = min(height, available - done), np.uint64(line[BASE] + line[FIRST] + done)
             padded, length, own = (count + 3) & ~3, np.uint64(count), np.uint64(done)
+            item, quarters = values.itemsize, 2 if task == LOSS_AND_GRADIENT else 4
+            ahead = line[VALUES] + item * width * (line[FIRST] + done + count)
             for i in range(0 if is_sliced else padded):
                 rows[i], factors[i] = line[FIRST] + done + (i if i < count else 0), 0.0
             for k in range(0 if task == BACKWARD else outputs):
@@ -213,7 +251,7 @@ def sweep(
                     for i in range(count):
                         z[i] = 0.0
                 elif dense:
-                    dense_products(line, rows, padded, centre, w[k], z)
+                    dense_products(line, rows, padded, centre, w[k], (ahead, quarters * (k == 0)), z)
                 else:
                     sparse_products(line, rows, count, w[k], gap, z)
                 for i in range(length):
@@ -231,14 +269,15 @@ def sweep(
                         found[part, k, start + i] = tile[Z + (part + skipped) * outputs + k, i]
             for k in range(0 if task == FORWARD else outputs):
                 slopes = found[0, k, start:] if task == BACKWARD else tile[Z + outputs + k]
-                weighted, total = by_row[k, done:] if is_sliced else factors, 0.0
+                weighted, part_sum = by_row[k, done:] if is_sliced else factors, 0.0
                 for i in range(length):
                     weighted[i] = given[1, start + i] * slopes[i]
                 for i in range(length):
-                    total += weighted[i]
-                totals[k] += total
+                    part_sum += weighted[i]
+                totals[k] += part_sum
                 if dense:
-                    dense_sums(line, rows, padded, centre, factors, k == 0, w[k, first_sum:])
+                    later = ahead + item * width * count * (4 - quarters) // 4, quarters * (k == 0)
+                    dense_sums(line, rows, padded, centre, factors, later, w[k, first_sum:])
                 elif not is_sliced:
                     sparse_sums(line, rows, count, factors, k == 0, gap, w[k, first_sum:])
         if task != FORWARD:

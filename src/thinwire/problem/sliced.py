@@ -71,7 +71,7 @@ def products(slices: Slices, first: int, last: int, are_rows: bool, vector: np.n
 
 
 @exact_kernel
-def _plan(table: np.ndarray, width: int, spans: np.ndarray, heads: np.ndarray) -> int:
+def _plan(table: np.ndarray, width: int, spans: np.ndarray, heads: np.ndarray) -> Any:
     """Write the spans and the heads, and return the number of steps."""
     used = steps = np.int64(0)
     for chunk in range(table.shape[0]):

@@ -133,7 +133,7 @@ def _round_off(total: np.ndarray, unsent: np.ndarray) -> np.ndarray:
 @exact_kernel
 def _read_rounded(words: np.ndarray, length: int, received: np.ndarray) -> bool:
     """The reverse of `_round_off`. False if the message is malformed."""
-    exponent, (levels, end) = np.int64(np.int16(words[0])), read_integers(words, 2, length, received.size)
+    exponent, (levels, end) = int(np.int64(np.int16(words[0]))), read_integers(words, 2, length, received.size)
     unit = scale_of(exponent)
     for j in range(received.size):
         received[j] = unit * levels[j]

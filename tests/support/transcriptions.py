@@ -19,13 +19,16 @@ class Rows:
         self.transposed = self.blocks.T.tocsr()
         self.y = np.concatenate([y for _, y in shards])
         self.dense = np.array([X.toarray() if sparse.issparse(X) else X for X, _ in shards])
-        self.m = self.dense.shape[1]
+        self.m, self.is_dense = self.dense.shape[1], not any(sparse.issparse(X) for X, _ in shards)
 
     def slopes(self, z, y):
         return z - y if self.loss == "squared" else -y * expit(-y * z)
 
     def gradients(self, x):
         """At one point, or one per node."""
+        if self.is_dense:
+            z = (self.dense @ x[..., None]).ravel()
+            return (self.slopes(z, self.y).reshape(self.n, 1, self.m) @ self.dense)[:, 0] / len(self.y)
         z = self.blocks @ np.broadcast_to(x, (self.n, self.d)).ravel()
         return (self.transposed @ self.slopes(z, self.y)).reshape(self.n, self.d) / len(self.y)
 

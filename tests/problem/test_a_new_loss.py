@@ -118,3 +118,11 @@ def test_the_help_and_the_shared_tests_know_every_built_in_loss():
         "cox"
     }  # it is no sum over rows, and has tests of its own
     assert built_in <= set(re.findall(r"[\w-]+", OPTIONS["loss"].text))
+
+
+def test_the_parameters_of_a_dataclass_with_slots_reach_its_rows():
+    @dataclass(frozen=True, slots=True)
+    class Slotted(Expectile):
+        level: float = 0.9
+
+    assert Slotted().parameters == (0.9, 0.0)

@@ -17,9 +17,8 @@ from thinwire.problem.elementary import ORDERED, exp, log, log1p
 
 Triple = tuple[Any, Any, Any]
 TILE = 256  # the rows that a compiled pass hands to a loss at once
-Y, VALUE, Z = range(
-    3
-)  # the lines of a tile. From Z on: each output's prediction, then each derivative, then each curvature
+# The lines of a tile. From Z on: each output's prediction, then each derivative, then each curvature.
+Y, VALUE, Z = range(3)
 WITH_PARAMETERS = "huber:DELTA; quantile:LEVEL; negative-binomial:THETA; tweedie:POWER"
 NOT_BY_ROW = "the partial likelihood is no sum over rows"
 _GROWTH_TERMS = tuple(1 / math.factorial(k) for k in range(15, 0, -1))  # of (exp(x) - 1) / x, for |x| < 1 / 2
@@ -105,7 +104,8 @@ class Loss(ABC):
     @cached_property
     def parameters(self) -> tuple[float, float]:
         """The p and q of `row`: its first two fields, or else zeros."""
-        p, q, *_ = *(float(value) for value in vars(self).values() if isinstance(value, Real)), 0.0, 0.0
+        values: Any = [getattr(self, own.name) for own in fields(self)] if is_dataclass(self) else vars(self).values()
+        p, q, *_ = *(float(value) for value in values if isinstance(value, Real)), 0.0, 0.0
         return p, q
 
     @property

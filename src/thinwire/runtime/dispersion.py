@@ -23,9 +23,7 @@ from thinwire.settings import Settings
 
 PURPOSE = "adaptation"
 SLOPES = "the likelihood's derivatives in theta"
-STENCIL = np.array(
-    [-4.0, -1.5, 0.0, 1.5, 4.0]
-)  # changes of log(theta); between the inner ones a cubic errs by about 1%
+STENCIL = np.array([-4.0, -1.5, 0.0, 1.5, 4.0])  # changes of log(theta); between the inner ones a cubic errs by 1%
 SETTLED = 1e-4  # a change of log(theta) that moves no standard error by more than half this share
 NEGLIGIBLE = 1e-3  # of its own standard error: a change this small is settled too
 SMALLEST, LARGEST = 1e-8, 1e4  # theta; the second times the mean count, where the variance is within 0.01% of Poisson's

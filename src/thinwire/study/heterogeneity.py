@@ -4,11 +4,12 @@ This is the one part of a study that reveals figures of single sites, so a plan 
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import chdtrc
 
 from thinwire._utils.errors import InputError
@@ -106,8 +107,9 @@ def _own_estimates(job: Job, shard: Shard, places: list[int], least: int) -> lis
     if not result.converged or (found := result.inference) is None:
         return withheld
     at = [found.terms.index(job.schema.features[place]) for place in places]
-    terms = {place: term for term in job.schema.terms.values() for place in term}
-    is_fit = [not _has_small_cell(shard, _levels(shard, terms[place], place), has_classes, least) for place in places]
+    compared = (pair for term in job.schema.terms.values() for pair in _compared(shard, term, places))
+    is_small_at = {place: _has_small_cell(shard, levels, has_classes, least) for place, levels in compared}
+    is_fit = [not is_small_at[place] for place in places]
     return [rows, *(jsonable(np.where(is_fit, each[at], np.nan)) for each in (found.estimate, found.standard_error))]
 
 
@@ -116,19 +118,25 @@ def _has_small_cell(shard: Shard, levels: Sequence[np.ndarray], has_classes: boo
 
     Rows of one cluster are one person.
     """
-    used, people = shard.row_weights > 0, np.arange(len(shard.y)) if shard.clusters is None else shard.clusters
+    used, clusters = shard.row_weights > 0, shard.clusters
     outcomes = [used, *[shard.y == 1] * (has_classes or shard.time is not None), *[shard.y == 0] * has_classes]
-    sizes = [len(np.unique(people[used & level & outcome])) for level in levels for outcome in outcomes]
+    cells = (used & level & outcome for level in levels for outcome in outcomes)
+    sizes = [np.count_nonzero(cell if clusters is None else np.bincount(clusters[cell])) for cell in cells]
     return bool(is_small(np.array(sizes), least).any())
 
 
-def _levels(shard: Shard, term: Sequence[int], place: int) -> list[np.ndarray]:
-    """The rows that a feature's estimate compares: those that it sets apart, and those of its term's reference."""
-    columns = shard.X[:, list(term)]
-    columns = columns if isinstance(columns, np.ndarray) else columns.toarray()
-    own = columns[:, list(term).index(place)]
-    values, counts = np.unique(own, return_counts=True)
-    if np.isin(columns, (0, 1)).all():
-        return [own == 1, own == 0, columns.sum(axis=1) == 0]
-    apart = own != values[counts.argmax()]
-    return [apart, ~apart] if len(values) == 2 else [apart]
+def _compared(shard: Shard, term: range, places: Sequence[int]) -> Iterator[tuple[int, list[np.ndarray]]]:
+    """For those `places` that are in a term, the rows that the estimate compares: those that its feature sets apart,
+    and those of the term's reference."""
+    if not (wanted := sorted(set(term).intersection(places))):
+        return
+    columns = sparse.csc_array(shard.X[:, term.start : term.stop])
+    is_binary, reference = np.isin(columns.data, (0, 1)).all(), columns.sum(axis=1) == 0
+    for place in wanted:
+        own = columns[:, [place - term.start]].toarray()[:, 0]
+        if is_binary:
+            yield place, [own == 1, own == 0, reference]
+            continue
+        values, counts = np.unique(own, return_counts=True)
+        apart = own != values[counts.argmax()]
+        yield place, [apart, ~apart] if len(values) == 2 else [apart]

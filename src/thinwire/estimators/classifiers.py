@@ -123,7 +123,8 @@ class _Logistic(_Classifier):
     @lazy_for_frames
     def predict_proba(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:
         """One column for each of `classes_`."""
-        return np.exp(self.predict_log_proba(X, node=node, offset=offset))
+        scores = self._scores(X, node, offset)
+        return self.results_[0].model.probabilities(scores)
 
     @lazy_for_frames
     def predict_log_proba(self, X: Any, *, node: Any = None, offset: Any = None) -> np.ndarray:

@@ -243,7 +243,8 @@ class Logistic(UnitDispersion):
         return 2 * np.arctanh(mean.clip(-1 + 1e-12, 1 - 1e-12))
 
     def mean(self, z: np.ndarray) -> np.ndarray:
-        return np.exp(-np.logaddexp(0, -z))
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(-z))
 
 
 @dataclass(frozen=True)

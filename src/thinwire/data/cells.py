@@ -47,8 +47,9 @@ def factorize(cells: Cells) -> tuple[list[Any], np.ndarray]:
         occurs = np.bincount(codes + 1, minlength=len(words) + 1)[1:] > 0
         return list(compress(words, occurs)), codes if occurs.all() else mapped(codes, np.cumsum(occurs) - 1)
     if cells.dtype == object:
-        places = {None: -1} | {value: at for at, value in enumerate(dict.fromkeys(cells[~is_missing(cells)]))}
-        return list(places)[1:], np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
+        listed = cells.tolist()
+        places = {value: at for at, value in enumerate(dict.fromkeys(chain([None], listed)), -1)}
+        return list(places)[1:], np.fromiter(map(places.__getitem__, listed), np.int32, len(cells))
     low, high = float(cells.min(initial=np.inf)), float(cells.max(initial=-np.inf))
     if low < high and ((is_high := cells == high) | (cells == low)).all():  # two classes need no sorting
         return [as_label(low), as_label(high)], is_high.astype(np.intp)

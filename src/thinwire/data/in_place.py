@@ -21,7 +21,7 @@ def drain(held: list[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
     end = sum(map(len, held))
     while held:
         rest = max(0, len(held[-1]) - max(BLOCK_ROWS, BLOCK_CELLS // (held[-1].shape[1] + 1)))
-        block = held[-1][rest:].copy()
+        block = held[-1][rest:].copy() if held[-1].flags.owndata else held[-1][rest:]  # a view never shrinks
         try:
             held[-1].resize((rest, block.shape[1]))
         except ValueError:

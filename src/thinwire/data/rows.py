@@ -131,13 +131,13 @@ class Rows:
 
     def as_table(self, names: Sequence[str]) -> "Rows":
         matrix = self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.toarray()
-        columns, finite = {name: at for at, name in enumerate(names)}, finite_columns(matrix)
+        columns, finite = {name: at for at, name in enumerate(names)}, finite_columns(matrix).tolist()
         return replace(self, layout=Layout.TABLE, matrix=matrix, columns=columns, header=names, finite=finite)
 
 
-def finite_columns(matrix: np.ndarray) -> list[bool]:
+def finite_columns(matrix: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
-        return np.isfinite(np.ones(len(matrix), matrix.dtype) @ matrix).tolist()
+        return np.isfinite(np.ones(len(matrix), matrix.dtype) @ matrix)
 
 
 def _take_rows(matrix: Matrix | Cells, rows: np.ndarray | slice) -> Matrix | Cells:

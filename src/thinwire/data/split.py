@@ -109,7 +109,7 @@ def _joined(parts: list[Rows]) -> Rows:
             matrices.insert(0, columns_of(parts.pop().matrix, np.array(own, np.intp)))
     if all(isinstance(matrix, np.ndarray) for matrix in matrices):
         (matrix,) = refill(matrices, [count])
-        return replace(whole, matrix=matrix, finite=finite_columns(matrix))
+        return replace(whole, matrix=matrix, finite=finite_columns(matrix).tolist())
     return replace(whole, matrix=stacked((matrices.pop(0) for _ in range(len(matrices))), width))
 
 

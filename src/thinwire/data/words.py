@@ -94,4 +94,8 @@ def with_labels(rows: Rows, name: str, options: DataOptions) -> Rows:
     if decimal and not declared:
         _refuse_mixture(rows, options.target_name, words, codes, decimal, COLUMN_ADVICE.removesuffix(" or --drop"))
     order = cells.dictionary.to_pylist() if cells.type.ordered else ()
-    return replace(rows, target=np.array([*map(label, words), None], object)[codes], class_order=order)
+    labels = list(map(label, words))
+    are_numbers = all(not isinstance(own, str) and abs(own) < 2**53 for own in labels)  # and far quicker as such
+    return replace(
+        rows, target=np.array([*labels, None], np.float64 if are_numbers else object)[codes], class_order=order
+    )

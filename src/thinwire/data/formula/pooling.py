@@ -9,7 +9,6 @@ from functools import cache
 from math import comb
 
 import numpy as np
-from scipy.special import expit, logit
 
 from thinwire._utils.errors import InputError
 from thinwire.data.formula.bases import Basis
@@ -116,6 +115,8 @@ def _quantiles(
 ) -> dict[str, list[float]]:
     """`frames` has a centre and a scale for each variable. Results are rounded, to read well and to hide round-off."""
 
+    from scipy.special import logit
+
     found = {}
     for _ in range(MAX_ZOOMS):
         if not frames:
@@ -135,6 +136,7 @@ def _quantiles(
 
 def _waves(values: np.ndarray, centre: float, scale: float) -> list[float]:
     """The sums of cos(k pi u), by Chebyshev's recurrence, where u is the value mapped to the unit interval."""
+    from scipy.special import expit
 
     first = np.cos(np.pi * expit(SLOPE * (values - centre) / scale))
     before, wave, sums = np.ones(len(values)), first, [float(len(values))]

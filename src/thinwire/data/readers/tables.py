@@ -101,6 +101,7 @@ class Table:
             self._inside = [name for name in columns if not (name in words or name in self.roles or name[0] == "\0")]
             is_single = any(array.type == SINGLE for array in arrays)  # for as long as all numbers fit that exactly
             self._matrix = memory.zeros((self.expected, len(self._inside)), np.float32 if is_single else np.float64)
+            self._finite = np.ones(len(self._inside), bool)
         for name in words.intersection(self._inside) - self._apart.keys():
             earlier = self._matrix[: self._count, self._inside.index(name)]
             self._apart[name] = [pa.array(earlier.astype(np.float64), from_pandas=True)]
@@ -114,6 +115,7 @@ class Table:
         if self._matrix.dtype == np.float32 and not fits_float32(block):
             self._matrix = widened(self._matrix[:start], rows=len(self._matrix))
         self._matrix[start : self._count] = block
+        self._finite &= finite_columns(block)  # while it is in cache
 
     def rows(self, where: Callable[[int], str], closing: str = "") -> Rows:
         """`closing` is the first cell of the last row, where people write totals. The table then starts afresh."""
@@ -126,7 +128,7 @@ class Table:
         pa.default_memory_pool().release_unused()  # NumPy, which holds all that follows, cannot use it
         unnamed = {name[1:]: columns.pop(name) for name in list(columns) if name[0] == "\0"}
         rows = Rows(self.name, Layout.TABLE, self._count, self._matrix, where=where, columns=columns)
-        rows = replace(rows, finite=finite_columns(self._matrix), untyped=self.untyped, problems=self.problems)
+        rows = replace(rows, finite=self._finite.tolist(), untyped=self.untyped, problems=self.problems)
         for at, cells in unnamed.items():
             if (known := ~is_missing(cells)).any():
                 self.problems.append(str(rows.error(f"column {at} has values but no name in the header", known)))
@@ -162,7 +164,12 @@ class Table:
                     self.untyped[name] = "."
                 if not exact:
                     return self._spelled(array)
-            array = array.cast(TEXT) if pa.types.is_dictionary(kind) else array.cast(pa.string()).dictionary_encode()
+            array = array.dictionary_encode() if pa.types.is_integer(kind) else array  # so that few are spelled
+            array = (
+                array.cast(TEXT)
+                if isinstance(array, pa.DictionaryArray)
+                else array.cast(pa.string()).dictionary_encode()
+            )
         except pa.ArrowException:
             return self._refuse(name, "holds lists or the like, neither numbers nor text; use --drop", len(array))
         if name in self.untyped and name not in self.text and name not in self.declared:

@@ -64,6 +64,15 @@ def load(folder, name):
     return sparse.csr_array((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape), y
 
 
+def encoded(source, **options):
+    """The matrix that thinwire would fit, from a file or a frame."""
+    from thinwire.data import DataOptions, from_arrays, prepare, read_file
+
+    options = DataOptions(**options)
+    rows = read_file(source, options) if isinstance(source, Path) else from_arrays(source, None, options=options)
+    return prepare([rows], options, lambda reports, decide: decide(reports))[0][0].X
+
+
 def random_sparse(rows, width, per_row, rng):
     """Rows of positive values in columns whose frequencies follow a power law, as words do."""
     edges = np.unique(np.geomspace(1, width + per_row, 4 * per_row).astype(int)) - 1

@@ -9,10 +9,11 @@ give the concordance, and thinwire the test of proportional hazards. Times are t
 import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from common import least_times
 from lifelines import CoxPHFitter
 
 import thinwire
@@ -44,19 +45,12 @@ def make_rows(width, sites, in_days, enters_late):
     return frame.assign(time=entry + (np.ceil(stay) if in_days else stay))
 
 
-def least_time(work, repeats=REPEATS):
-    times = []
-    for _ in range(repeats):
-        started, found = time.process_time(), work()
-        times.append(time.process_time() - started)
-    return min(times), found
-
-
 def compare(rscript, width, sites, in_days, enters_late, robust):
     frame, columns = make_rows(width, sites, in_days, enters_late), [f"x{at}" for at in range(width)]
     formula = f"Surv({'entry, ' * enters_late}time, dead) ~ {' + '.join(columns)}"
     nodes, errors = [rows for _, rows in frame.groupby("site")], "robust" if robust else True
-    own, result = least_time(lambda: thinwire.fit(nodes, formula=formula, loss="cox", inference=errors), REPEATS + 1)
+    result = (ours := partial(thinwire.fit, nodes, formula=formula, loss="cox", inference=errors))()
+    (own,) = least_times([ours], REPEATS)
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(f"{folder}/rows.csv", index=False)
         with open(f"{folder}/fit.R", "w") as script:
@@ -67,7 +61,7 @@ def compare(rscript, width, sites, in_days, enters_late, robust):
     lifelines = np.nan
     if not (robust or enters_late):  # it is timed on the plain cases alone
         used = frame[[*columns, "time", "dead", "site"]]
-        lifelines = least_time(lambda: CoxPHFitter().fit(used, "time", "dead", strata=["site"]), 1)[0]
+        lifelines = least_times([lambda: CoxPHFitter().fit(used, "time", "dead", strata=["site"])], 1)[0]
     return f"{result.rounds:7}{own:10.2f}{coxph:7.2f}{lifelines:11.2f}{own / coxph:9.2f}{own / lifelines:13.2f}"
 
 

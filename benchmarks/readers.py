@@ -1,8 +1,8 @@
 """Time each reader beside its peer, and measure peak memory: `python benchmarks/readers.py [--scale 10] [--memory]`.
 
-Times are the best of five runs on generated files, from the path to a matrix with its text columns encoded. Memory is
-the peak of a process that reads and encodes 300,000 rows, less that for 2,000 rows. Needs the `test` extra, and Linux
-for the memory.
+Times are the least processor time of five runs on generated files, from the path to a matrix with its text columns
+encoded. Memory is the peak of a process that reads and encodes 300,000 rows, less that for 2,000 rows. Needs the `test`
+extra, and Linux for the memory.
 """
 
 import argparse
@@ -10,7 +10,6 @@ import gzip
 import shutil
 import subprocess
 import sys
-import time
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,21 +17,26 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyreadstat
+from common import encoded, least_times, print_row
 from pyarrow.csv import write_csv
 from pyarrow.parquet import write_table
 from scipy.sparse import random_array
 from sklearn.datasets import load_svmlight_file
 
-from thinwire.data import DataOptions, prepare, read_file
-
-
-def with_thinwire(path, target):
-    options = DataOptions(target=target)
-    return prepare([read_file(path, options)], options, lambda reports, decide: decide(reports))[0][0].X
+PANDAS = {".parquet": pd.read_parquet, ".feather": pd.read_feather, ".dta": pd.read_stata, ".sav": pd.read_spss}
+PANDAS |= {".xpt": pd.read_sas, ".xlsx": partial(pd.read_excel, engine="calamine")}
+WRITERS = {
+    "Feather": (".feather", pd.DataFrame.to_feather),
+    "Stata": (".dta", partial(pd.DataFrame.to_stata, write_index=False)),
+    "SPSS": (".sav", pyreadstat.write_sav),
+    "SAS transport": (".xpt", partial(pyreadstat.write_xport, file_format_version=5)),
+    "Excel": (".xlsx", lambda frame, path: frame[:10_000].to_excel(path, index=False)),
+}
 
 
 def with_pandas(path):
-    frame = pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path)
+    frame = PANDAS.get(path.suffix, pd.read_csv)(path)
     return np.ascontiguousarray(pd.get_dummies(frame.drop(columns="y")).to_numpy(float))
 
 
@@ -76,29 +80,21 @@ def cases(folder, scale):
             yield f"CSV, {name}, gzip", compressed(folder / "table.csv")
         frame.to_parquet(folder / "table.parquet")
         yield f"Parquet, {name}", folder / "table.parquet"
-
-
-def best_of_five(*readers):
-    """Each reader's wall-clock and processor seconds. They take turns, so that a change of load slows all alike."""
-    seconds = np.empty((5, len(readers), 2))
-    for turn, at in np.ndindex(seconds.shape[:2]):
-        start = np.array([time.perf_counter(), time.process_time()])
-        readers[at]()
-        seconds[turn, at] = [time.perf_counter(), time.process_time()] - start
-    return seconds.min(axis=0)
+        for kind, (suffix, write) in WRITERS.items() if name in ("300 rows", "with text") else ():
+            write(frame, folder / f"table{suffix}")
+            yield f"{kind}, {name}", folder / f"table{suffix}"
 
 
 def speed(folder, scale):
-    print("| file | thinwire, s | peer | peer, s | ratio | of processor time |\n|---|---|---|---|---|---|")
+    print_row("file", "thinwire, ms", "peer", "ratio", is_header=True)
     for name, path in cases(folder, scale):
         libsvm = name.startswith("LIBSVM")
-        own = partial(with_thinwire, path, None if libsvm else "y")
+        own = partial(encoded, path, target=None if libsvm else "y")
         other = partial(with_scikit_learn if libsvm else with_pandas, path)
         X, reference = own(), other()
         assert X.shape == reference.shape and abs(X - reference).max() < 1e-12
-        ours, theirs = best_of_five(own, other)
-        peer, (wall, processor) = "scikit-learn" if libsvm else "pandas", ours / theirs
-        print(f"| {name} | {ours[0]:.3f} | {peer} | {theirs[0]:.3f} | {wall:.2f} | {processor:.2f} |", flush=True)
+        ours, theirs = least_times([own, other])
+        print_row(name, f"{1000 * ours:.0f}", "scikit-learn" if libsvm else "pandas", f"{ours / theirs:.2f}")
 
 
 PEAK = """

@@ -16,6 +16,7 @@ from thinwire.problem.losses import TILE, VALUE, Y, Z
 # What `sweep` does.
 LOSS_AND_GRADIENT, FORWARD, BACKWARD = range(3)
 _CACHED = 200_000  # columns whose weights and sums stay near the core
+_FAR = np.uint64(64)  # entries: about as many are read while one weight comes from memory
 _TILE_ENTRIES = 3300  # few enough that the second reading finds them in the L1 cache
 # While dense rows are read, later ones are asked for, evenly, so that memory is never idle: an address from which to
 # fetch, and how many quarters of a tile.
@@ -49,19 +50,25 @@ def prefetch(typing_context: Any, address: Any) -> Any:
 def sparse_products(line: np.ndarray, rows: np.ndarray, count: int, w: np.ndarray, gap: Any, out: np.ndarray) -> None:
     """`sliced` sums in the same order."""
     values, indices, starts = open_chunk(line)
-    one, two = np.uint64(1), np.uint64(2)
+    one, two, are_ones = np.uint64(1), np.uint64(2), line[ONES] != 0
+    fetched = np.uint64(starts[line[LAST]] if gap > 1 else 0)  # alternating weights lie past the caches
     for i in range(count):
         at, end, even, odd = np.uint64(starts[rows[i]]), np.uint64(starts[rows[i] + one]), 0.0, 0.0
-        if line[ONES]:
-            while at + one < end:
-                even += w[gap * indices[at]]
-                odd += w[gap * indices[at + one]]
-                at += two
+        while at + one < end and at + _FAR + one < fetched:
+            prefetch(w.ctypes.data + np.uint64(16) * indices[at + _FAR])
+            prefetch(w.ctypes.data + np.uint64(16) * indices[at + _FAR + one])
+            even += (1.0 if are_ones else values[at]) * w[gap * indices[at]]
+            odd += (1.0 if are_ones else values[at + one]) * w[gap * indices[at + one]]
+            at += two
+        while are_ones and at + one < end:
+            even += w[gap * indices[at]]
+            odd += w[gap * indices[at + one]]
+            at += two
         while at + one < end:
             even += values[at] * w[gap * indices[at]]
             odd += values[at + one] * w[gap * indices[at + one]]
             at += two
-        out[i] = even + ((1.0 if line[ONES] else values[at]) * w[gap * indices[at]] if at < end else 0.0) + odd
+        out[i] = even + ((1.0 if are_ones else values[at]) * w[gap * indices[at]] if at < end else 0.0) + odd
 
 
 @exact_kernel

@@ -13,10 +13,10 @@ sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))  # relays,
 COMMAND, MPIEXEC = [sys.executable, "-m", "thinwire"], Path(sys.executable).with_name("mpiexec")
 
 
-def best_times(works, repeats=5):
-    """The shortest time of each callable, from two turns each. A pause lets the last one's threads stop spinning."""
+def best_times(works, repeats=5, turns=2):
+    """The shortest time of each callable, over their turns. A pause lets the last one's threads stop spinning."""
     best = [np.inf] * len(works)
-    for at in 2 * list(range(len(works))):
+    for at in turns * list(range(len(works))):
         time.sleep(0.1)
         turn_ends, runs = time.perf_counter() + 0.1, 0
         while runs <= repeats // 2 or time.perf_counter() < turn_ends:

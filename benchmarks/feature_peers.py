@@ -6,6 +6,7 @@ Libraries are imported where they are used, so that a script pays for its own al
 
 import sys
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -52,11 +53,11 @@ def glum(target, family, frame):
     return line(GeneralizedLinearRegressor(family=family, alpha=0).fit(numbers(frame), frame[target]))
 
 
-def scikit_learn(target, power, solver, frame):
+def scikit_learn(target, power, solver, tol, frame):
     from sklearn.linear_model import LogisticRegression, TweedieRegressor
 
     model = TweedieRegressor(power=power, alpha=0) if power else LogisticRegression(C=np.inf)
-    return line(model.set_params(solver=solver).fit(numbers(frame), frame[target]))
+    return line(model.set_params(solver=solver, tol=tol).fit(numbers(frame), frame[target]))
 
 
 def line(model):
@@ -84,8 +85,8 @@ def glms(target, family, parameter, glum_family, power=None):
         "statsmodels": partial(statsmodels_glm, target, family, parameter),
         "glum": partial(glum, target, glum_family),
     }
-    solvers = () if power is None else ("lbfgs", "newton-cholesky")
-    return found | {f"scikit-learn {name}": partial(scikit_learn, target, power, name) for name in solvers}
+    tuned = () if power is None else product(("lbfgs", "newton-cholesky"), (1e-3, 3e-4, 1e-4, 1e-5))
+    return found | {f"scikit-learn {own[0]} {own[1]:g}": partial(scikit_learn, target, power, *own) for own in tuned}
 
 
 QUARTERS = [0.25, 0.5, 0.75]

@@ -20,7 +20,7 @@ from pathlib import Path
 import feature_peers
 import numpy as np
 import pandas as pd
-from common import COMMAND, MPIEXEC, best_times, people, print_row, run, shuffled_frames
+from common import COMMAND, MPIEXEC, best_times, least_times, people, print_row, run, shuffled_frames
 from local_clusters import dask_client, spark_session
 from loopback import HOST, free_port
 
@@ -29,6 +29,7 @@ import thinwire
 SITES = ["a", "b", "c"]
 SIZES = {"small": (2000, 10), "large": (200_000, 30)}  # typical rows and columns
 INTERFACES = ["function", "estimator", "command", "MPI", "sites", "files", "Dask", "Spark"]
+PROCESSES = {"command", "MPI", "sites", "files"}  # these take seconds, so they run once
 TARGETS = {"gamma": "cost", "tweedie": "cost", "binomial": "share", "negative-binomial": "visits", "logistic": "dead"}
 
 
@@ -66,7 +67,7 @@ def fastest_peer(feature, pooled, result):
             )
             if np.mean(changes**2) / 2 > 1e-6 * result.objective:  # the curvatures here are about 1 or less
                 del peers[name]
-    return list(peers)[np.argmin(best_times(list(peers.values()), repeats=0))]
+    return list(peers)[np.argmin(least_times(list(peers.values()), 5 if len(pooled) < 10_000 else 1))]
 
 
 class Data:
@@ -140,8 +141,10 @@ def table_row(data, feature, through, certs):
         "Dask": fits_on_clusters and on_cluster(data.on_dask, "compute"),
         "Spark": fits_on_clusters and on_cluster(data.on_spark, "toPandas"),
     }
-    works = list(dict.fromkeys(work for interface in through for work in pairs[interface] or ()))
-    times = dict(zip(works, best_times(works, repeats=0), strict=True))
+    times = {}
+    for turns, interfaces in (1, set(through) & PROCESSES), (2, set(through) - PROCESSES):
+        works = list(dict.fromkeys(work for interface in sorted(interfaces) for work in pairs[interface] or ()))
+        times |= zip(works, best_times(works, 0, turns), strict=True)
     seconds = [[times[work] for work in pairs[interface] or ()] for interface in through]
     return name, str(result.rounds), *(f"{own[0] / own[1]:.2f} ({own[0]:.2g} s)" if own else "-" for own in seconds)
 

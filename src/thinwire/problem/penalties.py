@@ -165,7 +165,11 @@ class ElasticNetPenalty(DiagonalProx):
         return sorted(set(_dual_scales(self.table(low.shape), low.ravel(), high.ravel())))
 
     def unconstrained_duals(self, w: np.ndarray) -> np.ndarray:
-        return (self.l1 == 0) & (self.l2 == 0) & (self.lower < w) & (w < self.upper)
+        return self._is_unpenalised & ((self.lower < w) & (w < self.upper) if self.is_bounded else np.isfinite(w))
+
+    @cached_property
+    def _is_unpenalised(self) -> np.ndarray:
+        return (self.l1 == 0) & (self.l2 == 0)
 
     def gradient(self, w: np.ndarray, places: np.ndarray) -> np.ndarray:
         l1, l2 = self.table(w.shape)[:2, places]

@@ -59,9 +59,17 @@ def test_only_a_long_run_on_few_enough_sparse_rows_makes_the_copy(monkeypatch):
         rows.forward(np.ones(201))
         assert passes > 20 or not made
     assert len(made) == 1 and made[0] is not None
-    monkeypatch.setattr(sliced, "MOST_BYTES", sum(part.nbytes for part in made[0][1]))
-    rows.slice_rows(), RowBlock([Shard(np.ones((3, 2)), np.ones(3))], True).slice_rows()
-    assert made[1:] == [None, None]
+    RowBlock([Shard(np.ones((3, 2)), np.ones(3))], True).slice_rows()
+    assert made[1] is None
+
+
+def test_the_copies_of_a_process_share_one_limit(monkeypatch):
+    monkeypatch.setattr(sliced, "MOST_BYTES", 800_000)
+    monkeypatch.setattr(sliced, "_held", type(sliced._held)())
+    blocks = [RowBlock([ragged(np.random.default_rng(0), 500, 100)], True) for _ in range(4)]
+    assert [rows.slice_rows() for rows in blocks] == [True, True, False, False]
+    del blocks[0]
+    assert blocks[-1].slice_rows()
 
 
 @pytest.mark.parametrize("batch", [1, 5, 130, 1000])

@@ -1,11 +1,12 @@
 """How kernels are compiled and spread over cores."""
 
+import gc
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -40,13 +41,26 @@ class _SharedFiles(IndexDataCacheFile):
             self._save_index(self._load_index() | {key: name})
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Compiling makes so many objects that the cycle collector would take an eighth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _cached_compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
-        dispatcher: Any = numba.njit(cache=True, nogil=True, **options)(function)
+        dispatcher: Any = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **options)(function)
         if dispatcher is not function:  # unless NUMBA_DISABLE_JIT is set
             own = dispatcher._cache._impl
             files = _SharedFiles(dispatcher._cache.cache_path, own.filename_base, own.locator.get_source_stamp())
             dispatcher._cache._cache_file = files
+            dispatcher.compile = _without_collections()(dispatcher.compile)
         return dispatcher
 
     return decorate
@@ -68,6 +82,9 @@ kernel = _cached_compiler(**OPTIONS)
 inline_kernel = _cached_compiler(**OPTIONS, forceinline=True, _nrt=False)
 # The same bits on every processor. Unless it is said, Numba takes `fastmath` from the kernel that first calls this one.
 exact_kernel = _cached_compiler(error_model="numpy", fastmath=False)
+# For parts of kernels that allocate nothing. They compile sooner, having no wrapper and no reference counts.
+kernel_part: Any = numba.extending.register_jitable(**OPTIONS, _nrt=False)
+exact_part: Any = numba.extending.register_jitable(error_model="numpy", fastmath=False, _nrt=False)
 intrinsic: Any = numba.extending.intrinsic  # its own annotations describe the definition, not the call
 
 

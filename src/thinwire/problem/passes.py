@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import register_jitable
 
-from thinwire._utils.jit import exact_kernel, intrinsic, kernel
+from thinwire._utils.jit import exact_part, intrinsic, kernel, kernel_part
 from thinwire._utils.simd import WIDTH, less, load_part, plus, store_part, total, zero
 from thinwire.problem import sliced
 from thinwire.problem.chunks import BASE, FIRST, INDICES, LAST, NODE, ONES, VALUES, open_chunk
@@ -46,7 +46,7 @@ def prefetch(typing_context: Any, address: Any) -> Any:
     return numba.void(numba.int64), build
 
 
-@exact_kernel
+@exact_part
 def sparse_products(line: np.ndarray, rows: np.ndarray, count: int, w: np.ndarray, gap: Any, out: np.ndarray) -> None:
     """`sliced` sums in the same order."""
     values, indices, starts = open_chunk(line)
@@ -71,7 +71,7 @@ def sparse_products(line: np.ndarray, rows: np.ndarray, count: int, w: np.ndarra
         out[i] = even + ((1.0 if are_ones else values[at]) * w[gap * indices[at]] if at < end else 0.0) + odd
 
 
-@exact_kernel
+@exact_part
 def sparse_sums(
     line: np.ndarray, rows: np.ndarray, count: int, factors: np.ndarray, fetch: bool, gap: Any, out: np.ndarray
 ) -> None:
@@ -92,7 +92,7 @@ def sparse_sums(
                 out[gap * indices[at]] += factor * values[at]
 
 
-@register_jitable(forceinline=True)
+@register_jitable(forceinline=True, _nrt=False)
 def _centred(values: np.ndarray, starts: Any, centre: np.ndarray, j: Any, count: Any) -> Any:
     """So many entries of four rows, from column j."""
     (a, b, c, d), middle = starts, load_part(centre, j, count)
@@ -100,12 +100,12 @@ def _centred(values: np.ndarray, starts: Any, centre: np.ndarray, j: Any, count:
     return first, second, less(load_part(values, c + j, count), middle), less(load_part(values, d + j, count), middle)
 
 
-@register_jitable(forceinline=True)
+@register_jitable(forceinline=True, _nrt=False)
 def _each_plus(sums: Any, w: Any, x: Any) -> Any:
     return plus(sums[0], w, x[0]), plus(sums[1], w, x[1]), plus(sums[2], w, x[2]), plus(sums[3], w, x[3])
 
 
-@register_jitable(forceinline=True)
+@register_jitable(forceinline=True, _nrt=False)
 def _fetch(address: int, quarters: int, stride: int) -> int:
     """Ask for none, two or four strides of memory, and return the address after them."""
     if quarters:
@@ -115,7 +115,7 @@ def _fetch(address: int, quarters: int, stride: int) -> int:
     return address + quarters * stride
 
 
-@register_jitable(forceinline=True)
+@register_jitable(forceinline=True, _nrt=False)
 def _sum_down(
     values: Any, rows: Any, count: int, centre: Any, f: Any, ahead: Ahead, j: Any, some: Any, out: Any
 ) -> Ahead:
@@ -132,7 +132,7 @@ def _sum_down(
     return address, quarters
 
 
-@exact_kernel
+@exact_part
 def dense_products(
     line: np.ndarray, rows: np.ndarray, count: int, centre: np.ndarray, w: np.ndarray, ahead: Ahead, out: np.ndarray
 ) -> None:
@@ -144,14 +144,14 @@ def dense_products(
         sums = zero(), zero(), zero(), zero()
         for j in range(np.uint64(0), whole, np.uint64(WIDTH)):
             address = _fetch(address, quarters, WIDTH * values.itemsize)
-            sums = _each_plus(sums, load_part(w, j, WIDTH), _centred(values, starts, centre, j, WIDTH))
+            sums = _each_plus(sums, load_part(w, j, WIDTH), _centred(values, starts, centre, j, np.uint64(WIDTH)))
         if rest:
             address = _fetch(address, quarters, np.int64(rest) * values.itemsize)
             sums = _each_plus(sums, load_part(w, whole, rest), _centred(values, starts, centre, whole, rest))
         out[i], out[i + 1], out[i + 2], out[i + 3] = total(sums[0]), total(sums[1]), total(sums[2]), total(sums[3])
 
 
-@exact_kernel
+@exact_part
 def dense_sums(
     line: np.ndarray, rows: np.ndarray, count: int, centre: np.ndarray, f: np.ndarray, ahead: Ahead, out: np.ndarray
 ) -> None:
@@ -163,7 +163,7 @@ def dense_sums(
         _sum_down(values, rows, count, centre, f, ahead, width - rest, rest, out)
 
 
-@kernel
+@kernel_part
 def unscale(point: np.ndarray, scaling: np.ndarray, gap: Any, w: np.ndarray, biases: np.ndarray) -> bool:
     """Each output's weights on raw columns; its bias for centred and for raw rows. False if no weight is set."""
     outputs, width, nonzeros = w.shape[0], scaling.shape[1], 0
@@ -180,7 +180,7 @@ def unscale(point: np.ndarray, scaling: np.ndarray, gap: Any, w: np.ndarray, bia
     return nonzeros > 0
 
 
-@kernel
+@kernel_part
 def scale(
     sums: np.ndarray, first: int, gap: Any, totals: np.ndarray, centred: bool, scaling: np.ndarray, out: np.ndarray
 ) -> None:
@@ -235,7 +235,7 @@ def sweep(
         if task != BACKWARD and (chunk == 0 or points.shape[0] > 1):
             has_weights = unscale(points[line[NODE] if points.shape[0] > 1 else 0], scaling, gap, w, biases)
         for k in range(outputs if is_sliced and task != BACKWARD else 0):
-            sliced.products(slices, spans[chunk, 0], spans[chunk, 1], True, w[k], by_row[k])
+            sliced.products(slices, spans[chunk], np.int64(sliced.ROWS), w[k], by_row[k])
         values, _, starts = open_chunk(line)
         per_row = width if dense else np.int64(starts[line[LAST]] - starts[line[FIRST]]) // (2 * available + 1)
         height = TILE  # a power of two leaves vectorised loops no remainder
@@ -290,6 +290,6 @@ def sweep(
         if task != FORWARD:
             for k in range(outputs if is_sliced else 0):
                 by_row[k, available] = 0.0
-                sliced.products(slices, spans[chunk, 1], spans[chunk, 2], False, by_row[k], w[k, first_sum:])
+                sliced.products(slices, spans[chunk], np.int64(sliced.COLUMNS), by_row[k], w[k, first_sum:])
             scale(w, first_sum, gap, totals, dense, scaling, gradients[chunk])
             losses[chunk] = total_loss

@@ -7,20 +7,23 @@ depends on whether, or when, a process has made the copy.
 """
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numba.extending import register_jitable
 
-from thinwire._utils.jit import exact_kernel
+from thinwire._utils.jit import exact_kernel, exact_part
 from thinwire.problem.chunks import FIRST, INDICES, LAST, ONES, open_chunk
 
 LANES = 8  # sums in a slice. A column has one lane; a row has two, for its even and its odd entries
+ROWS, COLUMNS = range(2)
 START, END, TARGETS = range(3)  # a slice's head: its steps, and then the line that each lane belongs to
-MOST_BYTES = 40_000_000  # of a copy, so that it matters to no memory
+MOST_BYTES = 40_000_000  # of all copies in a process, such as those for the folds of a cross-validation
 MOST_VALUES = 800_000  # unless they are all ones. More fall out of the caches, where one matrix is quicker than two
 
 Slices = tuple[np.ndarray, np.ndarray, np.ndarray]  # the heads; and for each step and lane, a 32-bit index and a value
 NO_SLICES = np.zeros((0, TARGETS + LANES), np.uint32), np.zeros((0, LANES // 2), np.uint64), np.zeros((0, LANES))
+_held: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()  # the arrays of the copies that are in use
 
 
 def slice_chunks(table: np.ndarray, width: int, entries: int, outputs: int) -> tuple[np.ndarray, Slices] | None:
@@ -30,7 +33,8 @@ def slice_chunks(table: np.ndarray, width: int, entries: int, outputs: int) -> t
     """
     heights, has_values = table[:, LAST] - table[:, FIRST], not table[:, ONES].all()
     most_heads = int(heights.sum()) // (LANES // 2) + len(table) * (width // LANES + 2)
-    spare = MOST_BYTES - 4 * (TARGETS + LANES) * most_heads - 8 * outputs * int(heights.max())
+    spare = MOST_BYTES - sum(getattr(held(), "nbytes", 0) for held in _held.valuerefs())
+    spare -= 4 * (TARGETS + LANES) * most_heads + 8 * outputs * int(heights.max())
     if spare < 8 * entries or (has_values and entries > MOST_VALUES) or not table[:, INDICES].all():
         return None
     spans, heads = np.empty((len(table), 3), np.int64), np.empty((most_heads, TARGETS + LANES), np.uint32)
@@ -39,6 +43,7 @@ def slice_chunks(table: np.ndarray, width: int, entries: int, outputs: int) -> t
         return None
     indices, values = np.empty((steps, LANES), np.uint32), np.zeros((steps * has_values, LANES))
     _fill(table, width, spans, heads, indices, values)
+    _held.update({id(array): array for array in (heads, indices, values)})
     return spans, (heads, indices.view(np.uint64), values)
 
 
@@ -48,11 +53,11 @@ def _two(vector: np.ndarray, pair: Any) -> tuple[float, float]:
     return vector[pair & np.uint64(0xFFFFFFFF)], vector[pair >> np.uint64(32)]
 
 
-@exact_kernel
-def products(slices: Slices, first: int, last: int, are_rows: bool, vector: np.ndarray, out: np.ndarray) -> None:
-    """The product with `vector` of each line in some slices."""
+@exact_part
+def products(slices: Slices, span: np.ndarray, side: Any, vector: np.ndarray, out: np.ndarray) -> None:
+    """The product with `vector` of each of a chunk's `ROWS` or `COLUMNS`."""
     heads, pairs, values = slices
-    for own in range(np.uint64(first), np.uint64(last)):
+    for own in range(np.uint64(span[side]), np.uint64(span[side + 1])):
         a = b = c = d = e = f = g = h = 0.0
         for t in range(np.uint64(heads[own, START]), np.uint64(heads[own, END])):
             (p, q), (r, s) = _two(vector, pairs[t, 0]), _two(vector, pairs[t, 1])
@@ -61,7 +66,7 @@ def products(slices: Slices, first: int, last: int, are_rows: bool, vector: np.n
                 p, q, r, s = p * values[t, 0], q * values[t, 1], r * values[t, 2], s * values[t, 3]
                 u, v, w, x = u * values[t, 4], v * values[t, 5], w * values[t, 6], x * values[t, 7]
             a, b, c, d, e, f, g, h = a + p, b + q, c + r, d + s, e + u, f + v, g + w, h + x
-        if are_rows:
+        if side == ROWS:
             out[heads[own, TARGETS]], out[heads[own, TARGETS + 2]] = a + b, c + d
             out[heads[own, TARGETS + 4]], out[heads[own, TARGETS + 6]] = e + f, g + h
         else:
@@ -81,9 +86,9 @@ def _plan(table: np.ndarray, width: int, spans: np.ndarray, heads: np.ndarray) -
             of_rows[row - first] = (np.int64(starts[row + 1]) - np.int64(starts[row]) + 1) // 2
         for at in range(np.uint64(starts[first]), np.uint64(starts[last])):
             of_columns[indices[at]] += 1
-        for side in range(2):
+        for side in range(COLUMNS + 1):
             spans[chunk, side] = used
-            used, steps = _deal(of_columns if side else of_rows, 2 - side, heads, used, steps)
+            used, steps = _deal(of_rows if side == ROWS else of_columns, 2 - side, heads, used, steps)
         spans[chunk, 2] = used
     return steps
 

@@ -67,11 +67,11 @@ def write_codes(codes: np.ndarray, widths: np.ndarray, message: np.ndarray) -> N
         width = int(np.int64(widths[j]))
         pending |= (codes[j] & ((1 << width) - 1)) << held
         held += width
-        while held >= 8:
-            message[np.uint64(at)] = pending & 255
-            pending, held, at = pending >> 8, held - 8, at + 1
-    if held:
-        message[at] = pending
+        if held >= 32:
+            put(message, at, np.uint32(pending))
+            pending, held, at = pending >> 32, held - 32, at + 4
+    for byte in range((held + 7) // 8):
+        message[at + byte] = pending >> 8 * byte & 255
 
 
 @exact_kernel

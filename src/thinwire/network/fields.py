@@ -148,8 +148,8 @@ def _pack(limbs: np.ndarray, bits: np.ndarray, carries: np.ndarray, size: int) -
     for row in range(limbs.shape[0]):
         carry = 0
         for j in range(bits.size):
-            carried[j] = limbs[row, j] + carry
-            carry = carried[j] >> np.int64(bits[j]) if carries[j] else 0
+            carried[j] = value = limbs[row, j] + carry
+            carry = value >> np.int64(bits[j]) & -int(carries[j])
         write_codes(carried, bits, rows[row])
     return rows
 

@@ -35,6 +35,18 @@ _FORMS = "none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or q
 def make_compressor(spec: str | Compressor) -> Compressor:
     """Build a compressor from its name and arguments.
 
+    Parameters
+    ----------
+    spec : str or Compressor
+        none, topk:K[:BITS], randk:K[:BITS], dither:LEVELS, natural, sign or quant:BITS[:BLOCK]. An object is returned
+        as it is.
+
+    Returns
+    -------
+    Compressor
+
+    Examples
+    --------
     >>> make_compressor("topk:0.1").count(50), make_compressor("topk:1").count(50)
     (5, 1)
     """

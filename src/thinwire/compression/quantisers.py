@@ -15,7 +15,13 @@ _FLOAT32 = Identity(32)
 
 @dataclass(frozen=True)
 class Dithering(Compressor):
-    """sign(v) |v| floor(s |v_j| / |v| + U) / (s (1 + omega)) with s levels: QSGD (Alistarh et al., 2017), scaled."""
+    """sign(v) |v| floor(s |v_j| / |v| + U) / (s (1 + omega)) with s levels: QSGD (Alistarh et al., 2017), scaled.
+
+    Parameters
+    ----------
+    levels : int
+        s, on each side of zero.
+    """
 
     levels: int = 11
 
@@ -80,7 +86,15 @@ class ScaledSign(Compressor):
 
 @dataclass(frozen=True)
 class BlockQuantiser(Compressor):
-    """Rounding to the nearest of 2^bits - 1 levels, under one float32 scale per block."""
+    """Rounding to the nearest of 2^bits - 1 levels, under one float32 scale per block.
+
+    Parameters
+    ----------
+    bits : int
+        Of each entry, from 2 to 24.
+    block : int
+        The entries that share a scale.
+    """
 
     bits: int = 8
     block: int = 64

@@ -37,14 +37,29 @@ class Method(ABC, Generic[State]):
 
     The state is a dataclass of numbers, arrays, dicts of arrays and such dataclasses. Fields marked
     `compare=False` are caches that a step rebuilds when they are None, and are never saved.
+
+    Attributes
+    ----------
+    name : str
+        As in `method=NAME`.
+    network_kind : {"star", "graph", "any"}
+        What it runs on.
+    needs : {"smooth", "prox", "gradient"}
+        Lipschitz gradients; each node's prox; or any gradients, or else a non-smooth loss.
+    default_max_rounds : int
+        Its round limit, unless the user gives one.
+    schedules_checks : bool
+        Whether every step reports, and says when a check is worthwhile.
+    exchanges : int
+        The most rounds that a step takes.
     """
 
     name: ClassVar[str]
-    network_kind: ClassVar[str] = "star"  # or "graph", or "any"
-    needs: ClassVar[str] = "smooth"  # Lipschitz gradients; or "prox", each node's; or "gradient" or a non-smooth loss
+    network_kind: ClassVar[str] = "star"
+    needs: ClassVar[str] = "smooth"
     default_max_rounds: ClassVar[int] = 200_000
-    schedules_checks: ClassVar[bool] = False  # whether every step reports, and says when a check is worthwhile
-    exchanges: ClassVar[int] = 1  # the most rounds that a step takes
+    schedules_checks: ClassVar[bool] = False
+    exchanges: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -82,6 +97,7 @@ class Method(ABC, Generic[State]):
         return {}
 
     def step_rounds(self, run: Run) -> int:
+        """The most rounds that a step takes on this network."""
         return self.exchanges
 
     def step_work(self, run: Run, state: State) -> float:
@@ -153,6 +169,7 @@ class CompressingMethod(TunableMethod[State]):
 
     @cached_property
     def codec(self) -> Compressor:
+        """`compressor` as an object."""
         return make_compressor(self.compressor)
 
     def _check_batch(self, problem: Problem) -> None:

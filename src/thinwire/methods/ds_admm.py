@@ -25,7 +25,22 @@ class DSADMMState(ADMMState):
 
 @dataclass(frozen=True)
 class DSADMM(ADMM[DSADMMState]):
-    """`r` and `tau` default to the paper's values."""
+    """Double-communication symmetric ADMM, for agents on a graph.
+
+    Parameters
+    ----------
+    beta : float, optional
+        ADMM's penalty parameter. By default it starts from the data's curvature and the graph's spectral gap.
+    adaptations : int, optional
+        How many times beta is balanced: by default 12, or none if `beta` is given.
+    r, tau : float
+        The multipliers' share of a step after the first prox, and the proximal term's weight. Both default to the
+        paper's values.
+    step_factor : float
+        Divides beta.
+    precondition : bool
+        Whether to centre and scale the columns inside the method. A setting in their units turns this off.
+    """
 
     name = "ds-admm"
     exchanges = 2

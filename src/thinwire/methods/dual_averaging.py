@@ -12,6 +12,15 @@ from thinwire.problem.penalties import Penalty
 class DualAverage:
     """x = argmin sum_t a_t (g_t.x + penalty(x)) + gamma |x - origin|^2 / 2, for whatever gradients g_t it is given.
 
+    Attributes
+    ----------
+    origin, gradient_sum : ndarray
+        The starting point, and the sum of the a_t g_t.
+    weight_sum, gamma : float
+        The sum of the a_t, and the last inverse step size.
+
+    Examples
+    --------
     >>> from thinwire import ElasticNetPenalty
     >>> average, x = DualAverage.at(np.zeros(2)), np.zeros(2)
     >>> for _ in range(200):
@@ -27,6 +36,7 @@ class DualAverage:
 
     @classmethod
     def at(cls, origin: np.ndarray) -> "DualAverage":
+        """Before any gradient."""
         return cls(np.array(origin, np.float64), np.zeros(np.shape(origin)))
 
     def step(self, gradient: np.ndarray, penalty: Penalty, gamma: float, weight: float = 1.0) -> np.ndarray:
@@ -39,4 +49,5 @@ class DualAverage:
         return self.point(penalty)
 
     def point(self, penalty: Penalty) -> np.ndarray:
+        """The minimiser for the gradients so far."""
         return penalty.prox(self.origin - self.gradient_sum / self.gamma, self.weight_sum / self.gamma)

@@ -56,12 +56,35 @@ class ECLKState:
 
 @dataclass(frozen=True)
 class ECLK(CompressingMethod[ECLKState]):
-    """The "practical" `rule` has one knob, `smoothness`; the "paper" rule takes the theorem's constants.
+    """Error-compensated loopless Katyusha: accelerated, variance-reduced steps from compressed minibatch gradients.
 
-    `mu` is the whole strong convexity and `mu_f` the part of it in f. `ridge_in_f` moves the l2 penalty there. With
-    `mu=0`, theta1 = 2 / (j + 6) at the j-th refresh. By default theta1 follows that schedule down to the value for the
-    l2 penalty, and starts again when the objective rises. The `guard` doubles `smoothness` if a run goes astray,
-    and lowers the default one while it does well.
+    Parameters
+    ----------
+    compressor : str or Compressor
+        Any contractive one.
+    batch : int, optional
+        The rows that each node samples in a step; 0 is all. By default enough that noise at most halves the step.
+    rule : {"practical", "paper"}
+        The first has one knob, `smoothness`. The second takes the theorem's constants.
+    smoothness : float, optional
+        The inverse step size. By default it comes from the data.
+    p : float, optional
+        The probability of a refresh. By default refreshes cost no more bytes than the other messages.
+    theta1, theta2 : float, optional
+        The weights of z and w in x. By default theta1 is 2 / (j + 6) at the j-th refresh, down to the value for `mu`,
+        and that schedule starts again when the objective rises. theta2 is 1/3.
+    mu : float, optional
+        The whole strong convexity; by default that of the l2 penalty.
+    mu_f : float
+        The part of it that is in f.
+    ridge_in_f : bool
+        Whether the l2 penalty is treated as part of f.
+    guard : bool
+        Whether to double `smoothness` if a run goes astray, and to lower the default one while it does well.
+    step_factor : float
+        Multiplies the step size.
+    precondition : bool
+        Whether to centre and scale the columns inside the method. A setting in their units turns this off.
     """
 
     name = "eclk"

@@ -61,12 +61,40 @@ class EControlState:
 
 @dataclass(frozen=True)
 class EControlDA(CompressingMethod[EControlState]):
-    """Gradients are exact unless `batch` is set. An l2 penalty is treated as part of f, which keeps the linear rate.
+    """EControl with dual averaging. An l2 penalty is treated as part of f, which keeps the linear rate.
 
-    `gamma` and `weights` (a_t) are numbers or functions of the round. Without `gamma`, `rule` chooses it: "practical",
-    or the "paper"'s theorem, which with gradient `noise` (sigma) also needs the `radius` |x0 - x*| and the `horizon`.
-    `output="virtual"` returns the sampled virtual iterate that the theorem is about, after one more round.
-    The practical rule `restarts` in stages when gradients are exact. `feedback` and `update` give the baselines.
+    Parameters
+    ----------
+    compressor : str or Compressor
+        Any contractive one.
+    batch : int, optional
+        The rows that each node samples in a step. By default gradients are exact.
+    gamma : float or callable, optional
+        The inverse step size gamma_t, or a function of the round that never falls. By default `rule` chooses it.
+    eta : float, optional
+        How strongly the accumulated error steers a message. By default the paper's value, but at most 1.
+    weights : float or callable
+        The weights a_t, or a function of the round.
+    rule : {"practical", "paper"}
+        The second takes the theorem's gamma.
+    noise, radius, horizon : float, float, int
+        sigma, |x0 - x*| and T, from which the theorem takes gamma if gradients are noisy.
+    initial_step : bool
+        Whether one exact step leads to x0.
+    dense_start : bool
+        Whether the first gradients are sent uncompressed.
+    output : {"last", "virtual"}
+        The second is the sampled virtual iterate that the theorem is about, and costs one more round.
+    restarts : bool
+        Whether the practical rule restarts in stages, with extrapolation, if gradients are exact.
+    feedback : {"control", "classical", "unbiased"}
+        For baselines: "classical" forgets the estimate each round, and "unbiased" undoes the compressor's shrinking.
+    update : {"averaging", "prox"}
+        For baselines: the second is a plain proximal step, with the l2 penalty in the prox.
+    step_factor : float
+        Multiplies the step size.
+    precondition : bool
+        Whether to centre and scale the columns inside the method. A setting in their units turns this off.
     """
 
     name = "econtrol-da"
@@ -82,8 +110,8 @@ class EControlDA(CompressingMethod[EControlState]):
     dense_start: bool = True
     output: str = "last"
     restarts: bool = True
-    feedback: str = "control"  # "classical" forgets the estimate each round; "unbiased" undoes C's shrinking
-    update: str = "averaging"  # or a plain "prox" step, with the l2 penalty in the prox
+    feedback: str = "control"
+    update: str = "averaging"
 
     def __post_init__(self) -> None:
         super().__post_init__()

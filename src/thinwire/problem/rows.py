@@ -21,8 +21,8 @@ from thinwire.problem.losses import Loss
 MAX_CHUNKS = 32  # per node
 RUN_ROWS = 32_768
 NO_KEYS, NOTHING = np.zeros(0, np.uint64), np.zeros(0)
-# The rows are sliced after so many passes and entries read, when they have taken about as long as slicing will.
-PASSES_TO_SLICE, WORK_TO_SLICE = 6, 3_000_000
+# The rows are sliced after so many passes and entries read, by when slices would have saved what they cost.
+PASSES_TO_SLICE, WORK_TO_SLICE = 12, 3_000_000
 
 
 class Keep(IntEnum):

@@ -1,11 +1,11 @@
 """Formulas, the further losses, masks and Table 1 through each interface, over the time of their fastest peer.
 
-python benchmarks/features.py [--seed S] [--only WORD...] [--through INTERFACE...]
+python benchmarks/features.py [--seed S] [--only WORD...] [--through process|processes|clusters ...]
 
-The function and the estimator get data frames, and are timed in this process. The command, MPI with 2 ranks, 3 sites
-and a coordinator, and the same through a watched folder read CSV files; their peer is a script that reads those with
-pandas. Dask and Spark hold a cached frame on two workers, which their peer first collects. A peer counts only if its
-objective is within 1e-6. Needs the `bench`, `mpi`, `sites`, `dask` and `spark` extras.
+In one process, the function and the estimator get data frames, and the time is the processor's. The command, MPI with 2
+ranks, 3 sites with a coordinator, and the same through a watched folder read CSV files; their peer is a script that
+reads those with pandas. Dask and Spark hold a cached frame on two workers, which their peer first collects. A peer
+counts only if its objective is within 1e-6. Needs the `bench`, `mpi`, `sites`, `dask` and `spark` extras.
 """
 
 import argparse
@@ -13,8 +13,9 @@ import json
 import sys
 import tempfile
 import warnings
-from contextlib import ExitStack
-from functools import cache, partial
+from contextlib import nullcontext
+from functools import cache, cached_property, partial
+from itertools import product
 from pathlib import Path
 
 import feature_peers
@@ -28,8 +29,7 @@ import thinwire
 
 SITES = ["a", "b", "c"]
 SIZES = {"small": (2000, 10), "large": (200_000, 30)}  # typical rows and columns
-INTERFACES = ["function", "estimator", "command", "MPI", "sites", "files", "Dask", "Spark"]
-PROCESSES = {"command", "MPI", "sites", "files"}  # these take seconds, so they run once
+WAYS = ["process", "processes", "clusters"]
 TARGETS = {"gamma": "cost", "tweedie": "cost", "binomial": "share", "negative-binomial": "visits", "logistic": "dead"}
 
 
@@ -56,21 +56,9 @@ def as_words(settings, folder):
     return [f"--{name}" if value is True else f"--{name}={value}" for name, value in spelled.items()]
 
 
-def fastest_peer(feature, pooled, result):
-    """Of those whose coefficients are so near to thinwire's that their objective is."""
-    peers = {name: partial(peer, pooled) for name, peer in feature_peers.PEERS[feature].items()}
-    for name, found in [(name, peer()) for name, peer in peers.items()]:
-        if isinstance(found, np.ndarray):
-            error = found - np.append(result.intercept, result.coef)[-len(found) :]
-            changes = (
-                feature_peers.numbers(pooled).to_numpy() @ error[-len(result.coef) :] + error[: -len(result.coef)].sum()
-            )
-            if np.mean(changes**2) / 2 > 1e-6 * result.objective:  # the curvatures here are about 1 or less
-                del peers[name]
-    return list(peers)[np.argmin(least_times(list(peers.values()), 5 if len(pooled) < 10_000 else 1))]
-
-
 class Data:
+    """The rows of one size, in each form."""
+
     def __init__(self, size, seed, folder):
         rng = np.random.default_rng(seed)
         rows, width = (int(typical * rng.uniform(0.8, 1.25)) for typical in SIZES[size])
@@ -80,94 +68,110 @@ class Data:
         self.files = [folder / f"{size}-{at}.csv" for at in range(len(self.frames))]
         for frame, file in zip(self.frames, self.files, strict=True):
             frame.to_csv(file, index=False)
-        self.on_dask, self.on_spark = cache(self._on_dask), cache(self._on_spark)
 
-    def _on_dask(self):
+    @cached_property
+    def on_dask(self):
         import dask.dataframe as dd
 
         return dd.from_pandas(self.pooled, npartitions=2).persist()
 
-    def _on_spark(self):
+    @cached_property
+    def on_spark(self):
         self.pooled.to_parquet(file := self.files[0].with_suffix(".parquet"))
         session = spark_session(**{"spark.sql.execution.arrow.pyspark.enabled": "true"})
         return session.read.parquet(str(file)).repartition(2).cache()
 
 
-def table_row(data, feature, through, certs):
-    settings, is_plan = settings_of(feature, data.columns), feature == "Table 1"
-    ours = partial(thinwire.run_study, settings) if is_plan else partial(thinwire.fit, **settings)
-    result, words = ours(data.frames), as_words(settings, data.folder)
-    peer = feature_peers.PEERS[feature][name := fastest_peer(feature, data.pooled, result)]
-    command = [*COMMAND, *(["study", words[1]] if is_plan else ["fit", *words]), *data.files]
+class Case:
+    """A feature on some rows, and its fastest peer. Each interface gives thinwire's call and the peer's, or None."""
 
-    def at_sites(by_files):
-        address, own = f"{HOST}:{free_port()}", words * is_plan
-        place = ["--exchange", tempfile.mkdtemp(dir=data.folder)] if by_files else ["--listen", address]
-        serve = ["serve", *place, data.files[0], "--sites", ",".join(SITES), "--certs", certs["coordinator"], *words]
+    def __init__(self, data, feature):
+        self.data, self.feature, self.is_plan = data, feature, feature == "Table 1"
+        self.settings = settings = settings_of(feature, data.columns)
+        self.ours = partial(thinwire.run_study, settings) if self.is_plan else partial(thinwire.fit, **settings)
+        self.result = self.ours(data.frames)
+        peers = {name: partial(peer, data.pooled) for name, peer in feature_peers.PEERS[feature].items()}
+        peers = {name: peer for name, peer in peers.items() if self._is_near(peer())}
+        self.peer_name = list(peers)[np.argmin(least_times([*peers.values()], 5 if len(data.pooled) < 10_000 else 1))]
+        self.peer = feature_peers.PEERS[feature][self.peer_name]
+
+    def _is_near(self, found):
+        """Whether these coefficients give the objective to 1e-6. The curvatures here are about 1, or less."""
+        if not isinstance(found, np.ndarray):
+            return True
+        error, width = found - np.append(self.result.intercept, self.result.coef)[-len(found) :], len(self.result.coef)
+        changes = feature_peers.numbers(self.data.pooled).to_numpy() @ error[-width:] + error[:-width].sum()
+        return np.mean(changes**2) / 2 <= 1e-6 * self.result.objective
+
+    def process(self):
+        pooled, peer = self.data.pooled, partial(self.peer, self.data.pooled)
+        kinds = {"gamma": thinwire.GammaRegressor, "tweedie:1.5": partial(thinwire.TweedieRegressor, power=1.5)}
+        model = self.feature in kinds and kinds[self.feature](alpha=0, nodes=len(self.data.frames))
+        estimator = self.feature in kinds and (lambda: model.fit(feature_peers.numbers(pooled), pooled.cost), peer)
+        return {"function": (partial(self.ours, self.data.frames), peer), "estimator": estimator}
+
+    def processes(self):
+        files, words = self.data.files, as_words(self.settings, self.data.folder)
+        command = [*COMMAND, *(["study", words[1]] if self.is_plan else ["fit", *words]), *files]
+        script = partial(run, [sys.executable, feature_peers.__file__, self.feature, self.peer_name, *files])
+        works = {"command": partial(run, command), "MPI": partial(run, [MPIEXEC, "-n", 2, *command])}
+        works |= {name: partial(self._at_sites, words, name == "files") for name in ("sites", "files")}
+        return {name: (work, script) for name, work in works.items()}
+
+    def _at_sites(self, words, by_files):
+        certs, (first, *others) = self.data.folder / "certs", self.data.files
+        exchange, address = ["--exchange", tempfile.mkdtemp(dir=self.data.folder)], f"{HOST}:{free_port()}"
+        listening, joining = (exchange, exchange) if by_files else (["--listen", address], [address])
+        serve = ["serve", *listening, first, "--sites", ",".join(SITES), "--certs", certs / "coordinator", *words]
         joins = [
-            ["join", *place[1 - by_files :], file, "--certs", certs[site], "--yes", *own]
-            for site, file in zip(SITES, data.files[1:], strict=True)
+            ["join", *joining, file, "--certs", certs / site, "--yes", *words * self.is_plan]
+            for site, file in zip(SITES, others, strict=True)
         ]
         run(*([*COMMAND, *line] for line in (serve, *joins)))
 
-    def estimator():
-        model = thinwire.GammaRegressor() if feature == "gamma" else thinwire.TweedieRegressor(power=1.5)
-        model.set_params(alpha=0, nodes=len(data.frames)).fit(feature_peers.numbers(data.pooled), data.pooled.cost)
+    def clusters(self):
+        """Studies do not run on them, Cox's model would depend on the split, and masks need three nodes."""
+        if self.feature in ("Table 1", "cox", "masked logistic"):
+            return {"Dask": None, "Spark": None}
+        target = self.settings.get("target")
+        needed = [*self.data.columns, target] if target else ["visits", "arm", "sex", "x0", "x1", "cost"]
+        on_dask, on_spark = self.data.on_dask, self.data.on_spark
+        return {
+            "Dask": (partial(self.ours, on_dask), lambda: self.peer(on_dask[needed].compute())),
+            "Spark": (partial(self.ours, on_spark), lambda: self.peer(on_spark[needed].toPandas())),
+        }
 
-    def on_cluster(rows, collect):
-        needed = (
-            [*data.columns, settings["target"]]
-            if "target" in settings
-            else ["visits", "arm", "sex", "x0", "x1", "cost"]
-        )
-        return lambda: ours(rows()), lambda: peer(getattr(rows()[needed], collect)())
 
-    here, script = (
-        partial(peer, data.pooled),
-        partial(run, [sys.executable, feature_peers.__file__, feature, name, *data.files]),
-    )
-    fits_on_clusters = feature not in (
-        "Table 1",
-        "cox",
-        "masked logistic",
-    )  # Cox depends on the split; masks need 3 nodes
-    pairs = {
-        "function": (partial(ours, data.frames), here),
-        "estimator": feature in ("gamma", "tweedie:1.5") and (estimator, here),
-        "command": (partial(run, command), script),
-        "MPI": (partial(run, [MPIEXEC, "-n", 2, *command]), script),
-        "sites": (partial(at_sites, False), script),
-        "files": (partial(at_sites, True), script),
-        "Dask": fits_on_clusters and on_cluster(data.on_dask, "compute"),
-        "Spark": fits_on_clusters and on_cluster(data.on_spark, "toPandas"),
-    }
-    times = {}
-    for turns, interfaces in (1, set(through) & PROCESSES), (2, set(through) - PROCESSES):
-        works = list(dict.fromkeys(work for interface in sorted(interfaces) for work in pairs[interface] or ()))
-        times |= zip(works, best_times(works, 0, turns), strict=True)
-    seconds = [[times[work] for work in pairs[interface] or ()] for interface in through]
-    return name, str(result.rounds), *(f"{own[0] / own[1]:.2f} ({own[0]:.2g} s)" if own else "-" for own in seconds)
+def table(cases, through):
+    timer = least_times if through == "process" else partial(best_times, repeats=0, turns=1 + (through == "clusters"))
+    for at, case in enumerate(cases):
+        pairs = getattr(case, through)()
+        works = list(dict.fromkeys(work for pair in pairs.values() for work in pair or ()))
+        if not at:
+            print_row("feature", "rows x columns", "rounds", "peer", *pairs, is_header=True)
+            least_times(works, 1)  # compiles what these interfaces need, and starts the workers
+        times = dict(zip(works, timer(works), strict=True))
+        cells = [
+            f"{times[own[0]] / times[own[1]]:.2f} ({times[own[0]]:.2g} s)" if own else "-" for own in pairs.values()
+        ]
+        print_row(case.feature, case.data.title, str(case.result.rounds), case.peer_name, *cells)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", default=[], metavar="WORD", help="in the size and the feature's name")
-    parser.add_argument("--through", nargs="+", default=INTERFACES, choices=INTERFACES, metavar="INTERFACE")
+    parser.add_argument("--through", nargs="+", default=WAYS, choices=WAYS)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        certs = thinwire.make_certificates(Path(folder, "certs"), HOST, SITES)
-        if "Dask" in options.through:
-            stack.enter_context(dask_client())
-        for size in SIZES:
-            if names := [
-                name for name in feature_peers.PEERS if all(word in f"{size} {name}" for word in options.only)
-            ]:
-                data = Data(size, options.seed, Path(folder))
-                print_row(data.title, "peer", "rounds", *options.through, is_header=True)
-            for name in names:
-                print_row(name, *table_row(data, name, options.through, certs))
+    with tempfile.TemporaryDirectory() as folder:
+        thinwire.make_certificates(Path(folder, "certs"), HOST, SITES)
+        data = cache(partial(Data, seed=options.seed, folder=Path(folder)))
+        named = [pair for pair in product(SIZES, feature_peers.PEERS) if all(w in " ".join(pair) for w in options.only)]
+        cases = [Case(data(size), feature) for size, feature in named]
+        for through in options.through:
+            with dask_client() if through == "clusters" else nullcontext():
+                table(cases, through)
 
 
 if __name__ == "__main__":

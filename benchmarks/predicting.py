@@ -102,7 +102,7 @@ def elsewhere(folder, rows, model, pipeline):
 
 if __name__ == "__main__":
     print_row("rows", "job", "thinwire, ms", "ratio", is_header=True)
-    for count in 1_000, 1_000_000:
+    for count in 1_000, 500_000:
         rows = people(count, len(NUMBERS), 200)[[*NUMBERS, "town", "arm", "id", "dead"]]
         model = thinwire.fit(rows[:20_000], target="dead", drop=["id"], loss="logistic", l2=0.01).model
         with TemporaryDirectory() as folder:

@@ -47,6 +47,7 @@ nav:
   - Reference:
       - docs/api.md
       - docs/benchmarks.md
+      - docs/speed.md
       - docs/limits.md
       - CHANGELOG.md
   - Develop:

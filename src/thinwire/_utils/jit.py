@@ -54,8 +54,10 @@ def _without_collections() -> Iterator[None]:
 
 
 def _cached_compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    options["no_cfunc_wrapper"] = True  # no kernel is passed as a C function
+
     def decorate(function: Callable[..., Any]) -> Any:
-        dispatcher: Any = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **options)(function)
+        dispatcher: Any = numba.njit(cache=True, nogil=True, **options)(function)
         if dispatcher is not function:  # unless NUMBA_DISABLE_JIT is set
             own = dispatcher._cache._impl
             files = _SharedFiles(dispatcher._cache.cache_path, own.filename_base, own.locator.get_source_stamp())

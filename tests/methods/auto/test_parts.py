@@ -14,6 +14,7 @@ from thinwire._utils.errors import MessageError
 from thinwire.compression.integers import pack_scale
 from thinwire.methods.auto import quantiser
 from thinwire.methods.auto.acceptance import Acceptance
+from thinwire.methods.auto.active_set import fill
 from thinwire.methods.auto.hessian_model import HessianModel
 from thinwire.methods.auto.initial_hessian import InitialHessian
 from thinwire.methods.auto.lbfgs import lbfgs_step
@@ -114,7 +115,8 @@ def test_the_model_is_scipys_bfgs_matrix(seed, inside):
         conjugate = step - bool(count) * (step @ hessian @ conjugate) / (conjugate @ hessian @ conjugate) * conjugate
         peer.update(conjugate, hessian @ conjugate)
     model = model_of(block.copy(), pairs_of(hessian, steps))
-    np.testing.assert_allclose(model.dense(np.arange(SIZE)), peer.get_matrix(), atol=1e-4)
+    fill(model.matrix, np.arange(SIZE), upper := np.zeros((SIZE, SIZE)))
+    np.testing.assert_allclose(upper, np.triu(peer.get_matrix()), atol=1e-4)
     np.testing.assert_allclose(model.matrix.diagonal, peer.get_matrix().diagonal(), atol=1e-4)
     np.testing.assert_allclose(model.times(steps[0]), peer.dot(steps[0]), atol=1e-3)
 

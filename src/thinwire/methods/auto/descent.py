@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from thinwire._utils.jit import kernel
-from thinwire.methods.auto.hessian_model import Matrix, add_entry, product_entry, times
+from thinwire.methods.auto.hessian_model import Matrix, add_entry, dot, product_entry, times
 from thinwire.problem.penalties import shrink, shrink_group
 from thinwire.streams import uniform
+
+PROJECTIONS = 3  # longer steps to try, each a third of the one before. A try costs as much as dropping one position
 
 
 class Quadratic(NamedTuple):
@@ -56,15 +58,18 @@ def descend(quadratic: Quadratic, u: np.ndarray, sweeps: int, tolerance: float) 
 
 @kernel
 def descend_groups(
-    quadratic: Quadratic, starts: np.ndarray, weights: np.ndarray, limits: tuple[int, float, int, float]
-) -> tuple[np.ndarray, bool]:
-    """Add the length of `weights` times u in each group, and take proximal steps on one group at a time, from x.
+    quadratic: Quadratic, u: np.ndarray, starts: np.ndarray, weights: np.ndarray, limits: tuple[int, float, int, float]
+) -> bool:
+    """Add the length of `weights` times u in each group, and take proximal steps on one group of u at a time.
 
     `moving` lists the groups, which begin at `starts`. A group's steps are the inverse diagonal over its `stiffness`,
-    which grows until they do not overshoot. Returns u, and whether it converged.
+    which grows until they do not overshoot. Says whether it converged.
     """
     (B, moving, x, gradient, l1, lower, upper), (sweeps, tolerance, tries, overshoot) = quadratic, limits
-    u, products, total = x.copy(), (np.zeros(x.size), np.zeros(B.weights.size)), 0.0
+    products, total = (np.zeros(x.size), np.zeros(B.weights.size)), 0.0
+    for j in moving:
+        add_entry(B, products, j, u[j] - x[j])
+        total += B.diagonal[j] * (u[j] - x[j]) ** 2
     order, stiffness = np.arange(starts.size - 1), np.ones(starts.size - 1)
     before, slopes, new, pulls = np.empty(u.size), np.empty(u.size), np.empty(u.size), np.empty(u.size)
     for sweep in range(sweeps):
@@ -93,8 +98,8 @@ def descend_groups(
             gained += assumed
         total += gained
         if gained <= tolerance * total:
-            return u, True
-    return u, False
+            return True
+    return False
 
 
 @kernel
@@ -110,15 +115,31 @@ def free_slopes(quadratic: Quadratic, u: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 @kernel
-def advance(quadratic: Quadratic, u: np.ndarray, free: np.ndarray, move: np.ndarray) -> bool:
-    """Move the `free` positions of u in place, until one lands on a kink or bound. Says whether none did."""
-    length, blocker, landing = 1.0, -1, 0.0
+def advance(quadratic: Quadratic, u: np.ndarray, free: np.ndarray, slopes: np.ndarray, move: np.ndarray) -> bool:
+    """Take a Newton step in the `free` positions of u, in place. Says whether no kink or bound was in its way.
+
+    It ends at the first of them, unless a longer step that stops each position at its own does better.
+    """
+    limits, length, blocker = np.empty(free.size), 1.0, -1
     for i, j in enumerate(free):
-        limit = quadratic.upper[j] if move[i] > 0 else quadratic.lower[j]
-        if quadratic.l1[j] > 0 and (limit < 0 < u[j] or u[j] < 0 < limit):
-            limit = 0.0
-        if move[i] != 0 and (limit - u[j]) / move[i] < length:
-            length, blocker, landing = (limit - u[j]) / move[i], j, limit
+        limits[i] = quadratic.upper[j] if move[i] > 0 else quadratic.lower[j]
+        if quadratic.l1[j] > 0 and (limits[i] < 0 < u[j] or u[j] < 0 < limits[i]):
+            limits[i] = 0.0
+        if move[i] != 0 and (limits[i] - u[j]) / move[i] < length:
+            length, blocker = (limits[i] - u[j]) / move[i], i
+    change, trial, to_beat = np.zeros(u.size), 1.0, (length - length**2 / 2) * dot(slopes, move)
+    for _ in range(PROJECTIONS * (blocker >= 0)):
+        linear = 0.0
+        for i, j in enumerate(free):
+            change[j] = (
+                min(trial * move[i], limits[i] - u[j]) if move[i] > 0 else max(trial * move[i], limits[i] - u[j])
+            )
+            linear += slopes[i] * change[j]
+        if trial > length and linear + dot(change, times(quadratic.B, change)) / 2 < to_beat:
+            length = trial
+            break
+        trial /= 3
     for i, j in enumerate(free):
-        u[j] = landing if j == blocker else min(max(u[j] + length * move[i], quadratic.lower[j]), quadratic.upper[j])
+        landed = u[j] + length * move[i]
+        u[j] = limits[i] if i == blocker else min(landed, limits[i]) if move[i] > 0 else max(landed, limits[i])
     return blocker < 0

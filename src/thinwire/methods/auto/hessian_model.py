@@ -61,8 +61,8 @@ class HessianModel:
             BS[:, :inside] += S[:, :inside] @ initial.block
         if leading.size:
             BS += (S @ leading) @ leading.T
-        _make_conjugate(S, Y, BS, TUNING.conjugacy)
-        self.matrix = Matrix(*_with_bfgs(initial.block, extra, leading, S, Y, BS, TUNING.bfgs_limits))
+        make_conjugate(S, Y, BS, TUNING.conjugacy)
+        self.matrix = Matrix(*with_bfgs(initial.block, extra, leading, S, Y, BS, TUNING.bfgs_limits))
 
     @classmethod
     def exact(cls, block: np.ndarray, extra: np.ndarray, where: np.ndarray) -> "HessianModel":
@@ -89,13 +89,6 @@ class HessianModel:
         product[self.where] = times(self.matrix, v[self.where])
         return product
 
-    def dense(self, positions: np.ndarray) -> np.ndarray:
-        """B at some sorted positions, as an array."""
-        factors = self.matrix.factors.take(positions, axis=0)
-        square = (factors * self.matrix.weights) @ factors.T
-        _add_block(square, positions, self.matrix.block, self.matrix.extra)
-        return square
-
     def step_to(self, x: np.ndarray, target: np.ndarray) -> Step:
         """The step from x to the target, with its sizes."""
         decrease, trace, inverse_trace = _sizes(self.matrix, self.moving, x[self.where], target[self.where])
@@ -103,7 +96,7 @@ class HessianModel:
 
 
 @kernel
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
+def dot(a: np.ndarray, b: np.ndarray) -> float:
     total = 0.0
     for j in range(a.size):
         total += a[j] * b[j]
@@ -111,7 +104,7 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @kernel
-def _add(out: np.ndarray, factor: float, v: np.ndarray) -> None:
+def add(out: np.ndarray, factor: float, v: np.ndarray) -> None:
     for j in range(v.size):
         out[j] += factor * v[j]
 
@@ -134,6 +127,15 @@ def product_entry(B: Matrix, products: Products, j: Any, own: float) -> float:
     return products[0][j] + B.extra[j] * own + total
 
 
+@inline_kernel
+def entry(B: Matrix, i: Any, j: Any) -> float:
+    """One that is off the diagonal."""
+    total = B.block[i, j] if max(i, j) < B.block.shape[0] else 0.0
+    for at in range(B.weights.size):
+        total += B.weights[at] * B.factors[i, at] * B.factors[j, at]
+    return total
+
+
 @kernel
 def times(B: Matrix, v: np.ndarray) -> np.ndarray:
     """B v."""
@@ -146,31 +148,31 @@ def times(B: Matrix, v: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _make_conjugate(S: np.ndarray, Y: np.ndarray, BS: np.ndarray, limits: tuple[float, float]) -> None:
+def make_conjugate(S: np.ndarray, Y: np.ndarray, BS: np.ndarray, limits: tuple[float, float]) -> None:
     """Fill in unknown changes from the products B s, and take from each pair its `overlap` with the one before."""
     for k in range(S.shape[0]):
         for j in range(S.shape[1]):
             Y[k, j] = BS[k, j] if np.isnan(Y[k, j]) else Y[k, j]
     for k in range(1, S.shape[0]):
-        share = overlap(_dot(S[k - 1], Y[k - 1]), _dot(S[k], Y[k]), _dot(S[k], Y[k - 1]), _dot(S[k - 1], Y[k]), limits)
+        share = overlap(dot(S[k - 1], Y[k - 1]), dot(S[k], Y[k]), dot(S[k], Y[k - 1]), dot(S[k - 1], Y[k]), limits)
         for rows in (S, Y, BS):
-            _add(rows[k], -share, rows[k - 1])
+            add(rows[k], -share, rows[k - 1])
 
 
 @kernel
-def _with_bfgs(
+def with_bfgs(
     block: np.ndarray, extra: np.ndarray, leading: np.ndarray, S: Any, Y: Any, BS: Any, limits: tuple[float, ...]
 ) -> tuple[np.ndarray, ...]:
     """The fields of a `Matrix`. Each usable pair adds y y' / s'y and takes away (B s)(B s)' / s'Bs. Overwrites BS."""
     used, weights, count = np.empty(S.shape[0], np.int64), np.ones(2 * S.shape[0] + leading.shape[1]), 0
     for k in range(S.shape[0]):
         s, y, product = S[k], Y[k], BS[k]
-        secant, first = _dot(s, y), _dot(s, product)
+        secant, first = dot(s, y), dot(s, product)
         for at in range(count):
-            _add(product, weights[2 * at] * _dot(s, Y[used[at]]), Y[used[at]])
-            _add(product, weights[2 * at + 1] * _dot(s, BS[used[at]]), BS[used[at]])
-        curvature = _dot(s, product)
-        if secant > limits[0] * np.sqrt(_dot(s, s) * _dot(y, y)) and curvature > limits[1] * first:
+            add(product, weights[2 * at] * dot(s, Y[used[at]]), Y[used[at]])
+            add(product, weights[2 * at + 1] * dot(s, BS[used[at]]), BS[used[at]])
+        curvature = dot(s, product)
+        if secant > limits[0] * np.sqrt(dot(s, s) * dot(y, y)) and curvature > limits[1] * first:
             used[count], weights[2 * count], weights[2 * count + 1] = k, 1 / secant, -1 / curvature
             count += 1
     rank = 2 * count + leading.shape[1]
@@ -193,19 +195,7 @@ def _sizes(B: Matrix, moving: np.ndarray, x: np.ndarray, target: np.ndarray) -> 
     for j in moving:
         moved, inverse_trace = moved + (move[j] != 0), inverse_trace + 1 / B.diagonal[j]
         trace += B.diagonal[j] if target[j] != 0 else 0.0
-    decrease = _dot(move, times(B, move)) / 2
+    decrease = dot(move, times(B, move)) / 2
     if decrease <= 0:
         return 0.0, trace or 1.0, inverse_trace
-    return decrease, trace or 1.0, max(inverse_trace, moved * _dot(move, move) / (2 * decrease))
-
-
-@kernel
-def _add_block(square: np.ndarray, positions: np.ndarray, block: np.ndarray, extra: np.ndarray) -> None:
-    inside = 0
-    for i in range(positions.size):
-        square[i, i] += extra[positions[i]]
-        inside += positions[i] < block.shape[0]
-    for i in range(inside):
-        line = block[positions[i]]
-        for k in range(inside):
-            square[i, k] += line[np.uint64(positions[k])]
+    return decrease, trace or 1.0, max(inverse_trace, moved * dot(move, move) / (2 * decrease))

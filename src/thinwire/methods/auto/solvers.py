@@ -1,9 +1,9 @@
 """The minimum of a quadratic model plus a penalty: by coordinates, by groups, or through any prox."""
 
 import numpy as np
-from scipy.linalg import lapack
 
-from thinwire.methods.auto.descent import Quadratic, advance, descend, descend_groups, free_slopes
+from thinwire.methods.auto.active_set import by_coordinates
+from thinwire.methods.auto.descent import Quadratic, descend_groups
 from thinwire.methods.auto.hessian_model import HessianModel, Step
 from thinwire.methods.auto.tuning import TUNING
 from thinwire.problem.penalties import ElasticNetPenalty, Groups, Penalty
@@ -19,39 +19,13 @@ def minimise(model: HessianModel, x: np.ndarray, gradient: np.ndarray, penalty: 
         if groups:
             target[where], converged = _by_groups(quadratic, groups, where)
         else:
-            target[where], converged = _by_coordinates(quadratic, model, separable.is_smooth), True
+            sizes = TUNING.newton_steps, TUNING.small_block, TUNING.max_factored
+            by_coordinates(quadratic, u := x[where], (TUNING.descent_tolerance, TUNING.descent_sweeps, *sizes))
+            target[where], converged = u, True
     if converged:
         return model.step_to(x, target)
     move = (target := _fista(model, x, gradient, penalty, target)) - x  # any coordinate may have moved
     return model.step_to(x, target)._replace(predicted_decrease=max(float(move @ model.times(move)) / 2, 0.0))
-
-
-def _by_coordinates(quadratic: Quadratic, model: HessianModel, is_smooth: bool) -> np.ndarray:
-    """Coordinate descent finds the non-zeros. Where it is slow, Newton steps on them finish the job."""
-    count, u, (fewest, pace, most) = len(model.moving), quadratic.x.copy(), TUNING.descent_sweeps
-
-    def newton() -> bool:
-        """Move the coordinates that are off their kinks and bounds toward their minimum; False if one is in the way."""
-        free, slope = free_slopes(quadratic, u)
-        if not len(free):
-            return True
-        _, move, failed = lapack.dposv(model.dense(free).T, -slope, lower=1, overwrite_a=1)
-        return bool(failed) or advance(quadratic, u, free, move)
-
-    if count > TUNING.max_factored:
-        descend(quadratic, u, most, TUNING.descent_tolerance)
-        return u
-    is_small, is_exact = count <= TUNING.small_block, False
-    if is_smooth and is_small:
-        newton()
-        return u
-    for _ in range(TUNING.newton_steps):
-        converged, switched = descend(quadratic, u, 1 if is_exact else fewest + count // pace, TUNING.descent_tolerance)
-        if not switched if is_exact else converged and not is_small:
-            break
-        # Descent would bring a blocking coordinate straight back, so a small model first drops all of them.
-        is_exact = any(newton() for _ in range(count if is_small else 1))
-    return u
 
 
 def _by_groups(quadratic: Quadratic, groups: Groups, where: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -61,7 +35,8 @@ def _by_groups(quadratic: Quadratic, groups: Groups, where: np.ndarray) -> tuple
     order = members.argsort(kind="stable")
     starts = np.concatenate([[0], np.diff(members[order]).nonzero()[0] + 1, [len(order)]])
     limits = fewest + entries // (len(where) + fewest), TUNING.descent_tolerance, *TUNING.group_search
-    return descend_groups(quadratic._replace(moving=quadratic.moving[order]), starts, weights, limits)
+    u = quadratic.x.copy()
+    return u, descend_groups(quadratic._replace(moving=quadratic.moving[order]), u, starts, weights, limits)
 
 
 def _fista(model: HessianModel, x: np.ndarray, gradient: np.ndarray, penalty: Penalty, u: np.ndarray) -> np.ndarray:

@@ -73,7 +73,7 @@ class Tuning:
     small_model: int = 300  # up to this many, so is a BFGS matrix on all of them
     max_factored: int = 2000  # beyond, a Newton step costs more than coordinate descent ever does
     descent_tolerance: float = 1e-4  # a sweep that gains this share of all is the last: rounding loses more
-    descent_sweeps: tuple[int, int, int] = (10, 8, 1000)  # 10 and one for 8 coordinates cost a Newton step; the limit
+    descent_sweeps: tuple[int, int, int] = (10, 8, 30)  # 10 and one for 8 coordinates cost a Newton step; the limit
     newton_steps: int = 30  # turns of descent and Newton, after which an inexact step must do
     group_sweeps: tuple[int, int] = (100, 40_000)  # at least, and more in small models, up to this many coordinates
     group_search: tuple[int, float] = (20, 1.5)  # tries for a group's step, and the overshoot that still descends

@@ -81,6 +81,17 @@ def test_the_loss_and_its_derivatives_follow_the_definition(seed, days, late, is
 
 
 @settings(max_examples=15)
+@given(st.integers(0, 10**6), st.sampled_from([3, 40]), st.booleans(), st.integers(1, 11))
+def test_many_points_at_once_are_each_one_alone(seed, days, late, count):
+    problem = problem_of(make_rows(seed, days=days, late=late))
+    points = np.random.default_rng(seed).normal(size=(count, problem.size)) / 2
+    losses, gradients, _ = problem.evaluate_many(points)
+    for place, point in enumerate(points):
+        np.testing.assert_allclose(losses[:, place], problem.evaluate(point).losses, rtol=1e-11, atol=1e-14)
+        np.testing.assert_allclose(gradients[:, place], problem.evaluate(point).gradients, atol=1e-12)
+
+
+@settings(max_examples=15)
 @given(st.integers(0, 999))
 def test_a_tilted_plane_stays_below_the_loss(seed):
     problem, (x, shift, away) = problem_of(make_rows(seed, 40)), np.random.default_rng(seed).normal(size=(3, 3))

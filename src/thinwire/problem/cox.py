@@ -14,8 +14,10 @@ import numpy as np
 
 from thinwire._utils.errors import InputError
 from thinwire._utils.jit import exact_kernel
+from thinwire._utils.simd import WIDTH, lines, load, plus, store, zero
 from thinwire.data.matrices import widened
 from thinwire.data.shard import Shard
+from thinwire.problem import many_points
 from thinwire.problem.base import Problem
 from thinwire.problem.evaluation import Evaluation
 from thinwire.problem.hessians import dense_blocks, gram, triangle
@@ -33,6 +35,7 @@ IN_ORDER = (
 # Beyond either of these the loss counts as infinite, so that no method goes there.
 SMALLEST_RISK = 1e-140  # of a risk set, over its block's largest: the square of less would underflow
 SMALLEST_REMAINDER = 1e-24  # with late entries, over a later risk set: less is lost when their rows are subtracted
+LATE_SPAN = 1e-5  # likewise where they are subtracted in plain float64, which then leaves 11 digits
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,18 @@ class PartialLikelihood:
             logs = np.log(shares) - 1e4 * sets.opens.cumsum()[sets.times]
         fall = (logs - np.maximum.accumulate(logs[::-1])[::-1]).min()
         return bool(smallest > factor * SMALLEST_RISK and fall > np.log(factor * SMALLEST_REMAINDER))
+
+    def at_many(self, z: np.ndarray) -> np.ndarray:
+        """The loss at `WIDTH` other predictions, which it replaces by their `slopes` over the weights.
+
+        For speed they are not shifted, and late entries are not compensated, so it has less room.
+        """
+        sets, risks = self.sets, np.exp(z)
+        linear, times = (self.weights * sets.is_event) @ z, (sets.times, sets.kept, sets.opens)
+        at_risk = _slopes_at_many(sets.first, sets.end, sets.is_event, *times, self.shares, self.weights, risks, z)
+        if not at_risk.min(initial=1) > at_risk.max(initial=1) * (LATE_SPAN if sets.enters_late else SMALLEST_RISK):
+            return np.full(WIDTH, np.inf)
+        return self.shares @ np.log(at_risk, out=at_risk) - self.shares @ np.log(self.least) - linear
 
     def saturated(self, unit: float) -> float:
         """The log partial likelihood at a loss of zero, for weights that are `unit` times these, over that unit."""
@@ -142,6 +157,51 @@ class PartialLikelihood:
 
 
 @exact_kernel
+def _slopes_at_many(
+    first: np.ndarray,
+    end: np.ndarray,
+    is_event: np.ndarray,
+    times: np.ndarray,
+    kept: np.ndarray,
+    opens: np.ndarray,
+    shares: np.ndarray,
+    weights: np.ndarray,
+    risks: np.ndarray,
+    out: np.ndarray,
+) -> np.ndarray:
+    """Returns each event's risk set. The sums for each time are reused for the hazards that their rows bear."""
+    survivors, dying, at_risk = lines(opens.size), lines(opens.size), np.empty((times.size, WIDTH))
+    for row in range(first.size):
+        if end[row] > first[row]:
+            store(survivors, end[row] - 1, plus(load(survivors, end[row] - 1), weights[row], load(risks, row)))
+        if end[row] > first[row] and not opens[first[row]]:
+            store(survivors, first[row] - 1, plus(load(survivors, first[row] - 1), -weights[row], load(risks, row)))
+        if is_event[row]:
+            store(dying, end[row], plus(load(dying, end[row]), weights[row], load(risks, row)))
+    for time in range(opens.size - 1, 0, -1):
+        if not opens[time]:
+            store(survivors, time - 1, plus(load(survivors, time - 1), 1.0, load(survivors, time)))
+    for event, time in enumerate(times):
+        store(at_risk, event, plus(load(survivors, time), kept[event], load(dying, time)))
+    inverses = 1 / at_risk.reshape(-1)
+    for event, time in enumerate(times):
+        if not event or times[event - 1] != time:
+            store(survivors, time, zero() if opens[time] else load(survivors, time - 1))
+            store(dying, time, zero())
+        store(survivors, time, plus(load(survivors, time), shares[event], load(inverses, event)))
+        store(dying, time, plus(load(dying, time), shares[event] * kept[event], load(inverses, event)))
+    minus_one = np.full(WIDTH, -1.0)
+    for row in range(first.size):
+        hazard = load(dying, end[row]) if is_event[row] else zero()
+        if end[row] > first[row]:
+            hazard = plus(hazard, 1.0, load(survivors, end[row] - 1))
+            hazard = hazard if opens[first[row]] else plus(hazard, -1.0, load(survivors, first[row] - 1))
+        own = load(minus_one, 0) if is_event[row] else zero()
+        store(out, row, plus(own, hazard, load(risks, row)) if end[row] + is_event[row] > first[row] else zero())
+    return at_risk
+
+
+@exact_kernel
 def _mix(survivors: np.ndarray, dying: np.ndarray, factors: np.ndarray) -> None:
     """Multiply each time's two lines by a symmetric 2 x 2 matrix, in place."""
     for time in range(survivors.shape[0]):
@@ -197,6 +257,27 @@ class CoxProblem(LinearProblem):
     ) -> Evaluation:
         """Always from all rows. Its `curvatures` are each node's `PartialLikelihood`."""
         return self._evaluate_rows(self.rows, points)
+
+    def evaluate_many(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows = self.rows
+        by_row = many_points.forward(rows, points)
+        losses = np.empty((len(rows.shards), len(by_row), WIDTH))
+        for node, own in enumerate(rows.node_rows):
+            for group, z in enumerate(by_row[:, own]):
+                losses[node, group] = self._null_likelihoods[node].at_many(z)
+        count, gradients = len(points), many_points.backward(rows, by_row)
+        return losses.reshape(len(losses), -1)[:, :count], gradients[:, :count], by_row
+
+    def on(self, rows: RowBlock) -> LinearProblem:
+        own: Any = super().on(rows)
+        own._sets = rows.given, self.risk_sets[: len(rows.shards)]
+        return own
+
+    @cached_property
+    def _null_likelihoods(self) -> list[PartialLikelihood]:
+        """For what does not depend on the predictions."""
+        pairs = zip(self.risk_sets, self.rows.node_rows, strict=True)
+        return [PartialLikelihood(sets, self.rows.weights[own], np.zeros(own.stop - own.start)) for sets, own in pairs]
 
     def first_curvatures(self, found: Evaluation) -> np.ndarray:
         """The rows' expected events, which leave out of the Hessian only the risk sets' means."""

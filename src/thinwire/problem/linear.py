@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from thinwire.data.shard import Shard
+from thinwire.problem import many_points
 from thinwire.problem.base import LocalProx, Problem, Smoothness
 from thinwire.problem.basis import Basis
 from thinwire.problem.evaluation import Evaluation
@@ -98,12 +99,23 @@ class LinearProblem(Problem):
         places = penalised[:, None] * rows.outputs + np.arange(rows.outputs)
         factors = (1 if pooled.deviation is None else pooled.deviation[penalised]) / pooled.scale[penalised]
         shape = (rows.outputs,) if rows.outputs > 1 else ()
-        places, factors = places.reshape(-1, *shape), np.repeat(factors, rows.outputs).reshape(-1, *shape)
-        self.penalty = self.given_penalty.embedded(places, factors, self.size)
-        start = np.zeros(self.size)  # zeros that are never written take no memory
-        start[rows.width * rows.outputs :] = self.loss.link(pooled.target_mean)[: rows.outputs * rows.intercept]
-        self.start, self.negligible = self.penalty.project(start), self._negligible()
-        vars(self).pop("faint", None)
+        self._embedding = places.reshape(-1, *shape), np.repeat(factors, rows.outputs).reshape(-1, *shape)
+        self._null = np.zeros(self.size)  # zeros that are never written take no memory
+        self._null[rows.width * rows.outputs :] = self.loss.link(pooled.target_mean)[: rows.outputs * rows.intercept]
+        self._embed_penalty()
+
+    def with_penalty(self, penalty: Penalty) -> "LinearProblem":
+        """A copy with another penalty, in the user's units."""
+        other = copy.copy(self)
+        other.given_penalty = penalty
+        other._embed_penalty()
+        return other
+
+    def _embed_penalty(self) -> None:
+        self.penalty = self.given_penalty.embedded(*self._embedding, self.size)
+        self.start, self.negligible = self.penalty.project(self._null), self._negligible()
+        for name in ("faint", "free"):
+            vars(self).pop(name, None)
 
     @property
     def linear(self) -> "LinearProblem":  # type: ignore[override]
@@ -137,6 +149,11 @@ class LinearProblem(Problem):
 
     def _evaluate_rows(self, rows: RowBlock, point: np.ndarray) -> Evaluation:
         return rows.evaluate(self.loss, self.loss.parameters, point, Keep.DUALS)
+
+    def evaluate_many(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each local node and point, the loss and its gradient; and the rows' derivatives. See `many_points`."""
+        losses, gradients, slopes = many_points.evaluate(self.rows, self.loss, points)
+        return losses if self.least is None else losses - self.rows.node_sums(self.least)[:, None], gradients, slopes
 
     def evaluate_smoothed(self, point: np.ndarray, multipliers: np.ndarray, parameter: float) -> Evaluation:
         """For a non-smooth loss: its augmented Lagrangian, with this penalty `parameter`."""
@@ -242,14 +259,23 @@ class LinearProblem(Problem):
         return faint if faint.any() else None
 
     @cached_property
+    def free(self) -> np.ndarray:
+        """The coordinates that neither a penalty nor a bound touches."""
+        return np.flatnonzero(self.penalty.always_free(self.size))
+
+    @cached_property
     def first_share(self) -> float:
         """The first local node's share of the weight."""
         return float(self.rows.weights[self.rows.node_rows[0]].sum())
 
     def first_node(self) -> "LinearProblem":
         """The part of the problem that node 0 holds."""
+        return self.on(self.rows.first_node())
+
+    def on(self, rows: RowBlock) -> "LinearProblem":
+        """The same data term on a part of the rows or of the columns. Its other attributes are still the whole's."""
         own = copy.copy(self)
-        own.rows = self.rows.first_node()
+        own.rows = rows
         return own
 
     def smoothness(self) -> Smoothness:

@@ -211,13 +211,16 @@ class ElasticNetPenalty(DiagonalProx):
     def is_zero(self) -> bool:  # type: ignore[override]
         return self.is_smooth and not self.l2.any()
 
+    def _compact(self, shape: tuple[int, ...]) -> np.ndarray:
+        """The `table`, or only one column of it if all are the same."""
+        return self.table(shape if self.l1.ndim + self.l2.ndim + self.lower.ndim + self.upper.ndim else ())
+
     def embedded(self, places: np.ndarray, factors: np.ndarray, size: int) -> "ElasticNetPenalty":
-        lines = np.repeat([[0.0], [0.0], [-np.inf], [np.inf]], size, axis=1)
-        parts = (self.l1 * factors, self.l2 * factors**2, self.lower / factors, self.upper / factors)
-        for line, part in zip(lines, parts, strict=True):
-            line[places] = part
-        penalty = ElasticNetPenalty(*lines)
-        penalty._tables[(size,)] = lines
+        lines = np.empty((4, size))
+        _embed(self._compact(places.shape), places.ravel(), factors.ravel(), lines)
+        penalty = ElasticNetPenalty.__new__(ElasticNetPenalty)  # checking it again would take longer than all else
+        (penalty.l1, penalty.l2, penalty.lower, penalty.upper), penalty._tables = lines, {(size,): lines}
+        vars(penalty)["is_bounded"] = self.is_bounded
         return penalty
 
 
@@ -314,6 +317,16 @@ def shrink_group(u: np.ndarray, pulls: np.ndarray) -> None:
         radius += total * (np.sqrt(total) - 1) / slope
     for j in range(u.size):
         u[j] *= radius / (radius + pulls[j]) if pulls[j] > 0 else 1.0
+
+
+@exact_kernel
+def _embed(table: np.ndarray, places: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
+    for j in range(out.shape[1]):
+        out[0, j], out[1, j], out[2, j], out[3, j] = 0.0, 0.0, -np.inf, np.inf
+    for i, j in enumerate(places):
+        own, factor = i * (table.shape[1] > 1), factors[i]
+        out[0, j], out[1, j] = table[0, own] * factor, table[1, own] * factor**2
+        out[2, j], out[3, j] = table[2, own] / factor, table[3, own] / factor
 
 
 @exact_kernel

@@ -35,6 +35,8 @@ class RiskSets:
         Each row is at risk, and survives, at the times from `first` to before `end`.
     events : ndarray
         The rows that have an event, which is at their time `end`, in the order of those times.
+    is_event : ndarray of bool
+        The same rows, as a mask.
     times, kept : ndarray
         For each of the `events`: its time, and the share of the tied events that Efron's rule keeps at risk for it.
     ties : ndarray
@@ -69,7 +71,7 @@ class RiskSets:
         self.blocks = np.full(len(last), -1)
         self.blocks[present] = (self.opens.cumsum() - 1)[self.first[present]]
         self._late = np.flatnonzero(present)[~self.opens[self.first[present]]]
-        self.enters_late, self._is_event = bool(len(self._late)), is_event
+        self.enters_late, self.is_event = bool(len(self._late)), is_event
 
     def sums(self, factors: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each time, the sums of factor times line of `values`: over its survivors, and over its events."""
@@ -84,10 +86,10 @@ class RiskSets:
     def changes(self) -> Changes:
         """How the risk set changes as the times run backwards."""
         present, late = np.flatnonzero(self.blocks >= 0), self._late
-        times = np.append((self.end + self._is_event)[present], self.first[late]) - 1
+        times = np.append((self.end + self.is_event)[present], self.first[late]) - 1
         order, rows = _by_number(times)[::-1], np.append(present, late)
         is_leaving = order >= len(present)
-        kinds = np.where(is_leaving, LEAVES, np.where(self._is_event[rows[order]], DIES, JOINS)).astype(np.int8)
+        kinds = np.where(is_leaving, LEAVES, np.where(self.is_event[rows[order]], DIES, JOINS)).astype(np.int8)
         return Changes(rows[order], kinds, np.append(times[order], -1))
 
     def moments_by_time(self, values: np.ndarray, powers: int) -> np.ndarray:

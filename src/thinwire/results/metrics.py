@@ -1,6 +1,8 @@
 """How well a model predicts, from sums over each node's rows."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +12,7 @@ from thinwire._utils.errors import InputError, NodeError
 from thinwire.compression.integers import pack_scale
 from thinwire.data import Shard
 from thinwire.network import Network, Revealed
-from thinwire.problem import cox
+from thinwire.problem import cox, many_points
 from thinwire.problem.losses import Loss, Multinomial
 from thinwire.problem.risk_sets import RiskSets
 from thinwire.problem.rows import Keep, RowBlock
@@ -73,6 +75,33 @@ class Scorer:
         tracked = TrackedSum.empty(self.network, 2 * BINS)
         both = tracked.update(self.network, counts, np.hstack(list(sums.values())), precision, PURPOSE)
         return None if both is None else self._metrics(np.append(both[1], both[0]), {**sums, "auc": counts})
+
+    def pooled_each(self, models: Sequence[Model]) -> list[dict[str, float] | None]:
+        """`pooled` for each. Their predictions take one pass, and are scored as the offsets of rows with no columns."""
+        if self.rows.outputs > 1:
+            return [self.pooled(model) for model in models]
+        predictions = many_points.forward(
+            self.rows, np.array([np.append(model.coef, model.intercept) for model in models])
+        )
+        (bare, kept), found = self._without_columns, []
+        for model, z in zip(models, (z for group in predictions for z in group[kept].T), strict=False):
+            for rows in (
+                [rows for rows, _ in bare._survival_rows] if model.loss.target_kind == "survival" else [bare.rows]
+            ):
+                rows.offsets[:] = z
+            found.append(bare.pooled(replace(model, coef=np.zeros(0), intercept=0.0)))
+        return found
+
+    @cached_property
+    def _without_columns(self) -> "tuple[Scorer, np.ndarray]":
+        """A scorer of the rows that count, and their places. Held-out survival times need the training rows too."""
+        bare, rows = copy.copy(self), self.rows
+        is_kept = (rows.weights > 0) | (rows.shards[0].time is not None)
+        shards = [_bare(shard).take(is_kept[own]) for shard, own in zip(rows.shards, rows.node_rows, strict=True)]
+        bare.rows, bare._trained = RowBlock(shards, True), [_bare(shard) for shard in self._trained]
+        bare.rows.targets[:], bare.labels = rows.targets[is_kept], self.labels[is_kept] if self.classes else self.labels
+        vars(bare).pop("_survival_rows", None)
+        return bare, np.flatnonzero(is_kept)
 
     def by_node(self, model: Model) -> Metrics:
         """All processes learn the pooled metrics, and only the coordinator each node's, unless sums are masked."""
@@ -144,7 +173,9 @@ class Scorer:
     def _survival_sums(self, point: np.ndarray) -> dict[str, np.ndarray]:
         """Held-out rows make small risk sets by themselves. So their loss is what they add to the training rows' loss,
         as Verweij and van Houwelingen proposed."""
-        own, *others = (cox.likelihoods(rows, sets, point) for rows, sets in self._survival_rows)
+        (rows, sets), *trained = self._survival_rows
+        others = [cox.likelihoods(*each, point) for each in trained]
+        own = cox.likelihoods(rows, sets, point) if "concordance" in self.names or not others else []
         sums = {"weight": self.rows.node_sums(np.ones(self.rows.starts[-1]))[:, None]}
         if "loss" in self.names:
             added = [both.loss - trained.loss for both, trained in zip(*others, strict=True)] if others else None
@@ -199,6 +230,10 @@ _FORMULAS = {
     "balanced_accuracy": _balanced_accuracy,
     "auc": _auc,
 }
+
+
+def _bare(shard: Shard) -> Shard:
+    return replace(shard, X=np.zeros((len(shard.y), 0)))
 
 
 def _numbers(report: Any, count: int, sender: str) -> np.ndarray:

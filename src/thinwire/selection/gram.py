@@ -61,10 +61,12 @@ def gram_path(
     job, network = path.job, path.job.network
     masks: list[Any] = [fold.test for fold in folds] or [None]
     totals = network.sum(_own_grams(path.problem, masks), "updates", BOUND)
-    outcome = table = None
+    outcome = table = raw_sums = None
+    if job.settings.standardize and folds and not network.is_masked:
+        raw_sums = network.sum(_own_raw_sums(path.problem, masks), "updates")
     if totals is not None:
         grams = [hessians.from_triangle(part) for part in totals.reshape(max(len(folds), 1), -1)]
-        outcome, table = _Coordinator(path, plan, callback).solve(grams)
+        outcome, table = _Coordinator(path, plan, callback).solve(grams, raw_sums)
     header = None if totals is None else np.zeros(3)
     if outcome is not None:
         header = np.array([len(outcome.fits), table is not None, ENDINGS.index(outcome.shortfall)])
@@ -94,6 +96,12 @@ def _own_grams(problem: LinearProblem, masks: Sequence[Sequence[np.ndarray] | No
     return np.hstack(parts)
 
 
+def _own_raw_sums(problem: LinearProblem, masks: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+    """For each local node and mask, the sums of the uncentred columns, which are exactly zero where it lacks one."""
+    rows = RowBlock(problem.rows.shards, False, 1, problem.rows.given)
+    return np.hstack([rows.backward(np.concatenate(list(mask)).astype(np.float64)) for mask in masks])
+
+
 class _Coordinator:
     """Works alone, on a network of one node."""
 
@@ -106,8 +114,8 @@ class _Coordinator:
         self.job = replace(job, network=self.network, settings=settings)
         self.walker = Walker(self.job, plan, callback)
 
-    def solve(self, grams: list[np.ndarray]) -> tuple[Outcome | None, np.ndarray | None]:
-        """The path of all rows, and the table of the folds' scores."""
+    def solve(self, grams: list[np.ndarray], raw_sums: np.ndarray | None) -> tuple[Outcome | None, np.ndarray | None]:
+        """The path of all rows, and the table of the folds' scores. Standardising needs the folds' `raw_sums`."""
         if not np.isfinite(grams).all():
             return None, None
         path = WarmPath(self._job(whole := np.sum(grams, axis=0)))
@@ -117,6 +125,10 @@ class _Coordinator:
             if self.walker.halted_by or None in walks:
                 break
             rest = np.sum(grams[:at] + grams[at + 1 :], axis=0)  # a difference would lose digits
+            if raw_sums is not None:  # a column that looks constant may vary by less than the matrix resolves
+                is_present = np.delete(raw_sums.reshape(len(grams), -1), at, axis=0).any(axis=0)
+                if (is_present & ~self.pooled.constant & (_deviations(rest)[:-1] == 0)).any():
+                    return None, None
             walk = self._walk(WarmPath(self._job(rest)), alphas, rest)
             if walk is not None:
                 scorer = Scorer(self.network, self._job(held_out).shards, walk.fits[0].model, [self.plan.metric])
@@ -175,7 +187,7 @@ class _Coordinator:
         if not gram[-2, -2] > 0:
             raise InputError("a fold has no row with weight; use fewer folds")
         means, covariance = _moments(gram)
-        deviations = np.sqrt(covariance.diagonal().clip(0)) * ~np.append(pooled.constant, False)
+        deviations = _deviations(gram) * ~np.append(pooled.constant, False)
         inverse = np.divide(1, deviations, out=np.zeros(size), where=deviations > 0)
         values, vectors = np.linalg.eigh(covariance * inverse * inverse[:, None])
         root = np.sqrt(values.clip(0))[:, None] * vectors.T * deviations
@@ -192,6 +204,12 @@ def _moments(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     others = np.arange(len(gram)) != len(gram) - 2
     means = gram[-2, others] / gram[-2, -2]
     return means, gram[np.ix_(others, others)] / gram[-2, -2] - np.outer(means, means)
+
+
+def _deviations(gram: np.ndarray) -> np.ndarray:
+    """Those of the columns and the target; 0 where rounding could explain them."""
+    means, covariance = _moments(gram)
+    return np.sqrt(np.where(covariance.diagonal() > BOUND * ROUNDING * means**2, covariance.diagonal(), 0.0))
 
 
 def _encode(outcome: Outcome) -> np.ndarray:

@@ -43,11 +43,11 @@ def short_segments(monkeypatch):
     monkeypatch.setattr(walks, "SEGMENT", 2)
 
 
-def test_fifty_strengths_in_five_folds_take_under_a_hundred_rounds(monkeypatch):
-    found = thinwire.path(CLASSES, loss="logistic", cv=5)
+@pytest.mark.parametrize("given", [{}, {"max_rounds": 1000}], ids=["windows", "segments"])
+def test_fifty_strengths_in_five_folds_take_under_a_hundred_rounds(given):
+    found = thinwire.path(CLASSES, loss="logistic", cv=5, **given)
     assert found.rounds <= 100 and all(step["gap"] <= 1e-6 for step in found.steps) and found.converged
-    monkeypatch.setattr(walks, "SEGMENT", 50)
-    whole = thinwire.path(CLASSES, loss="logistic", cv=5)
+    whole = thinwire.path(CLASSES, loss="logistic", cv=5, prefer="bytes")
     assert whole.rounds > 2 * found.rounds and found.bytes_per_link < 1.5 * whole.bytes_per_link
     np.testing.assert_allclose(objectives(found), objectives(whole), rtol=1e-6)
     np.testing.assert_allclose(found.validation.scores, whole.validation.scores, rtol=1e-3)
@@ -153,12 +153,15 @@ def test_gram_matrices_give_the_path_and_the_scores_of_the_rows(given):
 
 
 @pytest.mark.filterwarnings("ignore::thinwire.NotConvergedWarning")
-@pytest.mark.parametrize("kind", ["huge cell", "no noise", "twins"])
+@pytest.mark.parametrize("kind", ["huge cell", "standardised", "no noise", "twins"])
 def test_rows_are_walked_where_a_gram_matrix_has_lost_the_digits(kind):
     X, y = problem()
     given = {"alphas": [1e-2, 1e-12], "cv": "sites", "max_rounds": 40}
     if kind == "huge cell":
         X[:50, 0] += 1e12
+    elif kind == "standardised":  # without the first site, the column varies by far less than its pooled deviation
+        X[:50, 0] += 1e10
+        given |= {"alphas": [1e-1, 1e-2], "standardize": True}
     elif kind == "no noise":
         y = X @ np.arange(6.0)
     else:

@@ -48,6 +48,7 @@ JOBS = {  # whether the coordinator has rows, and the settings
     "least squares": (True, NUMBERS | {"inference": True, "metrics": True}),
     "path": (True, SICK | {"alphas": 3, "eps": 0.1, "cv": 2, "standardize": True, "class_weight": "balanced"}),
     "sites held out": (True, NUMBERS | {"alphas": 2, "eps": 0.1, "cv": "sites"}),
+    "windows": (False, SICK | {"alphas": 8, "eps": 0.2}),
     "classes": (False, {"drop": ["gaps", "level", "sick"], "target": "grade", "loss": "multinomial", "l2": 0.1}),
     "kinked": (True, NUMBERS | {"loss": "quantile:0.5", "l2": 0.1, "tol": 1e-3}),
     "masked": (False, SICK | {"inference": True, "masked": True}),

@@ -27,6 +27,7 @@ class Verdict(NamedTuple):
     is_provisional: bool = False  # whether it holds only if no huge cell hides the rest of a column
     separation: np.ndarray | None = None  # if rows were left out as separated: the directions that separate them
     is_attained: bool = False  # whether the proof also shows that no rows are separated
+    is_shared: bool = False  # whether it was proven together with other strengths of a path
 
     @property
     def is_final(self) -> bool:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from functools import cache, partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class Progress:
     multipliers: np.ndarray | None = None  # of a non-smooth loss, for each local row: part of the answer
     separation: np.ndarray | None = None  # that of the check that passed
     is_attained: bool = False  # likewise
+    is_shared: bool = False  # likewise
     uploaded: tuple[Any, Any] | None = None  # see `Report`
 
     @property
@@ -83,6 +85,24 @@ class Supervisor(Protocol):
         """The solve is over."""
 
 
+class _Limits(NamedTuple):
+    """What a round limit leaves room for."""
+
+    check: int  # the most rounds that one takes
+    last_step: int  # the last round in which a step may begin
+    unhurried: int  # the last in which the limit cannot yet change the run
+    last_look: int  # likewise for a look at the columns' scales
+
+    @classmethod
+    def of(cls, run: Run, method: Method[Any], max_rounds: int) -> "_Limits":
+        check, closing = (trips * run.network.round_trip for trips in safeguards.round_trips(run))
+        ending = 0 if method.schedules_checks else 2 * check  # a last candidate, its check and a final point
+        last_step = max_rounds - ending - closing - method.step_rounds(run)
+        unhurried = (max_rounds if method.schedules_checks else last_step) - check - method.step_rounds(run)
+        last_look = unhurried - LOOK_TRIPS * run.network.round_trip if safeguards.can_rescale(run) else 0
+        return cls(check, last_step, unhurried, last_look)
+
+
 def begin(run: Run, method: Method[Any], point: np.ndarray | None = None, earlier: Any = None) -> Progress:
     """The progress before the first step: from the problem's start, a point, or a point and an `earlier` state."""
     point = run.problem.start if point is None else run.problem.penalty.project(point)
@@ -107,17 +127,17 @@ def solve(
         progress.safeguards.restore(run.problem.linear)
         if progress.stopped_by is not None:  # it had ended before the checkpoint
             return progress
-    check_rounds, closing = (trips * network.round_trip for trips in safeguards.round_trips(run))
-    ending = 0 if method.schedules_checks else 2 * check_rounds  # a last candidate, its check and a final point
-    last_step = max_rounds - ending - closing - method.step_rounds(run)
-    unhurried = (max_rounds if method.schedules_checks else last_step) - check_rounds - method.step_rounds(run)
-    last_look = unhurried - LOOK_TRIPS * network.round_trip if safeguards.can_rescale(run) else 0
+    limits = cache(partial(_Limits.of, run, method, max_rounds))  # a fit that its first step proves needs none
     with np.errstate(all="ignore"):  # overflow shows as an infinite objective, which every method handles
         while progress.stopped_by is None:
-            if supervisor is not None and supervisor.pause(progress, ledger.rounds > unhurried) and progress.steps:
+            if (
+                supervisor is not None
+                and supervisor.pause(progress, ledger.rounds > limits().unhurried)
+                and progress.steps
+            ):
                 progress.stopped_by = INTERRUPTED
                 break
-            if ledger.rounds > last_step and progress.steps:
+            if progress.steps and ledger.rounds > limits().last_step:
                 progress.stopped_by = ROUND_LIMIT
                 break
             report = method.step(run, progress.state)
@@ -128,13 +148,13 @@ def solve(
             elif report is not None:
                 _note(run, progress, report)
             if not method.schedules_checks:
-                if progress.steps >= progress.next_check and ledger.rounds + check_rounds <= last_step:
+                if progress.steps >= progress.next_check and ledger.rounds + limits().check <= limits().last_step:
                     _check_and_schedule(run, method, progress)
-            elif report is not None and report.wants_check and ledger.rounds + check_rounds <= max_rounds:
+            elif report is not None and report.wants_check and ledger.rounds + limits().check <= max_rounds:
                 _check(run, progress, method.candidate(run, progress.state), noted=True)
             guards, is_stuck = progress.safeguards, report is not None and report.is_stuck
             is_due = is_stuck or (method.schedules_checks and progress.steps >= guards.next_look)
-            if is_due and ledger.rounds < last_look and progress.stopped_by is None and guards.restart is None:
+            if is_due and ledger.rounds < limits().last_look and progress.stopped_by is None and guards.restart is None:
                 guards.rescale(run, Candidate(progress.point, progress.multipliers), progress.steps)
             if progress.stopped_by is None and (is_stuck or progress.steps % safeguards.FIRST_LOOK == 0):
                 safeguards.check_hazards(run, progress.point)
@@ -190,6 +210,7 @@ def _conclude(run: Run, progress: Progress, candidate: Candidate, verdict: Verdi
     _note(run, progress, Report(verdict.objective, candidate.point, is_best, multipliers=candidate.duals))
     if verdict.passed or verdict.objective == math.inf:
         progress.stopped_by, progress.is_attained = verdict.passed or DIVERGED, verdict.is_attained
+        progress.is_shared = verdict.is_shared
     return verdict
 
 

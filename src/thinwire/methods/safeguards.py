@@ -67,7 +67,7 @@ class Safeguards:
     def review(self, run: Run, candidate: Candidate, verdict: Verdict, steps: int) -> Verdict:
         """Let a check that has passed stand only if no huge cell can have helped it to."""
         problem, failed = run.problem.rowwise, Verdict(verdict.objective)
-        if problem is None:
+        if problem is None or verdict.is_shared:  # no window is opened where a huge cell could help
             return verdict
         if verdict.passed == EXACT_FIT and problem.loss.target_kind != "class" and verdict.objective > 0:
             rows = problem.rows

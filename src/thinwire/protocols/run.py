@@ -1,7 +1,7 @@
 """What every step of a run can reach."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Run:
     rescales: bool = False  # whether a solve may change the centres and scales of the columns, and so its points
     summands: Summands | None = None  # if standard errors will follow
     is_series: bool = False  # whether it is one of many solves, as on a path
+    ahead: Any = None  # on a path whose penalty only changes by a factor: that of each solve from this one on
 
     def keys(self, use: int, step: int, everyone: bool = False) -> np.ndarray:
         """The random streams of the local nodes, or of all nodes, for one use in one step."""

@@ -1,7 +1,8 @@
 """A sum of vectors that change little: each node sends its rounded difference from what it sent before."""
 
+from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +83,11 @@ class TrackedSum:
     def copy(self) -> "TrackedSum":
         return TrackedSum(self.sent.copy(), self.heard.copy(), self.round_off, deepcopy(self.forecast), self.value)
 
+    def rearranged(self, network: Network, take: Callable[[np.ndarray], np.ndarray]) -> "TrackedSum":
+        """With the entries that `take` picks from each node's line, or zeros in their place."""
+        sent = take(self.sent)
+        return replace(self.empty(network, sent.shape[1]), sent=sent, heard=take(self.heard), round_off=self.round_off)
+
     def expect(self, largest: float) -> None:
         """In every process: about how much an entry will change at most before the next `update`, which saves bytes
         under masks. In a long vector, most entries are taken to change far less."""
@@ -141,6 +147,7 @@ class TrackedSum:
         def add(index: int, message: bytes) -> None:
             if not message:
                 totals[index] += np.inf
+                self.round_off = np.inf
             elif fault := _receive(padded(message), len(message), totals[index], self.heard[index], *code):
                 raise MessageError(_FAULTS[fault - 1])
 

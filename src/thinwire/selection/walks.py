@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import TypeVar
 
 import numpy as np
 
 from thinwire._utils.errors import InputError
-from thinwire.methods import driver
+from thinwire._utils.simd import WIDTH
+from thinwire.methods import Auto, driver
 from thinwire.network import Network
 from thinwire.network.lanes import MAX_LANES, side_by_side
 from thinwire.protocols.run import Run
@@ -18,6 +19,7 @@ from thinwire.results.metrics import PURPOSE, RISING, Scorer
 from thinwire.results.model import Model
 from thinwire.results.records import Validation
 from thinwire.runtime.checkpoint import is_in_turn
+from thinwire.runtime.formulation import coefficient_count
 from thinwire.runtime.job import Job
 from thinwire.selection.folds import Fold, check_training, masked
 from thinwire.selection.warm_path import HALTS, WarmPath
@@ -68,6 +70,11 @@ class Walker:
         self._settings_at = cache(partial(plan.at, job.settings))
         self.halted_by: str | None = None
 
+    def looks_ahead(self, path: WarmPath, alphas: np.ndarray) -> bool:
+        """Whether the method takes several strengths at once by itself."""
+        method, run = self.job.settings.solver, path.run_at(self._settings_at, alphas)
+        return isinstance(method, Auto) and method.looks_ahead(run, run.problem.start)
+
     def fit(self, path: WarmPath | None, alphas: np.ndarray, network: Network) -> Walk:
         """All rows. The segment at the top takes over the `path`, and gives a model even after a halt."""
         walk, is_top = Walk(), path is not None
@@ -93,13 +100,13 @@ class Walker:
         # Moments for standardising and balanced class weights are pooled afresh, from the training rows alone.
         path = WarmPath(replace(self.job, network=network, shards=masked(self.job.shards, fold.train)))
         check_training(path.problem, fold)
-        for run, progress in self._along(path, alphas / (path.problem.pooled.weight if summed else 1), is_top, walk):
-            if not self.halted_by:
-                model = self.job.model(run, progress)
-                scorer = scorer or Scorer(
-                    network, masked(self.job.shards, fold.test), model, [self.plan.metric], path.job.shards
-                )
-                walk.scores.append(scorer.pooled(model) or {})
+        fits = self._along(path, alphas / (path.problem.pooled.weight if summed else 1), is_top, walk)
+        models = (self.job.model(run, progress) for run, progress in fits if not self.halted_by)
+        while batch := list(islice(models, WIDTH)):
+            scorer = scorer or Scorer(
+                network, masked(self.job.shards, fold.test), batch[0], [self.plan.metric], path.job.shards
+            )
+            walk.scores += [found or {} for found in scorer.pooled_each(batch)]
         return walk
 
     def _along(
@@ -125,7 +132,7 @@ def walk_path(
 ) -> Outcome:
     """Fit all rows and every fold at each strength."""
     job, walker = path.job, Walker(path.job, plan, callback)
-    segments = _segments(job, alphas, len(folds))
+    segments = [alphas] if walker.looks_ahead(path, alphas) else _segments(job, alphas, len(folds))
     tasks = [partial(walker.score, fold, part, not at, False) for fold in folds for at, part in enumerate(segments)]
     tasks += [partial(walker.fit, None if at else path, part) for at, part in enumerate(segments)]
     walks = together(job, tasks)
@@ -181,7 +188,9 @@ def _validation(job: Job, plan: PathSettings, folds: Sequence[Fold], walks: Sequ
 def _segments(job: Job, alphas: np.ndarray, folds: int) -> list[np.ndarray]:
     """More segments take fewer rounds, but each starts cold. A path without folds is cut only on request."""
     settings = job.settings
-    is_small = _coefficients(job) <= SEGMENTED_COEFFICIENTS and _rows_per_node(job) <= SEGMENTED_ROWS
+    is_small = (
+        coefficient_count(job.schema, job.settings) <= SEGMENTED_COEFFICIENTS and _rows_per_node(job) <= SEGMENTED_ROWS
+    )
     prefer = settings.prefer or ("rounds" if folds and is_small else "bytes")
     if prefer != "rounds" or job.network.topology is not None or job.network.nodes == 1 or is_in_turn(job):
         return [alphas]
@@ -190,12 +199,9 @@ def _segments(job: Job, alphas: np.ndarray, folds: int) -> list[np.ndarray]:
 
 
 def _width(job: Job) -> int:
-    return max(1, min(MAX_LANES, LANE_ENTRIES // (1 + _rows_per_node(job) + 100 * _coefficients(job))))
-
-
-def _coefficients(job: Job) -> int:
-    classes = len(job.schema.classes or ())
-    return job.schema.width * (classes if classes > 2 else 1)
+    return max(
+        1, min(MAX_LANES, LANE_ENTRIES // (1 + _rows_per_node(job) + 100 * coefficient_count(job.schema, job.settings)))
+    )
 
 
 def _rows_per_node(job: Job) -> int:

@@ -14,12 +14,14 @@ from thinwire.network import Network
 from thinwire.problem.linear import LinearProblem
 from thinwire.problem.penalties import Penalty
 from thinwire.protocols.run import Run
+from thinwire.runtime.checkpoint import is_in_turn
 from thinwire.runtime.formulation import make_penalty
 from thinwire.runtime.job import Job
 from thinwire.settings import Settings
 
 HALTS = (driver.INTERRUPTED, driver.CALLBACK)  # these end the whole series
 MAX_KNOTS = 5  # the solutions that a start is extrapolated from
+MOST_MISSES = 2  # strengths that were not proven in a window, after which no more windows are tried
 MAX_GAIN = 100  # the most by which that may amplify their errors
 
 
@@ -39,7 +41,14 @@ class WarmPath:
         return moved
 
     def run(self, penalty: Penalty) -> Run:
-        return replace(self._first, problem=self.problem.varied(given_penalty=penalty))
+        return replace(self._first, problem=self.problem.with_penalty(penalty))
+
+    def run_at(self, settings_at: Callable[[float], Settings], alphas: np.ndarray, looks_ahead: bool = True) -> Run:
+        """At the first of these strengths. A round limit holds for each fit alone, so it rules out looking ahead."""
+        job, problem = self.job, self.problem
+        run = self.run(make_penalty(settings_at(alphas[0]), job.schema, problem.rows.outputs, problem.pooled.deviation))
+        looks_ahead &= job.settings.max_rounds is None and not job.settings.masked and not is_in_turn(job)
+        return replace(run, ahead=alphas / alphas[0]) if looks_ahead else run
 
     def follow(self, progress: driver.Progress) -> bool:
         """Take over the columns' new scales if a solve has changed them, which outdates all earlier points."""
@@ -57,11 +66,11 @@ class WarmPath:
         """
         job, method, limit = self.job, self.job.settings.solver, self.job.settings.max_rounds
         points: list[np.ndarray] = []
-        state, is_quadratic = None, self.problem.loss.self_concordance == 0
-        for at, alpha in enumerate(alphas):
-            settings, outputs = settings_at(alpha), self.problem.rows.outputs
-            run = self.run(make_penalty(settings, job.schema, outputs, self.problem.pooled.deviation))
-            points = points[-1:] if job.settings.prefer == "rounds" and is_quadratic else points  # any start will do
+        state, misses, is_shared = None, 0, False
+        is_indifferent = job.settings.prefer == "rounds" and self.problem.loss.self_concordance == 0  # to its start
+        for at in range(len(alphas)):
+            run = self.run_at(settings_at, alphas[at:], misses < MOST_MISSES)
+            points = points[-1:] if is_shared or is_indifferent else points
             start = _extrapolate(run, points, alphas[at - len(points) : at + 1]) if points else self.start
             progress = driver.begin(run, method, start, state)
             progress = driver.solve(run, method, progress, limit and job.network.ledger.rounds + limit, callback)
@@ -70,6 +79,7 @@ class WarmPath:
             if at == 0 and is_top:
                 progress = _sparser(run, progress, start)
             points, state = [*points[-MAX_KNOTS:], progress.point], progress.state if progress.converged else None
+            is_shared, misses = progress.is_shared, misses + (not progress.is_shared)
             yield run, progress
             if self.gives_up(progress):
                 return

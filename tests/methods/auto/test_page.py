@@ -6,8 +6,11 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
+import pytest
+
 from thinwire.methods import auto
 from thinwire.methods.auto.tuning import Tuning
+from thinwire.methods.auto.windows.tuning import WindowTuning
 
 ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs" / "auto.md").read_text()
@@ -29,9 +32,13 @@ def test_every_name_on_the_page_is_the_codes():
     assert used - known == set()
 
 
-def test_every_constant_is_used_and_has_its_reason():
-    assert set(re.findall(r"TUNING\.(\w+)", "".join(SOURCES.values()))) == CONSTANTS
-    assert set(re.findall(r"^    (\w+): .*  # \w", SOURCES["tuning"], re.MULTILINE)) == CONSTANTS
+@pytest.mark.parametrize(
+    ("name", "kind", "file"), [("TUNING", Tuning, "tuning"), ("WINDOW", WindowTuning, "windows/tuning")]
+)
+def test_every_constant_is_used_and_has_its_reason(name, kind, file):
+    constants = {field.name for field in fields(kind)}
+    assert set(re.findall(rf"{name}\.(\w+)", "".join(SOURCES.values()))) == constants
+    assert set(re.findall(r"^    (\w+): .*  # \w", SOURCES[file], re.MULTILINE)) == constants
 
 
 def test_the_ablation_switches_constants_that_exist_and_the_page_reports_each():

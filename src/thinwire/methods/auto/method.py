@@ -1,4 +1,4 @@
-"""`auto` chooses between its two methods, and hands a fit from one to the other if it does not get on."""
+"""`auto` chooses among its methods, and hands a fit from one to another if it does not get on."""
 
 import math
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from thinwire._utils.errors import InputError
 from thinwire.methods.auto.newton.method import Newton, NewtonState
 from thinwire.methods.auto.quasi_newton import QuasiNewton, QuasiNewtonState
 from thinwire.methods.auto.tuning import TUNING
+from thinwire.methods.auto.windows.method import Windows, WindowState, suits_windows
 from thinwire.methods.base import Method, Report
 from thinwire.network import Network
 from thinwire.problem.losses import Loss
@@ -17,12 +18,13 @@ from thinwire.protocols.certificate import Candidate
 from thinwire.protocols.run import Run
 from thinwire.protocols.setup import can_pool
 
-NEWTON, QUASI_NEWTON = Newton(), QuasiNewton()
+NEWTON, QUASI_NEWTON, WINDOWS = Newton(), QuasiNewton(), Windows()
+BY_STATE: dict[type, Method[Any]] = {NewtonState: NEWTON, QuasiNewtonState: QUASI_NEWTON, WindowState: WINDOWS}
 
 
 @dataclass
 class AutoState:
-    current: NewtonState | QuasiNewtonState
+    current: NewtonState | QuasiNewtonState | WindowState
     steps: int = 0  # that the current method has taken
     rescues: int = 0  # by Newton's method
     newton_steps: int = 0
@@ -67,11 +69,19 @@ class Auto(Method[AutoState]):
         is_affordable = (size <= TUNING.most_fitted or for_inference) and can_pool(network, size)
         return is_affordable and self.pools_hessians(network, loss, size, for_inference, False)
 
+    def looks_ahead(self, run: Run, point: np.ndarray, follows_window: bool = False) -> bool:
+        """Whether a solve from this point opens a window of a path's strengths."""
+        return self.prefer is None and suits_windows(run, point, follows_window)
+
     def start(self, run: Run, point: np.ndarray) -> AutoState:
-        return AutoState(self._choose_for(run, point).start(run, point))
+        method = WINDOWS if self.looks_ahead(run, point) else self._choose_for(run, point)
+        return AutoState(method.start(run, point))
 
     def restart(self, run: Run, state: AutoState, point: np.ndarray) -> AutoState:
-        method = self._choose_for(run, point)
+        last = state.current
+        is_window = isinstance(last, WindowState) and last.has_next
+        is_window = is_window or self.looks_ahead(run, point, isinstance(last, WindowState))
+        method: Method[Any] = WINDOWS if is_window else self._choose_for(run, point)
         is_same = method is _method_of(state)
         return AutoState(method.restart(run, state.current, point) if is_same else method.start(run, point))
 
@@ -79,6 +89,8 @@ class Auto(Method[AutoState]):
         current = state.current
         if isinstance(current, NewtonState) and current.has_given_up:
             state.current, state.steps = QUASI_NEWTON.start(run, current.base), 0
+        elif isinstance(current, WindowState) and current.is_closed and not current.proof(run.tol):
+            state.current, state.steps = self._choose_for(run, current.start).start(run, current.start), 0
         elif isinstance(current, QuasiNewtonState) and _drags_on(run, state, current):
             state.current, state.rescues = (
                 NEWTON.start(run, run.problem.penalty.project(current.base)),
@@ -106,7 +118,7 @@ class Auto(Method[AutoState]):
 
 
 def _method_of(state: AutoState) -> Method[Any]:
-    return NEWTON if isinstance(state.current, NewtonState) else QUASI_NEWTON
+    return BY_STATE[type(state.current)]
 
 
 def _suits_newton(run: Run, nonzero: np.ndarray) -> bool:

@@ -51,10 +51,12 @@ class WindowHessian:
     def is_own(self) -> bool:
         return self.own is not None
 
-    def extend(self, lines: np.ndarray, entries: np.ndarray) -> None:
+    def extend(self, lines: np.ndarray, entries: np.ndarray, precision: float) -> None:
         """Take in the pooled lines of the coordinates that it did not know."""
         entries[:, lines] = (entries[:, lines] + entries[:, lines].T) / 2
         self.matrix[lines], self.matrix[:, lines], self.is_known[lines] = entries, entries.T, True
+        old = (1 - len(lines) / len(self.matrix)) ** 2  # the share of its entries
+        self.precision = math.sqrt(old * self.precision**2 + (1 - old) * precision**2)
         self._measured()
 
     def move_to(self, places: np.ndarray, fallback: float) -> None:

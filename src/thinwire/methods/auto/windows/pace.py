@@ -64,7 +64,7 @@ class Pace:
         precision, is_constant = self._precision(run, hessian, size), not run.problem.linear.loss.self_concordance
         is_kept = is_constant and 0 < hessian.precision <= WINDOW.coarser * precision
         if is_kept and len(lines) <= WINDOW.most_lines * size:
-            return hessian.precision, lines
+            return pack_scale(min(hessian.precision, precision))[1], lines
         return pack_scale(precision)[1], None
 
     def _flattest(self, run: Run, hessian: WindowHessian) -> float:

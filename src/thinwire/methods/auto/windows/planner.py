@@ -59,7 +59,7 @@ class WindowPlanner:
         lengths = self._learn(run, window, view, gradients)
         is_off = bool(run.problem.linear.loss.self_concordance and lengths[len(lengths) // 2] < 1)  # its point overshot
         if entries is not None and window.lines is not None:
-            self.hessian.extend(window.lines, entries)
+            self.hessian.extend(window.lines, entries, window.hessian_precision)
         elif entries is not None and not is_off:
             self._take(WindowHessian.pooled(entries, window.hessian_precision, run.network.nodes))
         if lengths.min() == 1:
@@ -158,7 +158,7 @@ class WindowPlanner:
         if self.rounds:
             coordinates, is_short = working_set.widened(terms, window, wholes)
         else:
-            coordinates, is_short = working_set.foreseen(terms, window, wholes, ratios[-1])
+            coordinates, is_short = working_set.foreseen(terms, window, wholes, ratios[-1], not self.hessian.is_own)
         size = run.problem.size
         is_cheap = run.network.nodes == 1 or self.pace.may_estimate(run, size)
         if is_cheap and len(coordinates) > TUNING.submatrix_share * size and size <= TUNING.whole_hessian:

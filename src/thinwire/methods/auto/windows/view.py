@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from thinwire._utils.jit import in_threads
 from thinwire.methods.auto.tuning import TUNING
 from thinwire.problem import many_points
 from thinwire.problem.hessians import dense_blocks
@@ -63,12 +64,16 @@ class View:
         """Each local node's at a point, or only some of its lines."""
         part, places, rows = self._part, self._places, self._part.rows
         found = part.evaluate(self._widened(x[None])[0], keep=Keep.CURVATURES)
-        for node, own in enumerate(rows.node_rows):
+
+        def of(node: int) -> np.ndarray:
             if lines is not None and part.rowwise and rows.is_dense(node):
-                yield _gram_lines(rows, node, found.curvatures[own], places, lines)
-            else:
-                matrix = part.hessian(found, node, places) if len(places) else np.zeros((0, 0))
-                yield matrix if lines is None else matrix[lines]
+                return _gram_lines(rows, node, found.curvatures, places, lines)
+            matrix = part.hessian(found, node, places) if len(places) else np.zeros((0, 0))
+            return matrix if lines is None else matrix[lines]
+
+        nodes = range(len(rows.shards))
+        is_threaded = lines is not None and part.rowwise and all(map(rows.is_dense, nodes))  # else `hessian` has threads
+        return iter(in_threads(of, nodes)) if is_threaded else map(of, nodes)
 
     def _widened(self, points: np.ndarray) -> np.ndarray:
         if len(self._places) == self._part.rows.size:
@@ -80,7 +85,8 @@ class View:
 
 def _gram_lines(rows: RowBlock, node: int, factors: np.ndarray, places: np.ndarray, lines: np.ndarray) -> np.ndarray:
     """Some lines of a dense node's `gram` in these places."""
-    columns, roots = places[places < rows.width], np.sqrt(rows.weights[rows.node_rows[node]] * factors)
+    own, columns = rows.node_rows[node], places[places < rows.width]
+    roots = np.sqrt(rows.weights[own] * factors[own])
     total, scale = np.zeros((len(lines), len(columns) + 1)), np.append(rows.scaling[0, columns], 1.0)
     for _, block in dense_blocks(rows, node, np.arange(len(roots)), columns, roots):
         total += block[:, lines].T @ block

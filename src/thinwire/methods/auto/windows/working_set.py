@@ -44,13 +44,13 @@ def widened(terms: Terms, window: Window, wholes: list[Whole]) -> tuple[np.ndarr
     return _with_strongest(window, window.coordinates, pulls, near)
 
 
-def foreseen(terms: Terms, window: Window, wholes: list[Whole], ratio: float) -> tuple[np.ndarray, bool]:
+def foreseen(terms: Terms, window: Window, wholes: list[Whole], ratio: float, is_pooled: bool) -> tuple[np.ndarray, bool]:
     """Likewise for a new window that ends at this `ratio`. Zeros that are far from their thresholds leave."""
     ratios, near, old = np.array([ratio]), 1 - window.coarse_error, window.coordinates
     pulls = terms.pulls(continued(wholes, ratios), ratios)[0]
     stays = terms.at(old).whole_groups((window.points[-1] != 0) | (pulls[old] >= near - WINDOW.near_margin))
     pulls[old] = 0.0
-    return _with_strongest(window, old[stays], pulls, near)
+    return _with_strongest(window, old[stays], pulls, near + WINDOW.foresight * is_pooled)
 
 
 def _with_strongest(window: Window, kept: np.ndarray, pulls: np.ndarray, least: float) -> tuple[np.ndarray, bool]:

@@ -28,7 +28,7 @@ CASES = {  # name: the file, the model and the path
 
 
 def main(folder: str, *names: str) -> None:
-    print("| case | columns | cold fit: rounds, bytes | path: rounds, bytes | ratio | certificates | certified |")
+    print("| case | columns | cold fit: rounds, bytes | path | its bytes over those | prefer='bytes' | certified |")
     print("|---|---|---|---|---|---|---|")
     for name in names or CASES:
         file, model, shape = CASES[name]
@@ -38,7 +38,8 @@ def main(folder: str, *names: str) -> None:
         cells = [name, f"{len(path.features):,}"]
         cells += [f"{fit.rounds:,}, {byte_size(fit.bytes_per_link)}" for fit in (cold, path)]
         cells += [f"{path.bytes_per_link / cold.bytes_per_link:.2f}"]
-        cells += [f"{path.bytes_by_purpose['certificate'] / path.bytes_total:.0%}"]
+        in_turn = thinwire.path(Path(folder, file), nodes=4, prefer="bytes", **model, **shape)
+        cells += [f"{in_turn.rounds:,}, {byte_size(in_turn.bytes_per_link)}"]
         cells += [f"{sum(step['converged'] for step in path.steps)} of {len(path.steps)}"]
         print(f"| {' | '.join(cells)} |", flush=True)
 

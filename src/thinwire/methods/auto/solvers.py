@@ -18,6 +18,7 @@ def minimise(model: HessianModel, x: np.ndarray, gradient: np.ndarray, penalty: 
         quadratic = Quadratic(model.matrix, model.moving, x[where], gradient[where], table[0], table[2], table[3])
         if groups:
             target[where], converged = _by_groups(quadratic, groups, where)
+            converged |= len(where) > TUNING.small_block  # there FISTA's few iterations would add little
         else:
             sizes = TUNING.newton_steps, TUNING.small_block, TUNING.max_factored
             by_coordinates(quadratic, u := x[where], (TUNING.descent_tolerance, TUNING.descent_sweeps, *sizes))

@@ -75,7 +75,7 @@ class Tuning:
     descent_tolerance: float = 1e-4  # a sweep that gains this share of all is the last: rounding loses more
     descent_sweeps: tuple[int, int, int] = (10, 8, 30)  # 10 and one for 8 coordinates cost a Newton step; the limit
     newton_steps: int = 30  # turns of descent and Newton, after which an inexact step must do
-    group_sweeps: tuple[int, int] = (100, 40_000)  # at least, and more in small models, up to this many coordinates
+    group_sweeps: tuple[int, int] = (30, 40_000)  # at least, and more in small models, up to this many coordinates
     group_search: tuple[int, float] = (20, 1.5)  # tries for a group's step, and the overshoot that still descends
     fista_iterations: tuple[int, int] = (1000, 150)  # in a small and a large model, which bounds a round's time
     fista_tolerance: float = 1e-5  # of the squared step to the first one: rounding loses more

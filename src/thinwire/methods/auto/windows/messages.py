@@ -105,6 +105,11 @@ class Window:
         return self.coordinates, self.points, self.is_fine, self.exponents, self.is_live, self.coarse_error
 
 
+def middle_of(chosen: np.ndarray) -> int:
+    """The place of the middle one in a mask of strengths. A Hessian is taken at that of the unfinished ones."""
+    return int(chosen.cumsum().searchsorted(np.count_nonzero(chosen) // 2 + 1)) if chosen.any() else 0
+
+
 def places_in(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """Where each of some coordinates is among the old, sorted ones; or -1."""
     places = old.searchsorted(new)

@@ -15,7 +15,7 @@ from thinwire.certificate.verdict import GAP, Verdict
 from thinwire.compression.integers import pack_scale
 from thinwire.methods.auto.tuning import TUNING
 from thinwire.methods.auto.windows.hessian import WindowHessian
-from thinwire.methods.auto.windows.messages import Next, Window, places_in, taken
+from thinwire.methods.auto.windows.messages import Next, Window, middle_of, places_in, taken
 from thinwire.methods.auto.windows.models import Models
 from thinwire.methods.auto.windows.planner import WindowPlanner
 from thinwire.methods.auto.windows.proofs import Planes
@@ -232,7 +232,7 @@ def _pool_hessian(run: Run, window: Window, view: View) -> np.ndarray | None:
     """On the coordinator: the matrix, or the lines that were asked for; None if a node's did not fit."""
     network, size, lines = run.network, len(view.coordinates), window.lines
     own = np.empty((len(view.losses), size * (size + 1) // 2 if lines is None else size * len(lines)))
-    for line, matrix in zip(own, view.hessians(view.points[len(view.points) // 2], lines), strict=True):
+    for line, matrix in zip(own, view.hessians(view.points[middle_of(window.is_live)], lines), strict=True):
         line[:] = triangle(matrix) if lines is None else matrix.ravel()
     network.describe(("Hessian in scaled columns", own.shape[1]))
     tracked, precision = TrackedSum.empty(network, own.shape[1]), Precision.even(own.shape[1], window.hessian_precision)

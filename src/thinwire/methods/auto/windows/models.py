@@ -12,7 +12,7 @@ from thinwire.methods.auto.hessian_model import Matrix, dot, make_conjugate, tim
 from thinwire.methods.auto.tuning import TUNING
 from thinwire.methods.auto.windows.accuracy import Aims
 from thinwire.methods.auto.windows.hessian import WindowHessian
-from thinwire.methods.auto.windows.messages import taken
+from thinwire.methods.auto.windows.messages import middle_of, taken
 from thinwire.methods.auto.windows.terms import L1, L2, LOWER, UPPER, WEIGHTS, Terms
 from thinwire.methods.auto.windows.tuning import WINDOW
 
@@ -47,9 +47,9 @@ class Models:
         new.changes[:, -1] = np.where(is_known, self.gradient[-1] - self.gradient[before], np.nan)
         return new
 
-    def middle(self, is_ahead: bool) -> np.ndarray:
-        """The middle strength's point; or, before any step, where the path's last step points to for it."""
-        middle = len(self.x) // 2
+    def middle(self, chosen: np.ndarray, is_ahead: bool) -> np.ndarray:
+        """The point of the middle `chosen` strength; or, before any step, where the path's last step points to."""
+        middle = middle_of(chosen)
         return self.x[middle] + is_ahead * middle * self.steps[middle, -1] * (self.x[middle] != 0)
 
     def move_to(self, places: np.ndarray, added: np.ndarray) -> None:
@@ -67,7 +67,7 @@ class Models:
         rounding: np.ndarray,
         coarse: np.ndarray,
     ) -> np.ndarray:
-        """Take in an evaluation. Returns the share of each step to keep: 1, unless it met over twice its curvature.
+        """Take in an evaluation. Returns which steps are accepted: those that met under twice their curvature.
 
         `rounding` is the most curvature that the points' rounding can explain, and `coarse` the most change of a
         gradient that is not fine.
@@ -114,14 +114,13 @@ def _learn(
     is_fine: np.ndarray,
     is_live: np.ndarray,
 ) -> np.ndarray:
-    lengths = np.ones(x.shape[0])
+    accepted = np.empty(x.shape[0], np.bool_)
     for k in range(x.shape[0]):
         found = 0.0
         for j in range(x.shape[1]):
             step, is_known = points[k, j] - x[k, j], is_fine[k, j] and was_fine[k, j]
             found += step * (gradients[k, j] - gradient[k, j]) - (0.0 if is_known else abs(step) * coarse[j])
-        if curvature[k] > 0 and not found <= 2 * curvature[k] + rounding[k]:
-            lengths[k] = curvature[k] / found if found < 10 * curvature[k] else 0.1
+        accepted[k] = curvature[k] <= 0 or found <= 2 * curvature[k] + rounding[k]
         if is_live[k] and curvature[k] > rounding[k] / 12:  # else the step is mostly its rounding
             for pair in range(1, steps.shape[1]):
                 for j in range(x.shape[1]):
@@ -129,9 +128,9 @@ def _learn(
             for j in range(x.shape[1]):
                 steps[k, -1, j] = points[k, j] - x[k, j]
                 changes[k, -1, j] = gradients[k, j] - gradient[k, j] if is_fine[k, j] and was_fine[k, j] else np.nan
-        for j in range(x.shape[1] * (lengths[k] == 1)):
+        for j in range(x.shape[1] * accepted[k]):
             x[k, j], gradient[k, j], was_fine[k, j] = points[k, j], gradients[k, j], is_fine[k, j]
-    return lengths
+    return accepted
 
 
 @kernel

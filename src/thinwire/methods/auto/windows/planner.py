@@ -9,7 +9,7 @@ from thinwire.methods.auto.tuning import TUNING
 from thinwire.methods.auto.windows import accuracy, working_set
 from thinwire.methods.auto.windows.accuracy import Aims, Sizes
 from thinwire.methods.auto.windows.hessian import WindowHessian
-from thinwire.methods.auto.windows.messages import Next, Window, places_in, taken
+from thinwire.methods.auto.windows.messages import Next, Window, middle_of, places_in, taken
 from thinwire.methods.auto.windows.models import Models
 from thinwire.methods.auto.windows.pace import Pace
 from thinwire.methods.auto.windows.proofs import Planes, prove, repair
@@ -56,17 +56,16 @@ class WindowPlanner:
         entries: np.ndarray | None,
     ) -> Window:
         """The answer to an evaluation, with any `entries` of the Hessian."""
-        lengths = self._learn(run, window, view, gradients)
-        is_off = bool(run.problem.linear.loss.self_concordance and lengths[len(lengths) // 2] < 1)  # its point overshot
+        is_back = ~self._learn(run, window, view, gradients)
+        is_off = bool(run.problem.linear.loss.self_concordance and is_back[middle_of(window.is_live)])
         if entries is not None and window.lines is not None:
             self.hessian.extend(window.lines, entries, window.hessian_precision)
         elif entries is not None and not is_off:
             self._take(WindowHessian.pooled(entries, window.hessian_precision, run.network.nodes))
-        if lengths.min() == 1:
+        if not is_back.any():
             return self._propose(run, window, wholes)
-        new = self._shorten(window, view, lengths)
-        new.hessian_precision = window.hessian_precision * is_off
-        return new if self.rounds <= WINDOW.most_rounds else window.closed()
+        self.pace.doubts += self.hessian.is_own and self.rounds > 1
+        return self._propose(run, window, [], is_back)  # the wholes are from points that overshot
 
     def judge(self, run: Run, window: Window, view: View, planes: Planes) -> Window:
         """The answer to a check."""
@@ -87,6 +86,7 @@ class WindowPlanner:
                 self.pace.doubts += bool(self.strictness.max() > WINDOW.stricter)
             return self._propose(run, window, wholes)
         following = float(run.ahead[: len(view.points) + 1][-1])
+        wholes = wholes or [Whole(*each) for each in zip(run.ahead, planes.gradients, planes.errors, strict=False)]
         ends = wholes[-1 - WINDOW.scout_stride :][:1] + wholes[-1:]
         self.outlook = [(float(whole.ratio) / following, whole.gradient) for whole in ends]
         return window.closed(proofs)
@@ -110,16 +110,8 @@ class WindowPlanner:
         coarse = 2 * window.coarse_error * self._terms(run, window)[1].table[THRESHOLDS]
         return self.models.learn(view.points, gradients, window.is_fine, window.is_live, rounding, coarse)
 
-    def _shorten(self, window: Window, view: View, lengths: np.ndarray) -> Window:
-        """Take back part of the steps that overshot, and ask for the same again. The other strengths wait."""
-        x, is_live = self.models.x, lengths < 1
-        self.models.curvature *= is_live * lengths * WINDOW.second_try
-        self.pace.doubts += self.hessian.is_own and self.rounds > 1
-        points = np.where(is_live[:, None], x + lengths[:, None] * (view.points - x), window.points)
-        is_fine = window.is_fine | (is_live[:, None] & (x != 0))
-        return Window(window.coordinates, points, is_fine, window.exponents, is_live, window.coarse_error, window.next)
-
-    def _propose(self, run: Run, last: Window, wholes: list[Whole]) -> Window:
+    def _propose(self, run: Run, last: Window, wholes: list[Whole], is_back: np.ndarray | None = None) -> Window:
+        """`is_back` marks the strengths whose last steps were rejected."""
         window = self._in_working_set(run, last, wholes) if wholes else last
         if self.rounds > WINDOW.most_rounds or not can_pool(run.network, len(window.coordinates)):
             return last.closed()
@@ -130,6 +122,8 @@ class WindowPlanner:
             models.steps[:], models.changes[:], models.scales[:] = 0.0, 0.0, 1.0
         chosen, is_exact = np.flatnonzero(~self.is_done), self.pace.is_flat(self.hessian) and not is_rough
         targets, changes = models.minimise(self.hessian, terms, aims, chosen, is_exact, not self.rounds)
+        if is_back is not None:  # their models have learnt from that, but may have more to learn
+            targets[is_back] = (models.x + WINDOW.second_try * (targets - models.x))[is_back]
         errors = np.ldexp((run.network.nodes - 1) / 2, window.exponents[0])
         sizes = Sizes.of(models.x, targets, changes, errors, aims)
         if not np.isfinite(sizes.residual).all():
@@ -183,7 +177,11 @@ class WindowPlanner:
             )
         is_due = self.pace.needs_hessian(run, self.hessian, size, int(np.count_nonzero(is_entering)), not self.rounds)
         if is_due and self.pace.may_estimate(run, size):
-            self._take(WindowHessian.estimated(run.problem.linear, window.coordinates, models.middle(not self.rounds)))
+            self._take(
+                WindowHessian.estimated(
+                    run.problem.linear, window.coordinates, models.middle(~self.is_done, not self.rounds)
+                )
+            )
             return 0.0, None
         if window is not last:
             self.hessian.move_to(places, run.problem.curvature)

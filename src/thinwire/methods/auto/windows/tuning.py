@@ -25,15 +25,17 @@ class WindowTuning:
     # The working set.
     entering: tuple[int, float] = (40, 1.5)  # at once, or this multiple of the non-zeros: correlated pulls soon fall
     near_margin: float = 0.05  # of a pull: most that come this near to failing a check would later do so
-    foresight: float = 0.3  # a foreseen pull must be so much more to enter a pooled Hessian: on wide data most turn back
+    foresight: float = (
+        0.3  # a foreseen pull must be so much more to enter a pooled Hessian: on wide data most turn back
+    )
     fine_margins: tuple[float, float] = (0.08, 0.02)  # likewise for staying and becoming fine; each switch costs bytes
     coarse_balance: float = 0.6  # times coordinates over the Hessian's entries: the coarse error with the fewest bytes
     scout_move: float = 0.2  # of the pulls inside it, after which those outside may have moved by `near_margin`
 
     # The Hessian.
     own_rows: float = 4  # for each coordinate: with fewer, the coordinator's estimate gains under a bit a round
-    own_prior: tuple[float, float] = (8, 1.0)  # rows' worth of a diagonal; and its weight where size equals the rows
-    most_doubts: int = 3  # slow spells, overshoots and failed repairs in a window: then own rows are not typical
+    own_prior: tuple[float, float] = (2, 1.0)  # rows' worth of a diagonal; and its weight where size equals the rows
+    most_doubts: int = 8  # slow spells, overshoots and failed repairs in a window: then own rows are not typical
     precision: tuple[float, float] = (0.005, 0.15)  # its error over the least curvature, if it never or soon changes
     coarser: float = 50  # one that never changes is kept until its error is this multiple of that, a quarter
     most_lines: float = 0.7  # of it that are asked for alone; more have as many entries as its whole triangle
@@ -44,9 +46,9 @@ class WindowTuning:
     quick_rate: float = 0.04  # steps that left less would still beat a new Hessian's cost if they left thrice that
 
     # The steps.
-    pairs: int = 4  # secant pairs of each strength: older ones are from too far away
-    most_scale: float = 20.0  # a pair whose curvature is off by more shows only noise
-    second_try: float = 5  # a shortened step may overshoot this much more, since the base's gradient may be rough
+    pairs: int = 6  # secant pairs of each strength: older ones are from too far away
+    most_scale: float = 1000.0  # a pair whose curvature is off by more shows only noise
+    second_try: float = 0.5  # the share of its new step that a strength takes after a rejected one
     flat_share: float = 0.05  # of a typical curvature: with flatter directions, descent needs Newton steps to finish
     efforts: tuple[Effort, Effort] = (  # without and with flat directions
         (1e-3, (30, 10_000, 30), 1, 0, 0),  # descent alone, to the tenth or so that a round gains anyway

@@ -72,7 +72,9 @@ class View:
             return matrix if lines is None else matrix[lines]
 
         nodes = range(len(rows.shards))
-        is_threaded = lines is not None and part.rowwise and all(map(rows.is_dense, nodes))  # else `hessian` has threads
+        is_threaded = (
+            lines is not None and part.rowwise and all(map(rows.is_dense, nodes))
+        )  # else `hessian` has threads
         return iter(in_threads(of, nodes)) if is_threaded else map(of, nodes)
 
     def _widened(self, points: np.ndarray) -> np.ndarray:

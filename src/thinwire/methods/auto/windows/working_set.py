@@ -44,7 +44,9 @@ def widened(terms: Terms, window: Window, wholes: list[Whole]) -> tuple[np.ndarr
     return _with_strongest(window, window.coordinates, pulls, near)
 
 
-def foreseen(terms: Terms, window: Window, wholes: list[Whole], ratio: float, is_pooled: bool) -> tuple[np.ndarray, bool]:
+def foreseen(
+    terms: Terms, window: Window, wholes: list[Whole], ratio: float, is_pooled: bool
+) -> tuple[np.ndarray, bool]:
     """Likewise for a new window that ends at this `ratio`. Zeros that are far from their thresholds leave."""
     ratios, near, old = np.array([ratio]), 1 - window.coarse_error, window.coordinates
     pulls = terms.pulls(continued(wholes, ratios), ratios)[0]

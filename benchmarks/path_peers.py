@@ -53,6 +53,8 @@ def cases(folder, rng):
         "dense": ("logistic", lambda: generated("logistic", 13_000, 216, rng), every),
         "text": ("logistic", lambda: real(folder, "imdb_tfidf.svm.gz"), every[:2]),
         "colon-cancer": ("logistic", lambda: real(folder, "colon-cancer.svm.gz", True), every),
+        "w8a": ("logistic", lambda: real(folder, "w8a.svm.gz"), every[:1]),
+        "madelon": ("logistic", lambda: real(folder, "madelon.svm.gz", True), every[:1]),
         "narrow": ("squared", lambda: generated("squared", 46_000, 9, rng), every[:2]),
         "tall": ("squared", lambda: generated("squared", 100_000, 100, rng), every),
         "wide": ("squared", lambda: generated("squared", 1_000, 10_000, rng), every),

@@ -39,10 +39,8 @@ class Models:
     def spread(self, count: int) -> "Models":
         """So many copies of the last strength's. Their one pair is the path's last step."""
         last, before = np.full(count, -1), max(len(self.x) - 2, 0)
-        new, is_known = (
-            self.at(self.x[last], self.gradient[last], self.is_fine[last]),
-            self.is_fine[-1] & self.is_fine[before],
-        )
+        new = self.at(self.x[last], self.gradient[last], self.is_fine[last])
+        is_known = self.is_fine[-1] & self.is_fine[before]
         new.steps[:, -1] = self.x[-1] - self.x[before]
         new.changes[:, -1] = np.where(is_known, self.gradient[-1] - self.gradient[before], np.nan)
         return new
@@ -85,12 +83,10 @@ class Models:
         products[used] = self.steps[used].astype(np.float32) @ hessian.matrix
         models = hessian.matrix, hessian.blur, self.scales, self.x, self.gradient, self.steps, self.changes, products
         limits = WINDOW.efforts[is_exact], TUNING.conjugacy, TUNING.bfgs_limits, TUNING.group_search, WINDOW.most_scale
-        groups = terms.by_group()
+        penalties = terms.table, terms.by_group(), aims.ratios, aims.inner_ratios
 
         def solve(share: np.ndarray) -> None:
-            _minimise(
-                *models, terms.table, groups, aims.ratios, aims.inner_ratios, share, is_far, limits, targets, moved
-            )
+            _minimise(*models, *penalties, share, is_far, limits, targets, moved)
 
         if size > TUNING.small_block:
             in_threads(solve, [chosen[first :: WINDOW.shares] for first in range(WINDOW.shares)])

@@ -57,6 +57,7 @@ class WindowPlanner:
     ) -> Window:
         """The answer to an evaluation, with any `entries` of the Hessian."""
         is_back = ~self._learn(run, window, view, gradients)
+        # A Hessian from a point that overshot would mislead.
         is_off = bool(run.problem.linear.loss.self_concordance and is_back[middle_of(window.is_live)])
         if entries is not None and window.lines is not None:
             self.hessian.extend(window.lines, entries, window.hessian_precision)
@@ -74,10 +75,8 @@ class WindowPlanner:
         (whole_terms, terms), wholes, shortfalls = self._terms(run, window), planes.wholes, np.zeros(len(view.points))
         if (own := self.hessian.own) is not None:
             alone = Models.at(view.points, planes.gradients.copy(), self.models.is_fine)
-            alone.scales = self.models.scales.copy()
-            shortfalls = repair(
-                run, view, planes, alone, own, terms, self._aims(run, terms), self.pace.is_flat(self.hessian)
-            )
+            alone.scales, is_flat = self.models.scales.copy(), self.pace.is_flat(self.hessian)
+            shortfalls = repair(run, view, planes, alone, own, terms, self._aims(run, terms), is_flat)
         proofs = prove(run, view, planes, shortfalls, self.anchors)
         self.rounds, self.is_done = self.rounds + WINDOW.check_rounds, proofs[1] <= run.tol
         if not self.is_done.all() and self.rounds <= WINDOW.most_rounds:
@@ -85,6 +84,7 @@ class WindowPlanner:
                 self.strictness[~self.is_done] *= WINDOW.stricter
                 self.pace.doubts += bool(self.strictness.max() > WINDOW.stricter)
             return self._propose(run, window, wholes)
+
         following = float(run.ahead[: len(view.points) + 1][-1])
         wholes = wholes or [Whole(*each) for each in zip(run.ahead, planes.gradients, planes.errors, strict=False)]
         ends = wholes[-1 - WINDOW.scout_stride :][:1] + wholes[-1:]

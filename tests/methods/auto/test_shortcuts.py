@@ -15,6 +15,7 @@ from sklearn.preprocessing import PolynomialFeatures
 import thinwire
 from thinwire.certificate.check import Candidate, check
 from thinwire.data import Shard
+from thinwire.methods.auto.initial_hessian import InitialHessian
 from thinwire.methods.auto.messages import Action
 from thinwire.methods.auto.tuning import TUNING
 from thinwire.network import LocalEngine, Network, make_topology
@@ -204,3 +205,22 @@ def test_very_wide_sparse_rows_pass_like_any_others():
     losses, gradients = RowBlock([Shard(X, y)], False).evaluate(Logistic(), (0.0, 0.0), point)
     assert losses[0] == pytest.approx(np.logaddexp(0, -y * (X @ point)).sum())
     np.testing.assert_allclose(gradients[0], X.T @ (-y / (1 + np.exp(y * (X @ point)))), atol=1e-12)
+
+
+def test_a_coordinator_with_one_class_of_many_builds_no_large_block_from_it(monkeypatch):
+    rng = np.random.default_rng(0)
+    y = np.arange(6000) % 6
+    X = rng.normal(size=(6, 60))[y] + rng.normal(size=(6000, 60))
+    blocks, update = [], InitialHessian.update
+
+    def spy(self, *arguments):
+        update(self, *arguments)
+        blocks.append(len(self.coordinates))
+
+    monkeypatch.setattr(InitialHessian, "update", spy)
+    fit = partial(thinwire.fit, loss="multinomial", l1=2e-3)
+    by_class = fit([(X[y == label], y[y == label]) for label in range(6)])
+    assert by_class.converged and max(blocks) == 0
+    mixed = fit((X, y), nodes=6)
+    assert max(blocks) > 0
+    assert by_class.objective == pytest.approx(mixed.objective, rel=1e-5)

@@ -60,7 +60,7 @@ class InitialHessian:
         if self.is_low_rank:
             self.coordinates, self.block = np.zeros(0, np.int64), np.zeros((0, 0))
             self.directions = self.directions or Directions.find(profile)
-        elif len(wanted := self._commonest(profile, wanted)) and self._is_stale(wanted):
+        elif not profile.is_untypical and len(wanted := self._commonest(profile, wanted)) and self._is_stale(wanted):
             each, fewest = TUNING.block_sample
             stride = max(1, profile.own_rows // max(each * len(wanted) // profile.outputs, fewest))
             is_factored = not profile.penalty.thresholds(used.shape).any()
@@ -137,10 +137,11 @@ class InitialHessian:
 
 
 def _suits_directions(profile: Profile, size: int) -> bool:
-    """Whether the coordinator's rows are full enough for directions, and too few for a block of this size."""
+    """Whether the coordinator's rows are full enough for directions, and too few or too untypical for such a block."""
     rows, supported = profile.linear.rows, profile.own_rows * max(profile.outputs - 1, 1) / TUNING.few_rows
     is_dense = rows.entries[0] >= TUNING.dense_share * profile.own_rows * rows.width
-    return bool(is_dense and size > max(TUNING.small_block, min(TUNING.max_block, supported)))
+    is_unfit = profile.is_untypical or size > max(TUNING.small_block, min(TUNING.max_block, supported))
+    return bool(is_dense and is_unfit)
 
 
 def _per_row(curvatures: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ class Profile:
         The problem, if it is a linear model.
     own_rows, own_share : int, float
         The coordinator's rows, and their share of all weight.
+    is_untypical : bool
+        Whether those rows differ so much from the rest that a large block of their Hessian would mislead.
     mean_squares, counts : ndarray
         For each coordinate, its column's pooled mean square, and how many of the coordinator's rows have it.
     ridge, penalty : ndarray, Penalty
@@ -30,11 +32,13 @@ class Profile:
         self.has_ridge, self.ridge = bool(np.any(ridge)), np.zeros(problem.size)  # unwritten zeros take no memory
         if self.has_ridge:
             self.ridge += ridge
-        self.own_rows, self.own_share, self.outputs = 0, 0.0, 1
+        self.own_rows, self.own_share, self.outputs, self.is_untypical = 0, 0.0, 1, False
         self.mean_squares, self.counts = np.ones(problem.size), np.zeros(problem.size)
         if self.linear is not None:
             rows, view = self.linear.rows, self.linear.pooled.view
             self.own_rows, self.own_share, self.outputs = int(rows.starts[1]), self.linear.first_share, rows.outputs
+            by_chance = 2 / max(self.own_rows, 1)
+            self.is_untypical = problem.size > TUNING.small_block and view.unlikeness > TUNING.unlike_rows + by_chance
             squares = np.append(view.squares.clip(TUNING.least_mean_square), 1)
             counts = np.append(rows.entry_counts(0) * view.varies, self.own_rows)
             self.mean_squares, self.counts = (part.repeat(self.outputs)[: problem.size] for part in (squares, counts))

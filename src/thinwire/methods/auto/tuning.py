@@ -52,6 +52,7 @@ class Tuning:
     partial_block: int = 300  # beyond `max_block`, a block on so many of the commonest columns is still cheap
     partial_rows: int = 8  # own rows for each of them, so that it is more than noise
     few_rows: float = 1.5  # with fewer own rows a coordinate, a block is mostly noise
+    unlike_rows: float = 0.1  # of their means, in variances: their block then misleads for longer than BFGS needs alone
     dense_share: float = 0.25  # of entries that are non-zero; in sparser rows, leading directions do not stand out
     direction_counts: tuple[int, ...] = (16, 64)  # the leading directions sought: few at first, to save time
     directions_found: float = 0.75  # if this share of them stands out from noise, there are probably more

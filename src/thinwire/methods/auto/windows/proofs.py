@@ -49,7 +49,7 @@ def repair(
         own.evaluate(targets)
         alone.curvature[:] = np.inf  # accepts every step
         gradients = planes.gradients + own.gradients[0] - before
-        alone.learn(own.points, gradients, alone.is_fine, is_short, np.zeros(len(x)), np.zeros(x.shape[1]))
+        alone.learn(own.points, gradients, alone.is_fine, is_short, np.zeros(len(x)), np.zeros(len(view.coordinates)))
     planes.gradients[:] += own.gradients[0] - before
     planes.products[:] += ((own.gradients[0] - before) * x).sum(axis=1)
     for first in range(0, len(planes.wholes), WIDTH):

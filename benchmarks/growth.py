@@ -34,6 +34,14 @@ def fit(formula, nodes=4, rows=20_000, columns=4, levels=10, **settings):
     return partial(thinwire.fit, shuffled_frames(frame, nodes), formula=formula, **settings)
 
 
+def path(rows=20_000, columns=50, **settings):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, columns))
+    return partial(
+        thinwire.path, (X, X[:, :20].sum(axis=1) > rng.logistic(size=rows)), loss="logistic", nodes=4, **settings
+    )
+
+
 def study(plan, nodes=4, rows=20_000, columns=4, levels=10):
     return partial(thinwire.run_study, plan, shuffled_frames(people(rows, columns, levels), nodes))
 
@@ -125,6 +133,9 @@ CASES = [  # a feature, its call, the size that grows, and the smaller value of 
     ("Cox", partial(cox, SURVIVAL + TERMS, rows=50_000), "nodes", 50),
     ("clustered errors", partial(logistic, "dead ~ " + TERMS, cluster="id"), "rows", 100_000),
     ("site intercepts", partial(ridge, "dead ~ x0 + x1", site_intercepts=True, rows=50_000), "nodes", 30),
+    ("path", path, "rows", 50_000),
+    ("path", partial(path, rows=300), "columns", 3000),
+    ("path, cross-validated", partial(path, cv=5), "rows", 20_000),
     ("Table 1", table, "rows", 100_000),
     ("Table 1", table, "columns", 19),
     ("Table 1", table, "levels", 20),

@@ -92,9 +92,10 @@ def test_a_tall_path_sends_no_hessian_and_few_more_bytes():
     assert found.rounds < in_turn.rounds / 3 and found.bytes_per_link < 1.4 * in_turn.bytes_per_link
 
 
-def test_rows_that_are_not_typical_give_way_to_pooled_hessians():
+@pytest.mark.parametrize("scale", [0.02, 0.05, 0.2, 5])
+def test_rows_that_are_not_typical_give_way_to_pooled_hessians(scale):
     X, y = make_rows("logistic", rows=1200, width=20, uneven=False)
-    X[:400, :10] *= 0.05
+    X[:400, :10] *= scale
     found, proven = windowed(shards(X, y, cuts=(1 / 3, 2 / 3)), loss="logistic")
     assert proven == 50 and found.rounds < 90
 

@@ -35,6 +35,7 @@ class WindowPlanner:
     rounds: int = 0
     is_done: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # the strengths that need no further step
     strictness: np.ndarray = field(default_factory=lambda: np.zeros(0))  # divides their tolerances after a failed check
+    shares: np.ndarray = field(default_factory=lambda: np.ones(0))  # of their steps that strengths take
     unscouted: float = 0.0  # how far gradients have moved since the last look at all, over their thresholds
     terms: tuple[Terms, Terms, np.ndarray] | None = field(default=None, compare=False)
 
@@ -122,15 +123,18 @@ class WindowPlanner:
             models.steps[:], models.changes[:], models.scales[:] = 0.0, 0.0, 1.0
         chosen, is_exact = np.flatnonzero(~self.is_done), self.pace.is_flat(self.hessian) and not is_rough
         targets, changes = models.minimise(self.hessian, terms, aims, chosen, is_exact, not self.rounds)
-        if is_back is not None:  # their models have learnt from that, but may have more to learn
-            targets[is_back] = (models.x + WINDOW.second_try * (targets - models.x))[is_back]
+        if is_back is None:
+            self.shares = np.ones(len(targets))
+        else:  # a rejected step may have taught the model nothing, so each further try is shorter
+            self.shares = np.where(is_back, WINDOW.second_try * self.shares, 1.0)
+            targets[is_back] = (models.x + self.shares[:, None] * (targets - models.x))[is_back]
         errors = np.ldexp((run.network.nodes - 1) / 2, window.exponents[0])
         sizes = Sizes.of(models.x, targets, changes, errors, aims)
         if not np.isfinite(sizes.residual).all():
             return last.closed()
 
         moves = self._unfinished(run, sizes, aims)
-        targets[~moves], models.curvature = models.x[~moves], sizes.curvature * moves
+        targets[~moves], models.curvature = models.x[~moves], sizes.curvature * moves / self.shares
         pulls = terms.pulls(models.gradient + changes, aims.ratios)
         near = pulls >= 1 - window.coarse_error - np.where(window.is_fine, *WINDOW.fine_margins)
         is_fine = terms.whole_groups(targets != 0) | near

@@ -25,9 +25,7 @@ class WindowTuning:
     # The working set.
     entering: tuple[int, float] = (40, 1.5)  # at once, or this multiple of the non-zeros: correlated pulls soon fall
     near_margin: float = 0.05  # of a pull: most that come this near to failing a check would later do so
-    foresight: float = (
-        0.3  # a foreseen pull must be so much more to enter a pooled Hessian: on wide data most turn back
-    )
+    foresight: float = 0.3  # more of a foreseen pull, to enter a pooled Hessian: on wide data most turn back
     fine_margins: tuple[float, float] = (0.08, 0.02)  # likewise for staying and becoming fine; each switch costs bytes
     coarse_balance: float = 0.6  # times coordinates over the Hessian's entries: the coarse error with the fewest bytes
     scout_move: float = 0.2  # of the pulls inside it, after which those outside may have moved by `near_margin`
@@ -48,7 +46,7 @@ class WindowTuning:
     # The steps.
     pairs: int = 6  # secant pairs of each strength: older ones are from too far away
     most_scale: float = 1000.0  # a pair whose curvature is off by more shows only noise
-    second_try: float = 0.5  # the share of its new step that a strength takes after a rejected one
+    second_try: float = 0.5  # shortens a strength's step after each rejection in a row, as in backtracking
     flat_share: float = 0.05  # of a typical curvature: with flatter directions, descent needs Newton steps to finish
     efforts: tuple[Effort, Effort] = (  # without and with flat directions
         (1e-3, (30, 10_000, 30), 1, 0, 0),  # descent alone, to the tenth or so that a round gains anyway

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thinwire._utils import simd
 from thinwire._utils.jit import THREAD_ENTRIES, exact_kernel, in_threads
-from thinwire._utils.simd import WIDTH, load, plus, store
+from thinwire._utils.simd import WIDTH, load, plus, store, zero
 from thinwire.problem.chunks import open_chunk, row_entries
 from thinwire.problem.rows import RowBlock
 
@@ -216,8 +217,8 @@ def _tiled_gram(
     BLAS would first copy each block into panels, which takes as long as the product when there are few columns.
     """
     size, padded = columns.size + 1, (columns.size // WIDTH + 1) * WIDTH
-    half, recent, memory = np.zeros((size, size)), np.zeros((padded, padded)), np.zeros(TILED_ROWS * padded + WIDTH)
-    block = memory[-np.intp(memory.ctypes.data // 8) % WIDTH :][: TILED_ROWS * padded].reshape(-1, padded)  # aligned
+    half, recent = np.zeros((size, size)), np.zeros((padded, padded))
+    block = simd.lines(TILED_ROWS * padded // WIDTH).reshape(TILED_ROWS, padded)
     for first in range(0, sample.size, TILED_ROWS):
         last = min(first + TILED_ROWS, sample.size)
         _fill_block(line, width, sample[first:last], columns, centre, roots[first:last], block)
@@ -233,10 +234,10 @@ def _tiled_gram(
 @exact_kernel
 def _add_tiles(block: np.ndarray, size: int, out: np.ndarray) -> None:
     """Add B'B to `out`, in those tiles that touch its lower triangle. Four vectors of sums stay in registers."""
-    vectors, zero = block.shape[1] // WIDTH, load(np.zeros(WIDTH), 0)
+    vectors = block.shape[1] // WIDTH
     for i in range(0, size, 4):
         for j in range(i // WIDTH + 1):
-            a = b = c = d = zero
+            a = b = c = d = zero()
             for row in range(len(block)):
                 left, right = block[row, i:], load(block, row * vectors + j)
                 a, b = plus(a, left[0], right), plus(b, left[1], right)

@@ -141,10 +141,10 @@ def _unscale(points: np.ndarray, scaling: np.ndarray, w: np.ndarray, biases: np.
 def _scale(sums: np.ndarray, is_centred: bool, scaling: np.ndarray, out: np.ndarray) -> None:
     """The gradients, from sums over raw columns and a last one over ones. The sums are left at zero."""
     width = scaling.shape[1]
-    for first in range(0, width, 256):  # in strips, which keeps the transpose in cache
+    for first in range(0, width, STRIP):  # in strips, which keeps the transpose in cache
         for k in range(WIDTH):
             uncentred = 0.0 if is_centred else sums[width, k]
-            for j in range(np.uint64(first), np.uint64(min(first + 256, width))):
+            for j in range(np.uint64(first), np.uint64(min(first + STRIP, width))):
                 out[k, j], sums[j, k] = (sums[j, k] - uncentred * scaling[1, j]) * scaling[0, j], 0.0
     for k in range(WIDTH):
         if out.shape[1] > width:
